@@ -1,0 +1,40 @@
+"""The `distgan` command."""
+
+import importlib
+import sys
+
+import typer
+
+from distgan.errors import exit_on_user_error
+
+COMMANDS = {
+    "demo": "distgan.cli.demo:demo",
+    "pack": "distgan.cli.data:pack",
+    "inspect": "distgan.cli.data:inspect",
+    "train": "distgan.cli.train:train",
+    "submit": "distgan.cli.cluster:submit",
+    "status": "distgan.cli.cluster:status",
+    "sample": "distgan.cli.sample:sample",
+    "enlarge": "distgan.cli.enlarge:enlarge",
+    "eval": "distgan.evaluation.cli:score",
+    "import": "distgan.cli.convert:import_checkpoint",
+    "export": "distgan.cli.convert:export",
+    "report": "distgan.cli.report:report",
+    "bench": "distgan.cli.bench:bench",
+    "doctor": "distgan.cli.doctor:doctor",
+}
+
+
+def build_app(names: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Train and score conditional GANs with the projection discriminator.")(lambda: None)
+    for name in names:
+        module, function = COMMANDS[name].split(":")
+        app.command(name)(getattr(importlib.import_module(module), function))
+    return app
+
+
+def main() -> None:
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
+    with exit_on_user_error():
+        build_app(asked or list(COMMANDS))(prog_name="distgan")

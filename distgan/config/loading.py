@@ -1,0 +1,124 @@
+"""From a preset or a YAML file, and KEY=VALUE overrides, to checked settings and back."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from distgan.config.settings import Settings
+from distgan.errors import UserError
+
+
+def preset_names() -> list[str]:
+    files = resources.files("distgan.configs").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def setting_fields() -> dict[str, FieldInfo]:
+    """Every setting by its dotted key."""
+    return {
+        f"{section}.{name}": field
+        for section, outer in Settings.model_fields.items()
+        for name, field in type(outer.default).model_fields.items()
+    }
+
+
+def load_settings(config: str | Path, overrides: Sequence[str] = ()) -> Settings:
+    values = _read_config(str(config), Path(), ())
+    values.update(_parse_override(override) for override in overrides)
+    return _validate(values)
+
+
+def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
+    """A checked copy with some dotted keys changed."""
+    return _validate(flatten(settings) | values)
+
+
+def flatten(settings: Settings) -> dict[str, Any]:
+    """Plain values by dotted key."""
+    return _dotted(settings.model_dump(mode="json"))
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+
+
+def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> dict[str, Any]:
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        identity, content = str(path.resolve()), path.read_bytes()
+    elif name in preset_names():
+        identity, content = name, (resources.files("distgan.configs") / f"{name}.yaml").read_bytes()
+    else:
+        raise UserError(
+            f"'{name}' is neither a YAML file nor a preset. Did you mean '{nearest(name, preset_names())}'? "
+            f"The presets are {', '.join(preset_names())}."
+        )
+    if identity in children:
+        raise UserError(f"'{name}' extends itself. Remove one `extends` from the circle.")
+    tree = _parse_yaml(content, name) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"'{name}' must hold sections of settings, such as `train: {{steps: 1000}}`.")
+    parent = tree.pop("extends", None)
+    inherited = _read_config(str(parent), path.parent, (*children, identity)) if parent else {}
+    return inherited | _dotted(tree)
+
+
+def _dotted(tree: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for section, content in tree.items():
+        if isinstance(content, dict):
+            values.update({f"{section}.{key}": value for key, value in content.items()})
+        elif content is not None or section not in Settings.model_fields:
+            values[str(section)] = content
+    return values
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, such as train.steps=1000.")
+    annotation = _field(key).annotation
+    types = (annotation, *get_args(annotation))
+    if any(get_origin(option) is tuple for option in types) and text != "null":
+        return key, _parse_yaml(text if text.startswith("[") else f"[{text}]", override)
+    if str in types and get_origin(annotation) is not dict and text != "null":
+        return key, text  # a path such as 2024 or `a: b #1` stays text
+    return key, _parse_yaml(text, override)
+
+
+def _parse_yaml(content: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(content)
+    except yaml.YAMLError as error:
+        raise UserError(f"'{origin}' is not valid YAML: {error}") from None
+
+
+def _field(key: str) -> FieldInfo:
+    fields = setting_fields()
+    if key not in fields:
+        same_name = [known for known in fields if known.rpartition(".")[2] == key.rpartition(".")[2]]
+        raise UserError(f"There is no setting '{key}'. Did you mean '{nearest(key, same_name or fields)}'?")
+    return fields[key]
+
+
+def _validate(values: dict[str, Any]) -> Settings:
+    tree: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        _field(key)
+        section, name = key.split(".")
+        tree.setdefault(section, {})[name] = value
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc'][:2]))}={e['input']!r}: {e['msg']}" for e in error.errors())
+        raise UserError("; ".join(problems) + ".") from None

@@ -1,0 +1,60 @@
+"""The two networks."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from distgan.config.base import Section
+
+
+class NetworkSettings(Section):
+    architecture: str = "resnet"
+    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, or your own as `file.py:Name`."""
+    width: PositiveInt = 64
+    """Channels for a multiplier of 1."""
+    multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    """Of the width, stage by stage; by default BigGAN's for the image size. The 4×4 end stretches to fit the size."""
+    depth: PositiveInt = 2
+    """Blocks in each stage of `deep`."""
+    attention: tuple[PositiveInt, ...] = ()
+    """Resolutions at which self-attention follows."""
+    attention_stages: tuple[NonNegativeInt, ...] = ()
+    """Further stages, counted from 0, that self-attention follows."""
+    spectral_norm: bool = True
+    """Divide each weight by its largest singular value."""
+    spectral_eps: PositiveFloat = 1e-12
+    """Floor of the norms in the power iteration."""
+    init: Literal["orthogonal", "normal", "glorot"] = "orthogonal"
+    """`normal` is N(0, 0.02); `glorot` has gain √2 on residual convolutions."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Free settings for an architecture or head of your own."""
+
+
+class GeneratorSettings(NetworkSettings):
+    z_dim: PositiveInt = 128
+    """Length of z. When z is split, it is floored to a multiple of the stages + 1."""
+    split_z: bool = False
+    """Give each block its own chunk of z."""
+    embedding: NonNegativeInt = 128
+    """Width of the shared embedding of the condition; 0 gives each BN its own per-class table."""
+    bn_eps: PositiveFloat = 1e-5
+    """Added to the variance in batch normalisation."""
+
+
+class DiscriminatorSettings(NetworkSettings):
+    pools: PositiveInt | None = None
+    """How many of the first stages halve the image. By default BigGAN's for the image size."""
+    wide: bool = True
+    """A block's hidden width is its output width (BigGAN), not its input width (SNGAN)."""
+    rectified_shortcut: bool = False
+    """The shortcut also passes the block's first ReLU, as in StudioGAN."""
+    head: str = "projection"
+    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, or your own as `file.py:Name`."""
+    head_width: PositiveInt | None = None
+    """Width of the head's embedding: by default 128 for `concat-hidden` and 512 for `reacgan`."""
+    head_weight: NonNegativeFloat | None = None
+    """Weight of the head's classification loss: by default 1, and 0.5 for `reacgan`."""
+    margin: float = 0.98
+    """ReACGAN's margin."""
+    temperature: PositiveFloat = 0.5
+    """ReACGAN's temperature."""

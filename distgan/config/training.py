@@ -1,0 +1,91 @@
+"""The recipe: batches, optimisers, losses and augmentation."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from distgan.config.base import Section
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class TrainSettings(Section):
+    steps: PositiveInt = 100_000
+    """Generator steps."""
+    batch_size: PositiveInt = 64
+    """Real images in each D step, over all ranks and accumulation."""
+    g_batch_multiple: PositiveInt = 1
+    """G's batch and BN group in its own step, as a multiple of D's."""
+    d_steps: PositiveInt = 1
+    """D steps for each G step."""
+    bn_group: PositiveInt | None = None
+    """Samples that share BN statistics, across ranks if need be. By default, and at most, the whole batch."""
+    micro_batch: PositiveInt | None = None
+    """Real images in one pass on one device. By default as many as fit. It never changes the mathematics."""
+    recompute: bool | None = None
+    """Activation checkpointing. By default only where nothing else fits."""
+    fake_conditions: Literal["drawn", "copied"] = "drawn"
+    """Classes of fakes: drawn at the data's frequencies, or copied from the real batch, as other conditions are."""
+    ema_decay: Fraction = 0.9999
+    """Decay of the averaged generator at each step."""
+    ema_start: NonNegativeInt = 1000
+    """Until this step the average is a copy."""
+    ema_ramp: NonNegativeFloat = 0
+    """If above 0, the average's half-life is at most this share of the steps so far."""
+    max_loss: PositiveFloat = 1e4
+    """A loss beyond this stops the run as diverged, like one that is not finite."""
+    init_from: str | None = None
+    """A run or snapshot to fine-tune."""
+    freeze_d_stages: NonNegativeInt = 0
+    """How many of D's first stages stay as they are."""
+
+
+class OptimSettings(Section):
+    g_lr: PositiveFloat = 2e-4
+    """Adam's rate for G."""
+    d_lr: PositiveFloat = 2e-4
+    """Adam's rate for D."""
+    betas: tuple[Fraction, Fraction] = (0.0, 0.999)
+    """Adam's decays."""
+    eps: PositiveFloat = 1e-8
+    """Added to Adam's denominator."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the rates fall to zero at the last step."""
+    decay_start: NonNegativeInt = 0
+    """The step at which they start to fall."""
+    warmup: NonNegativeInt = 0
+    """Steps over which they first rise."""
+
+
+class LossSettings(Section):
+    adversarial: str = "hinge"
+    """`hinge`, `softplus`, `relativistic`, or your own as `file.py:Name`."""
+    r1: NonNegativeFloat = 0
+    """γ of the gradient penalty γ/2·|∇D|² on real images."""
+    r2: NonNegativeFloat = 0
+    """The same on generated images."""
+    penalty_every: PositiveInt = 16
+    """Steps between gradient penalties, which are scaled up to match."""
+    lecam: NonNegativeFloat = 0
+    """Weight of the LeCam regulariser."""
+    lecam_decay: Fraction = 0.99
+    """Decay of its anchors at each D step."""
+    lecam_start: NonNegativeInt = 1000
+    """The step from which it applies."""
+    orthogonal: NonNegativeFloat = 0
+    """Weight of orthogonal regularisation on G; BigGAN's is 1e-4."""
+
+
+class AugmentSettings(Section):
+    flip: bool = False
+    """Mirror half of the real images. The generator learns the mirrored ones too."""
+    dequantise: bool = False
+    """Spread each real pixel evenly over its grey level."""
+    policy: tuple[Literal["color", "translation", "cutout", "geometry"], ...] = ()
+    """Differentiable augmentation of all that D sees. DiffAugment is `[color, translation, cutout]`."""
+    adaptive: bool = False
+    """Apply each part with a probability that follows D's overfitting, not always."""
+    target: Fraction = 0.6
+    """The mean sign of D's real logits that the probability steers to."""
+    ramp_images: PositiveInt = 500_000
+    """Real images in which the probability can go from 0 to 1."""

@@ -1,0 +1,1 @@
+"""Adversarial losses, regularisers and augmentation."""

@@ -1,0 +1,37 @@
+"""Where things lie in a run folder, for all who write or read one."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+class RunFolder:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root)
+        self.config = self.root / "config.yaml"
+        self.status = self.root / "status.json"
+        self.metrics = self.root / "metrics.jsonl"
+        self.attempts = self.root / "attempts.jsonl"
+        self.checkpoints = self.root / "checkpoints"
+        self.snapshots = self.root / "snapshots"
+        self.samples = self.root / "samples"
+        self.eval = self.root / "eval"
+        self.logs = self.root / "logs"
+
+
+def step_folders(parent: Path) -> dict[int, Path]:
+    """The whole checkpoints or snapshots under `parent`, oldest first."""
+    return dict(sorted((int(path.name), path) for path in parent.glob("*") if path.name.isdecimal()))
+
+
+def read_records(path: Path) -> Iterator[dict[str, Any]]:
+    """The lines of a JSON-lines log, less one that a writer has not finished or a crash has torn."""
+    if not path.exists():
+        return
+    with path.open("rb") as lines:
+        for line in lines:
+            try:
+                yield json.loads(line)
+            except ValueError:
+                continue

@@ -1,0 +1,1 @@
+"""Devices, ranks, precision and collectives."""

@@ -1,0 +1,104 @@
+"""This process among the others."""
+
+import atexit
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from distgan.errors import UserError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """`Runtime(device)` is a process on its own, whatever the launcher started."""
+
+    device: torch.device
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Sum a tensor on `device` over all ranks, in place."""
+        if self.world_size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def start_sum(self, tensor: Tensor) -> Callable[[], object]:
+        """Like `sum`, in the background; call the result to wait."""
+        if self.world_size == 1:
+            return lambda: None
+        return dist.all_reduce(tensor, async_op=True).wait
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values: list[Any] = [value] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def barrier(self) -> None:
+        self.gather(None)
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do work on the main rank alone. All ranks get its result, or its error."""
+        return self.on_each(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
+
+    def on_each(self, work: Callable[[], T]) -> list[T]:
+        """Do work without collectives on each rank and gather the results. One rank's user error is raised on all."""
+        outcome: T | Exception
+        try:
+            outcome = work()
+        except (UserError, OSError) as error:
+            outcome = error
+        results = []
+        for result in self.gather(outcome):
+            if isinstance(result, Exception):
+                raise result
+            results.append(result)
+        return results
+
+
+@functools.cache
+def start_runtime() -> Runtime:
+    """Pick the device and join the other ranks, if a launcher started any."""
+    from accelerate import PartialState
+
+    _refuse_unconnected_launch()
+    launched = int(os.environ.get("WORLD_SIZE", 1))
+    # Without this, several ranks on a machine with no GPU would each train alone.
+    cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
+        launched > 1 and not torch.cuda.is_available()
+    )
+    state = PartialState(cpu=cpu)
+    if state.num_processes != launched:
+        raise UserError(f"{launched} processes were launched, but {state.num_processes} joined. See `distgan doctor`.")
+    if launched > 1:
+        atexit.register(state.destroy_process_group)
+    device = torch.device("cpu") if state.device.type == "cpu" else state.device
+    return Runtime(device, state.process_index, state.num_processes)
+
+
+def _refuse_unconnected_launch() -> None:
+    if "WORLD_SIZE" in os.environ:
+        return
+    remedy = "Use `accelerate launch --multi_gpu --num_processes N -m distgan …`, which serves CPUs too"
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        raise UserError(f"srun started several tasks that know nothing of each other. {remedy}, or `distgan submit`.")
+    parent = psutil.Process().parent()
+    words = " ".join(parent.cmdline()).replace("=", " ").replace("num-proc", "num_proc").split() if parent else []
+    if any("accelerate" in word for word in words[:3]) and "--num_processes" in words[:-1]:
+        asked = words[words.index("--num_processes") + 1]
+        if asked != "1":
+            raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")

@@ -1,0 +1,44 @@
+"""Running distgan as users do."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED = REPOSITORY.parent / "shared"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def launcher(ranks):
+    """The words that go before `-m distgan …` or a script."""
+    if ranks == 1:
+        return [sys.executable]
+    options = ["--multi_gpu", "--num_processes", str(ranks), "--main_process_port", str(free_port())]
+    return [sys.executable, "-m", "accelerate.commands.launch", *options]
+
+
+def run(command, env=None, cwd=None, ok=True):
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true"} | {key: str(value) for key, value in (env or {}).items()}
+    done = subprocess.run(
+        list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True, timeout=900
+    )
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
+
+
+def distgan(*words, ranks=1, **options):
+    return run([*launcher(ranks), "-m", "distgan", *words], **options)
+
+
+def refusal(*words, **options):
+    """The message of a command that must fail cleanly."""
+    message = distgan(*words, ok=False, **options).stderr
+    assert "Traceback" not in message, message
+    return message
