@@ -37,19 +37,21 @@ class GeneratorSettings(NetworkSettings):
     """Give each block its own chunk of z."""
     embedding: NonNegativeInt = 128
     """Width of the shared embedding of the condition; 0 gives each BN its own per-class table."""
+    spectral_tables: bool = False
+    """Spectral norm covers the per-class tables too."""
     bn_eps: PositiveFloat = 1e-5
     """Added to the variance in batch normalisation."""
 
 
 class DiscriminatorSettings(NetworkSettings):
-    pools: PositiveInt | None = None
-    """How many of the first stages halve the image. By default BigGAN's for the image size."""
+    pool_to_4: bool = False
+    """At 32 pixels, pool three times, down to 4×4 as larger sizes do. SNGAN and BigGAN pool twice."""
     wide: bool = True
     """A block's hidden width is its output width (BigGAN), not its input width (SNGAN)."""
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
     head: str = "projection"
-    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, or your own as `file.py:Name`."""
+    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or your own as `file.py:Name`."""
     head_width: PositiveInt | None = None
     """Width of the head's embedding: by default 128 for `concat-hidden` and 512 for `reacgan`."""
     head_weight: NonNegativeFloat | None = None

@@ -1,0 +1,49 @@
+"""From settings to networks."""
+
+from torch import nn
+
+from distgan.config.data import DataSpec
+from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
+from distgan.config.plugins import resolve
+from distgan.models import heads
+from distgan.models.discriminator import Discriminator, Head, Trunk
+from distgan.models.generator import Generator
+from distgan.models.resnet import ResNetGenerator, ResNetTrunk
+from distgan.models.spectral import weighted_layers
+from distgan.models.superres import SuperResolutionGenerator, SuperResolutionTrunk
+
+GENERATORS: dict[str, type[Generator]] = {"resnet": ResNetGenerator, "superres": SuperResolutionGenerator}
+TRUNKS: dict[str, type[Trunk]] = {"resnet": ResNetTrunk, "superres": SuperResolutionTrunk}
+HEADS: dict[str, type[Head]] = {
+    "projection": heads.Projection,
+    "concat-input": heads.InputConcatenation,
+    "concat-hidden": heads.HiddenConcatenation,
+    "acgan": heads.AuxiliaryClassifier,
+    "reacgan": heads.RebootedClassifier,
+    "adcgan": heads.DiscriminativeClassifier,
+    "none": heads.Unconditional,
+}
+
+
+def build_generator(settings: GeneratorSettings, spec: DataSpec, initialise: bool = True) -> Generator:
+    """Pass `initialise=False` if weights will be loaded: orthogonal ones take seconds to draw."""
+    generator = resolve("generator.architecture", settings.architecture, GENERATORS)(settings, spec)
+    if initialise:
+        _initialise(generator, settings)
+    return generator
+
+
+def build_discriminator(settings: DiscriminatorSettings, spec: DataSpec, initialise: bool = True) -> Discriminator:
+    head = resolve("discriminator.head", settings.head, HEADS)
+    if head is heads.Projection:
+        head = {"none": heads.Unconditional, "image": heads.SpatialProjection}.get(spec.condition.kind, head)
+    trunk = resolve("discriminator.architecture", settings.architecture, TRUNKS)
+    discriminator = Discriminator(settings, spec, trunk, head)
+    if initialise:
+        _initialise(discriminator, settings)
+    return discriminator
+
+
+def _initialise(network: nn.Module, settings: NetworkSettings) -> None:
+    for layer in weighted_layers(network):
+        layer.initialise(settings.init)

@@ -1,0 +1,32 @@
+"""Every kind of condition as a row of numbers, so that one linear map serves them all."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from distgan.config.data import Condition
+
+
+class ConditionEncoder(nn.Module):
+    """Classes become one-hot, vectors are standardised to about unit length, and no condition is a constant 1."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, condition: Condition) -> None:
+        super().__init__()
+        self.kind = condition.kind
+        self.width = max(len(condition.names), 1)
+        std = [value or 1.0 for value in condition.std] or [1.0]
+        self.register_buffer("mean", torch.tensor(condition.mean or [0.0]), persistent=False)
+        self.register_buffer("scale", 1 / (torch.tensor(std) * self.width**0.5), persistent=False)
+
+    def forward(self, conditions: Tensor) -> Tensor:
+        dtype = self.mean.dtype
+        if self.kind == "none":
+            return conditions.new_ones((conditions.shape[0], 1), dtype=dtype)
+        if self.kind == "class" and conditions.ndim == 1:
+            return F.one_hot(conditions.long(), self.width).to(dtype)
+        if self.kind == "vector":
+            return (conditions.to(dtype).reshape(-1, self.width) - self.mean) * self.scale
+        return conditions.to(dtype)

@@ -1,0 +1,92 @@
+"""A discriminator is a trunk that makes features and a head that judges them, given the condition."""
+
+from typing import ClassVar, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from distgan.config.data import DataSpec
+from distgan.config.model import DiscriminatorSettings
+from distgan.errors import UserError
+from distgan.models.conditioning import ConditionEncoder
+from distgan.runtime.groups import Group
+from distgan.runtime.precision import full_precision, widen
+
+Role = Literal["real", "fake", "generator"]
+
+
+class Verdict(NamedTuple):
+    logits: Tensor
+    """(N,)"""
+    extra: Tensor | None = None
+    """(N, …), for the head's own loss."""
+
+
+class Trunk(nn.Module):
+    """An architecture subclasses this and sets the three attributes.
+
+    A head joins `at_input` channels to the input of the first stage, and `at_middle` to that of stage len // 2.
+    """
+
+    stages: nn.ModuleList
+    middle_width: int
+    """Channels that reach the middle stage, without the joined ones."""
+    width: int
+    """Channels that leave the last stage."""
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
+        super().__init__()
+
+    def pool(self, x: Tensor) -> Tensor:
+        return widen(F.relu(x)).sum((2, 3))
+
+
+class Head(nn.Module):
+    """A head subclasses this and writes `forward(features, y) -> Verdict`; y is the encoded condition."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("class", "none", "multilabel", "vector")
+    """The conditions that it serves."""
+    visits: ClassVar[Literal["input", "middle"] | None] = None
+    """Where in the trunk `visit` is called."""
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__()
+
+    @classmethod
+    def joined_channels(cls, settings: DiscriminatorSettings, spec: DataSpec) -> int:
+        return 0
+
+    def visit(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The map that the trunk goes on with, and a term to add to the logits."""
+        raise NotImplementedError
+
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+        """Added to D's loss for its `real` and its `fake` images, and to the `generator`'s."""
+        raise NotImplementedError
+
+
+class Discriminator(nn.Module):
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: type[Trunk], head: type[Head]) -> None:
+        super().__init__()
+        if spec.condition.kind not in head.kinds:
+            raise UserError(
+                f"discriminator.head={settings.head} needs a condition of kind {' or '.join(head.kinds)}, and this "
+                f"data has '{spec.condition.kind}'. The head `projection` serves every kind."
+            )
+        joined = head.joined_channels(settings, spec)
+        self.encode = ConditionEncoder(spec.condition)
+        self.trunk = trunk(settings, spec, joined * (head.visits == "input"), joined * (head.visits == "middle"))
+        self.head = head(settings, spec, self.trunk)
+        self.visited_stage = {"input": 0, "middle": len(self.trunk.stages) // 2, None: None}[head.visits]
+
+    def forward(self, images: Tensor, conditions: Tensor) -> Verdict:
+        y = self.encode(conditions)
+        x, term = images.contiguous(memory_format=torch.channels_last), None
+        for index, stage in enumerate(self.trunk.stages):
+            if index == self.visited_stage:
+                x, term = self.head.visit(x, y)
+            x = stage(x)
+        with full_precision(x):
+            logits, extra = self.head(self.trunk.pool(x), y)
+        return Verdict(logits if term is None else logits + term, extra)

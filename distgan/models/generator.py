@@ -1,0 +1,62 @@
+"""What every generator offers."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from distgan.config.data import DataSpec
+from distgan.config.model import GeneratorSettings
+from distgan.models.conditioning import ConditionEncoder
+from distgan.models.spectral import weighted_layers
+from distgan.runtime.groups import Group
+from distgan.runtime.precision import widen
+
+
+class Generator(nn.Module):
+    """An architecture subclasses this and writes `synthesise`."""
+
+    def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.z_dim = settings.z_dim
+        self.encode = ConditionEncoder(spec.condition)
+        self.register_load_state_dict_post_hook(_prepare_again)
+
+    def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
+        """Images before the tanh, from noise and the encoded condition. `group` is for the BN layers."""
+        raise NotImplementedError
+
+    def noise_shape(self, conditions: Tensor) -> tuple[int, ...]:
+        """Of one sample's z."""
+        return (self.z_dim,)
+
+    def forward(self, z: Tensor, labels: Tensor | None = None, group: Group | None = None) -> Tensor:
+        if labels is None and self.encode.kind != "none":
+            raise ValueError("This generator is conditional: call it with z and labels.")
+        images = widen(self.synthesise(z, self.encode(z if labels is None else labels), group)).tanh()
+        return images if self.training else images.contiguous()
+
+    def freeze(self) -> Self:
+        """Eval mode, with spectral norm and the folds computed once. `train()` undoes it."""
+        self.eval().requires_grad_(False)
+        with torch.no_grad():
+            for layer in weighted_layers(self):
+                layer.prepared = layer.prepare()[0].detach()
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if mode and self.frozen:
+            self.requires_grad_(True)
+            for layer in weighted_layers(self):
+                layer.prepared = None
+        return super().train(mode)
+
+    @property
+    def frozen(self) -> bool:
+        return not self.training and any(layer.prepared is not None for layer in weighted_layers(self))
+
+
+def _prepare_again(generator: Generator, _: object) -> None:
+    if generator.frozen:
+        generator.freeze()

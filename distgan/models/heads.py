@@ -1,0 +1,148 @@
+"""The ways to show a discriminator its condition. Each is written once, for all trunks."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from distgan.config.data import DataSpec
+from distgan.config.model import DiscriminatorSettings
+from distgan.models.discriminator import Head, Role, Trunk, Verdict
+from distgan.models.layers import Conv, Embedding, Linear
+from distgan.runtime.groups import Group
+from distgan.runtime.precision import widen
+
+
+class Unconditional(Head):
+    """ψ(φ(x)), which the other heads add to."""
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        self.linear = Linear(trunk.width, 1, settings)
+
+    def realness(self, features: Tensor) -> Tensor:
+        return self.linear(features)[:, 0]
+
+    def forward(self, features: Tensor, y: Tensor) -> Verdict:
+        return Verdict(self.realness(features))
+
+
+class Projection(Unconditional):
+    """yᵀVφ(x) + ψ(φ(x)) (Miyato and Koyama, 2018)."""
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        self.embedding = Embedding(len(spec.condition.names), trunk.width, settings)
+
+    def forward(self, features: Tensor, y: Tensor) -> Verdict:
+        return Verdict((self.embedding(y) * features).sum(1) + self.realness(features))
+
+
+class SpatialProjection(Unconditional):
+    """The inner product of a small image with a map of its size from the trunk's middle."""
+
+    kinds = ("image",)
+    visits = "middle"
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        self.to_image = Conv(trunk.middle_width, spec.channels, 3, settings)
+
+    def visit(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        projected = widen(self.to_image(x))
+        if projected.shape != y.shape:  # a trunk other than `superres`
+            projected = F.interpolate(projected, y.shape[2:], mode="area")
+        return x, (projected * y).sum((1, 2, 3)) / y[0].numel() ** 0.5
+
+
+class HiddenConcatenation(Unconditional):
+    """The embedded condition is tiled and joined to a map as further channels."""
+
+    kinds = ("class", "multilabel", "vector", "image")
+    visits = "middle"
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        rows = len(spec.condition.names)
+        self.embedding = Embedding(rows, self.joined_channels(settings, spec), settings) if rows else None
+
+    @classmethod
+    def joined_channels(cls, settings: DiscriminatorSettings, spec: DataSpec) -> int:
+        if spec.condition.kind == "image":
+            return spec.channels
+        return settings.head_width or (128 if cls.visits == "middle" else min(len(spec.condition.names), 128))
+
+    def visit(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.embedding is None:
+            joined = F.interpolate(y, x.shape[2:])
+        else:
+            joined = self.embedding(y)[..., None, None].expand(-1, -1, *x.shape[2:])
+        return torch.cat([x, joined.to(x.dtype)], 1).contiguous(memory_format=torch.channels_last), None
+
+
+class InputConcatenation(HiddenConcatenation):
+    visits = "input"
+
+
+class AuxiliaryClassifier(Unconditional):
+    """AC-GAN (Odena et al., 2017): D learns to tell the condition of real images, and G to make it easy to tell."""
+
+    kinds: tuple[str, ...] = ("class", "multilabel", "vector")  # type: ignore[misc]
+    outputs_per_class = 1
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        self.kind = spec.condition.kind
+        self.loss_weight = 1.0 if settings.head_weight is None else settings.head_weight
+        self.classifier = Linear(trunk.width, len(spec.condition.names) * self.outputs_per_class, settings, bias=False)
+
+    def forward(self, features: Tensor, y: Tensor) -> Verdict:
+        return Verdict(self.realness(features), self.classifier(features))
+
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+        if role == "fake":
+            return extra.new_zeros(())
+        if self.kind == "class":
+            return self.loss_weight * F.cross_entropy(extra, y)
+        error = F.binary_cross_entropy_with_logits if self.kind == "multilabel" else F.mse_loss
+        return self.loss_weight * error(extra, y, reduction="sum") / len(y)
+
+
+class DiscriminativeClassifier(AuxiliaryClassifier):
+    """ADC-GAN (Hou et al., 2022): the classifier has a real and a fake version of each class."""
+
+    kinds = ("class",)
+    outputs_per_class = 2
+
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+        as_real, as_fake = -(extra.log_softmax(1).unflatten(1, (-1, 2)) * y[..., None]).sum(1).mean(0)
+        return self.loss_weight * {"real": as_real, "fake": as_fake, "generator": as_real - as_fake}[role]
+
+
+class RebootedClassifier(Unconditional):
+    """ReACGAN (Kang et al., 2021): an image is drawn to its class, and pushed from the others in its BN group."""
+
+    kinds = ("class",)
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        self.loss_weight = 0.5 if settings.head_weight is None else settings.head_weight
+        self.margin, self.temperature = settings.margin, settings.temperature
+        self.projector = Linear(trunk.width, settings.head_width or 512, settings)
+        self.embedding = Embedding(len(spec.condition.names), settings.head_width or 512, settings)
+
+    def forward(self, features: Tensor, y: Tensor) -> Verdict:
+        pair = torch.stack([self.projector(features), self.embedding(y)], 1)
+        return Verdict(self.realness(features), F.normalize(pair, dim=2))
+
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+        if role == "fake":
+            return extra.new_zeros(())
+        images, proxies = extra.unbind(1)
+
+        def with_members(values: Tensor) -> Tensor:
+            return (values.unflatten(0, (-1, group.share)) @ group.members(values).mT).flatten(0, 1)
+
+        positive = ((images * proxies).sum(1) - self.margin).clamp_max(0) / self.temperature
+        negatives = (with_members(images) - (1 - self.margin)).clamp_min(0) / self.temperature
+        negatives = negatives.masked_fill(with_members(y) > 0, -torch.inf)
+        return self.loss_weight * (torch.cat([positive[:, None], negatives], 1).logsumexp(1) - positive).mean()

@@ -1,0 +1,114 @@
+"""Convolutions with their resampling folded in, linear maps and self-attention."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from distgan.config.model import NetworkSettings
+from distgan.models.spectral import Weighted
+from distgan.runtime.precision import full_precision
+
+Resample = Literal["up", "down"] | None
+
+
+def upsample(x: Tensor) -> Tensor:
+    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+        # A broadcast fuses into its neighbours, and its gradient is a sum where interpolation's is a scatter.
+        pixels = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        return pixels.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    with full_precision(x):  # autocast would widen it
+        return F.interpolate(x, scale_factor=2)
+
+
+class Conv(Weighted):
+    """A 1×1 or 3×3 convolution, after a nearest upsample (`up`) or before a 2×2 average pool (`down`).
+
+    A resampling 3×3 runs as one 4×4 of stride 2, at 4/9 of the cost. A resampling 1×1 runs at the lower resolution.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        settings: NetworkSettings,
+        resample: Resample = None,
+        bias: bool = True,
+        residual: bool = False,
+    ) -> None:
+        super().__init__((outputs, inputs, size, size), settings, bias, spectral=True)
+        self.size = size
+        self.resample = resample
+        self.glorot_gain = 2**0.5 if residual else 1.0
+
+    def arrange(self, weight: Tensor, half: torch.dtype | None) -> Tensor:
+        if self.size == 3 and self.resample:
+            # The sum of the padded kernel's four shifts; pooling takes a quarter of it.
+            weight = F.avg_pool2d(weight, 2, stride=1, padding=1, divisor_override=4 if self.resample == "down" else 1)
+        weight = weight.to(half or weight.dtype)
+        if self.size == 3 and self.resample == "up":
+            weight = weight.flip(2, 3).transpose(0, 1)
+        return weight.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.kernel()
+        if self.resample is None:
+            return F.conv2d(x, kernel, self.bias, padding=self.size // 2)
+        if self.size == 3:
+            convolve = F.conv_transpose2d if self.resample == "up" else F.conv2d
+            return convolve(x, kernel, self.bias, stride=2, padding=1)
+        if self.resample == "up":
+            return upsample(F.conv2d(x, kernel, self.bias))
+        return F.conv2d(F.avg_pool2d(x, 2), kernel, self.bias)
+
+
+class Linear(Weighted):
+    """Always in full precision: these are cheap, and they make the logits and the BN gains."""
+
+    def __init__(
+        self, inputs: int, outputs: int, settings: NetworkSettings, bias: bool = True, spectral: bool = True
+    ) -> None:
+        super().__init__((outputs, inputs), settings, bias, spectral)
+
+    def forward(self, x: Tensor) -> Tensor:
+        with full_precision(x):
+            return F.linear(x.to(self.weight.dtype), self.kernel(), self.bias)
+
+
+class Embedding(Weighted):
+    """A row for each component of an encoded condition. A one-hot condition picks its class's row."""
+
+    def __init__(self, rows: int, width: int, settings: NetworkSettings, spectral: bool = True) -> None:
+        super().__init__((rows, width), settings, bias=False, spectral=spectral)
+
+    def forward(self, y: Tensor) -> Tensor:
+        with full_precision(y):
+            return y.to(self.weight.dtype) @ self.kernel()
+
+
+class Attention(nn.Module):
+    """SAGAN's self-attention, without ever storing the map."""
+
+    def __init__(self, channels: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.key_width, self.value_width = max(channels // 8, 1), max(channels // 2, 1)
+        self.query = Conv(channels, self.key_width, 1, settings, bias=False)
+        self.key = Conv(channels, self.key_width, 1, settings, bias=False)
+        self.value = Conv(channels, self.value_width, 1, settings, bias=False)
+        self.output = Conv(self.value_width, channels, 1, settings, bias=False)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x: Tensor, *_: object) -> Tensor:
+        projected = F.conv2d(x, torch.cat([self.query.kernel(), self.key.kernel(), self.value.kernel()]))
+        query, pooled = projected[:, : self.key_width], F.max_pool2d(projected[:, self.key_width :], 2)
+        tokens = map(self._tokens, (query, pooled[:, : self.key_width], pooled[:, self.key_width :]))
+        attended = F.scaled_dot_product_attention(*tokens, scale=1.0)[:, 0, :, : self.value_width]
+        attended = attended.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        return x + self.gate * self.output(attended)
+
+    def _tokens(self, x: Tensor) -> Tensor:
+        """(N, 1, positions, width). Flash kernels need one width, a multiple of 8; padding with zeros is exact."""
+        width = -(-self.value_width // 8) * 8
+        return F.pad(x.permute(0, 2, 3, 1).flatten(1, 2), (0, width - x.shape[1])).contiguous()[:, None]

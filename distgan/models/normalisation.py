@@ -1,0 +1,92 @@
+"""Batch normalisation over groups of samples, plain or conditional."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from distgan.runtime.groups import Group
+from distgan.runtime.precision import widen
+
+
+class BatchNorm(nn.Module):
+    """Training uses each group's own statistics and keeps none. Eval mode uses the standing `mean` and `variance`."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, channels: int, eps: float) -> None:
+        super().__init__()
+        self.eps = eps
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("variance", torch.ones(channels))
+
+    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Gain and bias, for each channel or for each sample and channel."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, code: Tensor | None = None, group: Group | None = None) -> Tensor:
+        gain, bias = self.modulation(code)
+        if not self.training:
+            return self._normalise(x, self.mean, self.variance, gain, bias)
+        group = group or Group(len(x))
+        if group.ranks > 1 or torch.compiler.is_compiling():
+            wide = widen(x)
+            moments = group.mean(torch.stack([wide.mean((2, 3)), wide.square().mean((2, 3))], 1))
+            mean, variance = moments[:, 0], (moments[:, 1] - moments[:, 0].square()).clamp_min(0)
+            return self._normalise(x, mean, variance, gain, bias)
+        # With no compiler to fuse the lines above, torch's own kernel is several times faster.
+        parts = [F.batch_norm(part, None, None, training=True, eps=self.eps) for part in x.split(group.share)]
+        normalised = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return torch.addcmul(bias[..., None, None].to(x.dtype), normalised, gain[..., None, None].to(x.dtype))
+
+    def _normalise(self, x: Tensor, mean: Tensor, variance: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        scale = gain * torch.rsqrt(variance + self.eps)
+        shift = bias - mean * scale
+        return (x * scale[..., None, None]).add_(shift[..., None, None]).to(x.dtype)
+
+
+class PlainBatchNorm(BatchNorm):
+    def __init__(self, channels: int, eps: float) -> None:
+        super().__init__(channels, eps)
+        self.gain = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.gain, self.bias
+
+
+class ConditionalBatchNorm(BatchNorm):
+    """Gain and bias are linear in the code, so mixing two classes' codes mixes their gains and biases."""
+
+    def __init__(self, channels: int, eps: float, projection: Callable[[int], nn.Module]) -> None:
+        super().__init__(channels, eps)
+        self.gain = projection(channels)
+        self.bias = projection(channels)
+
+    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
+        return 1 + self.gain(code), self.bias(code)
+
+
+@torch.no_grad()
+def take_standing_statistics(network: nn.Module, batches: Iterable[tuple[Tensor, ...]]) -> None:
+    """Set each layer's statistics to the average of those that it sees in training mode."""
+    seen: dict[nn.Module, int] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        x = widen(inputs[0])
+        mean = x.mean((0, 2, 3), keepdim=True)
+        variance = (x - mean).square_().mean((0, 2, 3))
+        seen[layer] = seen.get(layer, 0) + 1
+        for name, value in (("mean", mean.flatten()), ("variance", variance)):
+            stored = getattr(layer, name)
+            stored.copy_(value) if seen[layer] == 1 else stored.lerp_(value, 1 / seen[layer])
+
+    layers = [module for module in network.modules() if isinstance(module, BatchNorm)]
+    hooks = [layer.train().register_forward_pre_hook(record) for layer in layers]
+    for batch in batches:
+        network(*batch)
+    for layer, hook in zip(layers, hooks, strict=True):
+        layer.train(network.training)
+        hook.remove()

@@ -1,0 +1,55 @@
+"""Samples that are treated together, as by batch normalisation, on one rank or across neighbouring ranks."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Group:
+    """Each run of `share` samples on this rank forms a group, together with the same run on `ranks` - 1 others."""
+
+    share: int
+    ranks: int = 1
+
+    def mean(self, values: Tensor) -> Tensor:
+        """For each sample, the mean of `values` over its group."""
+        grouped = values.unflatten(0, (-1, self.share))
+        means = grouped.mean(1, keepdim=True)
+        if self.ranks > 1:
+            means = _sum_over_ranks(means, self.ranks) / self.ranks
+        return means.expand_as(grouped).flatten(0, 1)
+
+    def members(self, values: Tensor) -> Tensor:
+        """The values of whole groups: (groups, share × ranks, …)."""
+        grouped = values.unflatten(0, (-1, self.share))
+        if self.ranks == 1:
+            return grouped
+        place = dist.get_rank() % self.ranks
+        slots = [grouped if slot == place else torch.zeros_like(grouped) for slot in range(self.ranks)]
+        return _sum_over_ranks(torch.cat(slots, 1), self.ranks)
+
+
+@functools.cache
+def neighbours(ranks: int) -> Any:
+    """The process group of this rank's run of `ranks` ranks. The first call is collective."""
+    return dist.new_subgroups(ranks)[0]
+
+
+# As an operator, the collective is differentiable, runs on any backend and stays inside a compiled graph.
+@torch.library.custom_op("distgan::sum_over_ranks", mutates_args=())
+def _sum_over_ranks(values: Tensor, ranks: int) -> Tensor:
+    total = values.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=neighbours(ranks))
+    return total
+
+
+_sum_over_ranks.register_fake(lambda values, ranks: values.new_empty(values.shape))
+_sum_over_ranks.register_autograd(
+    lambda context, gradient: (_sum_over_ranks(gradient, context.ranks), None),
+    setup_context=lambda ctx, inputs, output: setattr(ctx, "ranks", inputs[1]),
+)

@@ -1,0 +1,40 @@
+"""Which number format the convolutions run in."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from distgan.errors import UserError
+
+HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_precision(asked: str, device: torch.device) -> str:
+    if asked == "fp16" and device.type == "mps":
+        raise UserError("Loss scaling for fp16 is not available on MPS. Use run.precision=fp32 or bf16.")
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Without instructions of its own, bf16 on a CPU is slower than fp32.
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    if precision not in HALF_DTYPES:
+        return nullcontext()
+    # Cached casts would go stale inside a CUDA graph.
+    return torch.autocast(device.type, HALF_DTYPES[precision], cache_enabled=False)
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[object]:
+    """Suspend autocast on a tensor's device."""
+    kind = like.device.type
+    active = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if active else nullcontext()
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """At least float32."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
