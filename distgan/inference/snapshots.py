@@ -1,0 +1,205 @@
+"""A snapshot: one folder with all that sampling needs, fit for the Hugging Face Hub."""
+
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeInt
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from distgan.config.base import Section
+from distgan.config.data import DataSpec
+from distgan.config.model import DiscriminatorSettings, GeneratorSettings
+from distgan.config.plugins import require_trusted
+from distgan.data.prior import ConditionPrior
+from distgan.errors import UserError
+from distgan.files import atomic, remove
+from distgan.inference import hub
+from distgan.inference.card import model_card
+from distgan.models.build import build_generator
+from distgan.models.generator import Generator
+from distgan.run_folder import RunFolder, step_folders
+
+VERSION = 1
+CONFIG = "config.json"
+
+Network = Literal["generator", "raw_generator", "discriminator"]
+
+
+class SnapshotConfig(Section):
+    format: Literal["distgan-snapshot"] = "distgan-snapshot"
+    version: int = VERSION
+    step: NonNegativeInt
+    networks: tuple[Network, ...]
+    data: DataSpec
+    generator: GeneratorSettings
+    discriminator: DiscriminatorSettings | None = None
+    origin: str | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    generator: Generator
+    settings: GeneratorSettings
+    discriminator_settings: DiscriminatorSettings | None
+    spec: DataSpec
+    prior: ConditionPrior
+    step: int
+    folder: Path
+    networks: tuple[Network, ...]
+    hub_name: str | None = None
+
+    def weights(self, network: Network) -> dict[str, Tensor] | None:
+        if network not in self.networks:
+            return None
+        if self.hub_name:
+            hub.fetch_beside(self.hub_name, self.folder, f"{network}.safetensors")
+        return _read_tensors(self.folder / f"{network}.safetensors")
+
+
+def save_snapshot(
+    folder: Path,
+    generator: nn.Module,
+    generator_settings: GeneratorSettings,
+    spec: DataSpec,
+    prior: ConditionPrior,
+    step: int,
+    discriminator: nn.Module | None = None,
+    discriminator_settings: DiscriminatorSettings | None = None,
+    raw_generator: nn.Module | None = None,
+    origin: str | None = None,
+) -> None:
+    """Write a whole snapshot or none. It replaces a snapshot at the same place, and nothing else."""
+    offered: dict[Network, nn.Module | None] = {
+        "generator": generator,
+        "raw_generator": raw_generator,
+        "discriminator": discriminator,
+    }
+    networks = {name: network for name, network in offered.items() if network is not None}
+    config = SnapshotConfig(
+        step=step,
+        networks=tuple(networks),
+        data=spec,
+        generator=_without_folders(generator_settings),
+        discriminator=discriminator_settings and _without_folders(discriminator_settings),
+        origin=origin,
+    )
+    with atomic(folder) as partial:
+        partial.mkdir()
+        (partial / CONFIG).write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        card = model_card(generator, config.generator, spec, step, config.networks, origin)
+        (partial / "README.md").write_text(card, encoding="utf-8")
+        _write_tensors(prior.tensors(), partial / "prior.safetensors")
+        for name, network in networks.items():
+            _write_tensors(network.state_dict(), partial / f"{name}.safetensors")
+        if _is_snapshot(folder):
+            remove(folder)
+
+
+def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu") -> Snapshot:
+    """Open a run's newest snapshot, a snapshot folder or a Hub name."""
+    hub_name = hub.name_in(model)
+    folder = hub.fetch(hub_name, CONFIG) if hub_name else find_snapshot(model)
+    config = _read_config(folder / CONFIG)
+    settings = config.generator
+    require_trusted(settings.architecture)
+    if hub_name:
+        for name in ("generator.safetensors", "prior.safetensors"):
+            hub.fetch_beside(hub_name, folder, name)
+    weights = _read_tensors(folder / "generator.safetensors")
+    # Building draws first weights: leave the caller's random stream alone, and skip the costly orthogonal ones.
+    with torch.random.fork_rng(devices=[]):
+        generator = build_generator(settings.model_copy(update={"init": "normal"}), config.data)
+    try:
+        generator.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(f"The weights in '{folder}' do not fit its {CONFIG}. Copy it again. ({cause})") from None
+    return Snapshot(
+        generator=generator.to(device).requires_grad_(False).freeze(),
+        settings=settings,
+        discriminator_settings=config.discriminator,
+        spec=config.data,
+        prior=ConditionPrior.from_tensors(_read_tensors(folder / "prior.safetensors")),
+        step=config.step,
+        folder=folder,
+        networks=config.networks,
+        hub_name=hub_name,
+    )
+
+
+def is_model(path: str | PathLike[str]) -> bool:
+    """Whether a local path is a snapshot or a run, even one that has no snapshot yet."""
+    folder = Path(path).expanduser()
+    return _is_snapshot(folder) or _is_run(RunFolder(folder))
+
+
+def find_snapshot(model: str | PathLike[str]) -> Path:
+    path = Path(model).expanduser()
+    if _is_snapshot(path):
+        return path
+    if not path.exists():
+        raise UserError(f"There is no run or snapshot at '{model}'.{hub.suggestion(path)}")
+    run = RunFolder(path)
+    if snapshots := step_folders(run.snapshots):
+        return snapshots[max(snapshots)]
+    if _is_run(run):
+        raise UserError(f"The run '{model}' has no snapshot yet. It writes one every `snapshot.every` steps.")
+    if path.suffix == ".pth" or any(path.glob("*.pth")):
+        raise UserError(f"'{model}' looks like another tool's checkpoint. Convert it with `distgan import` first.")
+    near = [folder for folder in (*path.parents[:2], *sorted(path.glob("*"))) if is_model(folder)]
+    hint = f"Did you mean '{near[0]}'?" if near else "Name a run's folder, or one under its `snapshots`."
+    raise UserError(f"'{model}' is neither a run nor a snapshot. {hint}")
+
+
+def _is_snapshot(folder: Path) -> bool:
+    return (folder / "generator.safetensors").is_file()
+
+
+def _is_run(run: RunFolder) -> bool:
+    return bool(step_folders(run.snapshots)) or (run.config.is_file() and run.status.is_file())
+
+
+def _without_folders(settings: Any) -> Any:
+    """A plug-in is stored by its file's name alone, since snapshots get published."""
+    names = {key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)}
+    return settings.model_copy(update=names)
+
+
+def _read_config(path: Path) -> SnapshotConfig:
+    try:
+        stored = json.loads(path.read_bytes())
+        if not isinstance(stored, dict) or stored.get("format") != "distgan-snapshot":
+            raise ValueError("it is not distgan's")
+        if stored["version"] > VERSION:
+            raise UserError(
+                f"'{path.parent}' is a snapshot of version {stored['version']}, and this distgan reads up to "
+                f"{VERSION}. Upgrade distgan."
+            )
+        return SnapshotConfig.model_validate(stored)
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"'{path}' is no snapshot's config. Copy the whole snapshot again. ({error})") from None
+
+
+def _write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    # Copies, since safetensors refuses views of one flat buffer.
+    copies = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
+    try:
+        save_file(copies, path)
+    except SafetensorError as error:
+        raise OSError(f"Cannot write '{path}': {error}") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (FileNotFoundError, SafetensorError) as error:
+        raise UserError(
+            f"'{path}' is missing, truncated or damaged. Copy it again, or name an earlier snapshot. ({error})"
+        ) from None
