@@ -1,0 +1,103 @@
+"""One image of a source, and what all sources have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from distgan.config.data import Condition, DataSpec
+from distgan.errors import UserError
+
+_READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 j2k tga"
+_UNREADABLE = "heic heif jxl dcm exr dng cr2 cr3 nef arw"  # listed so that such files are named, not passed over
+IMAGE_SUFFIXES = frozenset(_READABLE.split() + _UNREADABLE.split())
+_LITTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
+
+Payload = bytes | np.ndarray
+Label = int | np.ndarray
+
+
+class DamagedImage(UserError):
+    """A file that gives no image. Commands can leave it out on request."""
+
+
+@dataclass(slots=True)
+class Item:
+    """`read()` gives a file's bytes or an array. Items can be sent to other processes."""
+
+    name: str
+    condition: Label
+    read: Callable[[], Payload]
+    packed: bool = False
+    """Its intensity range and bands have been applied already."""
+
+
+@dataclass(slots=True)
+class Held:
+    """The `read` of a payload that is in memory."""
+
+    payload: Payload
+
+    def __call__(self) -> Payload:
+        return self.payload
+
+
+class Source(ABC):
+    condition: Condition
+    count: int | None
+    spec: DataSpec | None = None
+    """What a packed set records about itself."""
+    strays: Sequence[str] = ()
+    """Images that lie beside the class folders, such as a `grid.png`. They are not among the items."""
+
+    @abstractmethod
+    def items(self) -> Iterator[Item]:
+        """The same order each time."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever the content does."""
+
+
+def suffix_of(name: str) -> str:
+    return name.rpartition(".")[2].lower() if "." in name else ""
+
+
+def is_image(name: str) -> bool:
+    return suffix_of(name) in IMAGE_SUFFIXES
+
+
+def is_litter(name: str) -> bool:
+    """Whether a system or an editor made this file, or a folder above it."""
+    return any(
+        (part.startswith(".") and part not in (".", "..")) or part.lower() in _LITTER for part in name.split("/")
+    )
+
+
+def read_file(path: str, offset: int = 0, size: int = -1) -> bytes:
+    with open(path, "rb", buffering=0 if size < 0 else -1) as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """Differs after any write to a file, also one that puts the modification time back."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def digest(parts: Iterable[object]) -> str:
+    hasher = xxhash.xxh3_128()
+    for part in parts:
+        hasher.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+        hasher.update(b"\0")
+    return hasher.hexdigest()
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """A list that is short enough for a message."""
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
