@@ -1,0 +1,4 @@
+from distgan.evaluation.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Scores class by class. A label of a multi-label set counts as a class."""
+
+import statistics
+import unicodedata
+import urllib.parse
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgan.config.data import Condition
+from distgan.evaluation.frechet import Gaussian, frechet_distance
+from distgan.evaluation.neighbours import Neighbourhoods
+from distgan.evaluation.progress import progress
+
+COLLAPSED_BELOW = 0.5
+
+
+def has_classes(condition: Condition) -> bool:
+    return condition.kind in ("class", "multilabel")
+
+
+def match_names(ours: Sequence[str], theirs: Sequence[str]) -> tuple[dict[int, int], bool]:
+    """From our indices to theirs, and whether that had to go by position because one side has only numbers."""
+    if _are_numbers(ours) != _are_numbers(theirs):
+        numbered, named = (ours, theirs) if _are_numbers(ours) else (theirs, ours)
+        if max(map(int, numbered)) < len(named) and not set(ours) & set(theirs):
+            pairs = [(index, int(name)) for index, name in enumerate(numbered)]
+            return dict(pairs if numbered is ours else [pair[::-1] for pair in pairs]), True
+    known = {_plain(name): index for index, name in enumerate(theirs)} | {n: i for i, n in enumerate(theirs)}
+    found = {index: known.get(name, known.get(_plain(name))) for index, name in enumerate(ours)}
+    return {index: other for index, other in found.items() if other is not None}, False
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return bool(names) and all(name.isdecimal() for name in names)
+
+
+def _plain(name: str) -> str:
+    """A class is the same after a file system, or `distgan sample`, has respelt its folder."""
+    return str(int(name)) if name.isdecimal() else unicodedata.normalize("NFC", urllib.parse.unquote(name))
+
+
+def members(conditions: Tensor, classes: int) -> list[Tensor]:
+    """The rows of each class."""
+    if conditions.ndim == 2:
+        return [column.nonzero()[:, 0] for column in conditions.T]
+    return list(conditions.argsort(stable=True).split(conditions.bincount(minlength=classes).tolist()))
+
+
+def spread(features: Tensor) -> float:
+    """The root of the summed variances, whose square is unbiased at any count."""
+    return float(features.var(0).sum().sqrt())
+
+
+def class_distances(generated: Tensor, real: Tensor) -> dict[str, float | None]:
+    """FID grows as counts fall, so a rare class looks bad even when its samples are perfect.
+
+    `floor` is the FID between two parts of the real class. `excess` puts equally many samples in place of the first
+    part and takes the floor off: both terms have the same bias, and perfect samples give 0 at any count.
+    """
+    if min(len(generated), len(real)) < 2:
+        return {"fid": None, "floor": None, "excess": None}
+    fid = frechet_distance(Gaussian.of_rows(generated), Gaussian.of_rows(real))
+    part = min(len(generated), len(real) // 2)
+    if part < 2:
+        return {"fid": fid, "floor": None, "excess": None}
+    random = np.random.RandomState(0)
+    generated, real = (rows[random.permutation(len(rows))] for rows in (generated, real))
+    rest = Gaussian.of_rows(real[part:])
+    floor = frechet_distance(Gaussian.of_rows(real[:part]), rest)
+    return {"fid": fid, "floor": floor, "excess": frechet_distance(Gaussian.of_rows(generated[:part]), rest) - floor}
+
+
+def class_table(
+    classes: Sequence[tuple[str, Tensor, Tensor]], search: Neighbourhoods, metrics: Sequence[str]
+) -> list[dict[str, Any]]:
+    """A row for each (name, generated rows, real rows). What too few images leave undefined is None."""
+    table = []
+    for name, ours, theirs in progress(classes, "classes", unit="class"):
+        generated, real = search.generated[ours], search.real[theirs]
+        row: dict[str, Any] = {"name": name, "count": len(ours), "real_count": len(theirs)}
+        if "intra_fid" in metrics:
+            row |= class_distances(generated, real)
+        enough = min(len(ours), len(theirs)) > 1 and (real_spread := spread(real)) > 0
+        row["diversity"] = spread(generated) / real_spread if enough else None
+        if "agreement" in metrics:
+            row["agreement"] = _share_within(search.nearest_real.indices, ours, theirs)
+            row["real_agreement"] = _share_within(search.among_real.indices, theirs, theirs)
+        table.append(row)
+    return table
+
+
+def _share_within(neighbours: Tensor, rows: Tensor, class_rows: Tensor) -> float | None:
+    if not len(rows) or not len(class_rows):
+        return None
+    return float(torch.isin(neighbours[rows].cpu(), class_rows).double().mean())
+
+
+def column_mean(table: Sequence[dict[str, Any]], column: str, weight: str | None = None) -> float | None:
+    rows = [row for row in table if row[column] is not None]
+    if not rows:
+        return None
+    return statistics.fmean([row[column] for row in rows], [row[weight] for row in rows] if weight else None)

@@ -1,0 +1,154 @@
+"""`distgan eval` and `distgan-eval`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from distgan.errors import UserError, exit_on_user_error
+
+SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or saved statistics."
+
+Protocol = Annotated[str | None, Option(help="clean (the default), legacy_pytorch, legacy_tensorflow or adm.")]
+Seed = Annotated[int, Option(help="Of a model's samples, and of the images that a count picks.")]
+Size = Annotated[int | None, Option(help="Centre-crop and resize to this side first, as `distgan pack` does.")]
+Channels = Annotated[int | None, Option(help="1 makes all images grey first.")]
+Range = Annotated[
+    str | None,
+    Option("--range", "--intensity-range", metavar="LOW,HIGH", help="Black and white of float or 16-bit images."),
+]
+Bands = Annotated[str | None, Option(metavar="R,G,B", help="One or three bands of images that have more.")]
+Labels = Annotated[Path | None, Option(help="A label table for the real images.")]
+Split = Annotated[str | None, Option(help="The split of a Hugging Face data set of real images.")]
+Precision = Annotated[str, Option(help="Of the extractor: fp32, or the faster and less exact tf32, fp16 or bf16.")]
+BatchSize = Annotated[int | None, Option(help="Images in one pass of the extractor. It does not change the score.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default the fastest.")]
+
+
+def score(
+    generated: Annotated[str, Argument(help=SIDES)],
+    real: Annotated[str, Argument(help="The same, or published statistics: clean-fid:cifar10_clean_train_32.")],
+    metrics: Annotated[
+        str | None,
+        Option(
+            help="fid (the default), is, kid, precision, recall, density, coverage, intra_fid, diversity, agreement, "
+            "memorisation, sfid, fd_dinov2, psnr, ms_ssim, or all."
+        ),
+    ] = None,
+    count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None,
+    json: Annotated[Path | None, Option(help="Also write the result here; - prints it in place of the table.")] = None,
+    protocol: Protocol = None,
+    size: Size = None,
+    seed: Seed = 0,
+    all_snapshots: Annotated[
+        bool, Option("--all-snapshots", help="Score each snapshot of a run into RUN/eval, skipping those done.")
+    ] = False,
+    truncation: Annotated[float | None, Option(help="Cut a model's noise off at this many deviations.")] = None,
+    model_frequencies: Annotated[
+        bool, Option("--model-frequencies", help="Draw conditions as the training data had them, not the reference.")
+    ] = False,
+    real_count: Annotated[int | None, Option(help="Use a random subset of the real images.")] = None,
+    channels: Channels = None,
+    intensity_range: Range = None,
+    bands: Bands = None,
+    labels: Labels = None,
+    split: Split = None,
+    picture: Annotated[
+        Path | None, Option(help="Where memorisation draws the nearest real images: memorisation-grid.png.")
+    ] = None,
+    precision: Precision = "fp32",
+    batch_size: BatchSize = None,
+    device: Device = None,
+    cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True,
+) -> None:
+    """Score generated images against real ones: FID, IS, KID, precision and recall, and each class."""
+    picture = picture or (json or Path()).parent / "memorisation-grid.png"
+    options = _options(locals())
+    if json and json.is_dir():
+        raise UserError(f"--json names the folder '{json}'. Name a file.")
+    if json and json.exists() and any(Path(side).exists() and json.samefile(side) for side in (generated, real)):
+        raise UserError(f"--json would overwrite the input '{json}'. Name another file.")
+
+    from json import dumps
+
+    from distgan.evaluation.history import score_snapshots
+    from distgan.evaluation.scorer import Scorer, choose_runtime
+    from distgan.evaluation.tables import describe, describe_history
+    from distgan.files import write_json
+
+    runtime = choose_runtime(device)
+    scorer = Scorer(real, options, runtime)
+    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated)
+    if not runtime.is_main:
+        return
+    if str(json) == "-":
+        print(dumps(result, indent=2))
+        return
+    print(describe_history(result) if all_snapshots else describe(result))
+    if json:
+        write_json(json, result)
+
+
+def stats(
+    source: Annotated[str, Argument(help="A run or snapshot, a folder, an archive, shards or an .npz of images.")],
+    out: Annotated[Path, Argument(help="The .npz to write.")],
+    metrics: Annotated[
+        str | None, Option(help="What the file must serve. Beyond fid, sfid and fd_dinov2 it takes 8 KB an image.")
+    ] = None,
+    count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None,
+    protocol: Protocol = None,
+    size: Size = None,
+    seed: Seed = 0,
+    channels: Channels = None,
+    intensity_range: Range = None,
+    bands: Bands = None,
+    labels: Labels = None,
+    split: Split = None,
+    precision: Precision = "fp32",
+    batch_size: BatchSize = None,
+    device: Device = None,
+) -> None:
+    """Write a set's statistics, to score against on any machine without the images."""
+    options = _options(locals())
+
+    from distgan.evaluation.scorer import choose_runtime, store_statistics
+
+    runtime = choose_runtime(device)
+    provenance = store_statistics(source, out, options, runtime)
+    if runtime.is_main:
+        print(f"{out}: {provenance.count:,} images, protocol {provenance.protocol}")
+        for note in provenance.notes:
+            print(f"note: {note}")
+
+
+def _options(arguments: dict[str, Any]) -> Any:
+    from distgan.evaluation.options import Options
+
+    values = {name: value for name, value in arguments.items() if name in Options.__dataclass_fields__}
+    values["intensity_range"] = _numbers(values["intensity_range"], float, (2,), "--range takes LOW,HIGH, such as -1,1")
+    values["bands"] = _numbers(values["bands"], int, (1, 3), "--bands takes one band or three, such as 3,2,1")
+    return Options(**values)
+
+
+def _numbers(text: str | None, kind: type, lengths: tuple[int, ...], rule: str) -> tuple | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if len(numbers := tuple(map(kind, text.split(",")))) in lengths:
+            return numbers
+    raise UserError(f"{rule}, not '{text}'.")
+
+
+def main() -> None:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    words = sys.argv[1:]
+    with exit_on_user_error():
+        if words[:1] == ["stats"]:
+            app.command(no_args_is_help=True)(stats)
+            app(words[1:], prog_name="distgan-eval stats")
+        else:
+            app.command(no_args_is_help=True, epilog="To save statistics, see `distgan-eval stats --help`.")(score)
+            app(words, prog_name="distgan-eval")

@@ -1,0 +1,64 @@
+"""What a user can ask of a score. Nothing here imports torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from distgan.errors import UserError
+from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
+
+DEFAULT_COUNT = 50_000
+MAX_COUNT = 10_000_000
+MAX_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command's options, under the same names."""
+
+    metrics: str | tuple[str, ...] | list[str] | None = None
+    protocol: str | None = None
+    """None is `clean`, but does not vouch for statistics that name no protocol."""
+    count: int | None = None
+    real_count: int | None = None
+    seed: int = 0
+    truncation: float | None = None
+    model_frequencies: bool = False
+    size: int | None = None
+    channels: int | None = None
+    intensity_range: tuple[float, float] | None = None
+    bands: tuple[int, ...] | None = None
+    labels: str | Path | None = None
+    split: str | None = None
+    picture: str | Path | None = None
+    precision: str = "fp32"
+    batch_size: int | None = None
+    cache: bool = True
+
+    def __post_init__(self) -> None:
+        check_protocol(self.protocol_name)
+        _ = self.metric_names
+        for name, value, low, high in (
+            ("count", self.count, 2, MAX_COUNT),
+            ("real-count", self.real_count, 2, MAX_COUNT),
+            ("size", self.size, 8, MAX_SIZE),
+            ("batch-size", self.batch_size, 1, 4096),
+            ("seed", self.seed, 0, 2**63 - 1),
+        ):
+            if value is not None and not low <= value <= high:
+                raise UserError(f"--{name} must be from {low:,} to {high:,}, not {value}.")
+        if self.channels not in (None, 1, 3):
+            raise UserError(f"--channels must be 1 (grey) or 3 (colour), not {self.channels}.")
+        if self.precision not in PRECISIONS:
+            raise UserError(f"--precision must be one of {', '.join(PRECISIONS)}, not '{self.precision}'.")
+        if self.truncation is not None and not 0 < self.truncation < float("inf"):
+            raise UserError(f"--truncation must be above 0, not {self.truncation}.")
+        if self.intensity_range and not -float("inf") < self.intensity_range[0] < self.intensity_range[1] < float("inf"):
+            raise UserError("--range takes the values of black and of white, the lower first, such as -1,1.")
+
+    @property
+    def protocol_name(self) -> str:
+        return self.protocol or DEFAULT_PROTOCOL
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return parse_metrics(PROTOCOLS[self.protocol_name].default_metrics if self.metrics is None else self.metrics)

@@ -1,0 +1,87 @@
+"""A result as text for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distgan.evaluation.protocols import METRICS
+
+WORST_SHOWN = 10
+_CLASS_COLUMNS = {
+    "name": "class",
+    "count": "samples",
+    "real_count": "real",
+    "fid": "FID",
+    "floor": "floor",
+    "excess": "excess",
+    "diversity": "diversity",
+    "agreement": "agreement",
+}
+
+
+def describe(result: dict[str, Any]) -> str:
+    scores = [(METRICS[name].title, _number(result[name]), _beside(name, result)) for name in result["metrics"]]
+    parts = [_aligned(scores, left=(0, 2))]
+    if classes := result.get("classes"):
+        columns = [key for key in _CLASS_COLUMNS if key in classes[0]]
+        rows = [[_number(row[key], 2) for key in columns] for row in worst_classes(classes)[:WORST_SHOWN]]
+        title = f"The worst {len(rows)} of {len(classes)} classes" if len(rows) < len(classes) else "Worst class first"
+        parts.append(f"{title}:\n" + _aligned([[_CLASS_COLUMNS[key] for key in columns], *rows]))
+    return "\n\n".join([*parts, describe_method(result)])
+
+
+def describe_history(results: Sequence[dict[str, Any]]) -> str:
+    metrics = results[-1]["metrics"]
+    rows = [[str(result["step"]), *(_number(result.get(name)) for name in metrics)] for result in results]
+    header = ["step", *(METRICS[name].title for name in metrics)]
+    return _aligned([header, *rows], left=()) + "\n\n" + describe_method(results[-1])
+
+
+def describe_method(result: dict[str, Any]) -> str:
+    def counted(count: int | None, name: str) -> str:
+        return f"{count:,} of {name}" if count else name
+
+    size = f", size {result['size']}" if result["size"] else ""
+    weights = "".join(f", {name} {sha256[:8]}" for name, sha256 in result["weights_sha256"].items())
+    lines = [
+        f"{counted(result['count'], result['generated'])} against {counted(result['real_count'], result['reference'])}",
+        f"protocol {result['protocol']}{size}, seed {result['seed']}, {result['arithmetic']}{weights}",
+        *(f"note: {note}" for note in result["notes"]),
+    ]
+    return "\n".join(map(_printable, lines))
+
+
+def worst_classes(classes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """By excess over the floor if there is one. A class with no samples leads; one too rare to judge comes last."""
+    column, sign = next(pair for pair in (("excess", -1), ("agreement", 1), ("diversity", 1)) if pair[0] in classes[0])
+    return sorted(classes, key=lambda row: (row["count"] > 0, row[column] is None, sign * (row[column] or 0)))
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def _beside(name: str, result: dict[str, Any]) -> str:
+    for suffix, words in (("std", "±"), ("bicubic", "bicubic:"), ("floor", "real against real:"), ("real", "real:")):
+        if (value := result.get(f"{name}_{suffix}")) is not None:
+            return f"{words} {_number(value, 6 if name == 'kid' else 4)}"
+    return ""
+
+
+def _number(value: Any, digits: int = 4) -> str:
+    if isinstance(value, float):
+        return f"{value:.{6 if digits > 2 and 0 < abs(value) < 0.1 else digits}f}"
+    return "-" if value is None else _printable(str(value))
+
+
+def _printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        for row in rows
+    )
