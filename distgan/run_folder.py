@@ -8,7 +8,7 @@ from typing import Any
 
 class RunFolder:
     def __init__(self, root: str | Path) -> None:
-        self.root = Path(root)
+        self.root = Path(root).expanduser()
         self.config = self.root / "config.yaml"
         self.status = self.root / "status.json"
         self.metrics = self.root / "metrics.jsonl"
@@ -18,6 +18,15 @@ class RunFolder:
         self.samples = self.root / "samples"
         self.eval = self.root / "eval"
         self.logs = self.root / "logs"
+        self.ranks = self.logs / "ranks"
+        self.abandoned = self.root / "abandoned"
+        self.claims = self.root / ".claims"
+
+    def read_status(self) -> dict[str, Any]:
+        return read_object(self.status)
+
+    def last_attempt(self) -> dict[str, Any]:
+        return [{}, *read_records(self.attempts)][-1]
 
 
 def step_folders(parent: Path) -> dict[int, Path]:
@@ -35,3 +44,11 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
             except ValueError:
                 continue
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """A small JSON file; empty if it is absent or cut short."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}

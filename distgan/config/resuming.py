@@ -1,0 +1,155 @@
+"""Which settings may change when a run goes on, and the refusal of those that may not."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from distgan.config.loading import flatten, load_settings, setting_fields, to_yaml, with_values
+from distgan.config.settings import Settings
+from distgan.errors import UserError, notify
+from distgan.files import write_text
+from distgan.run_folder import RunFolder, read_object, step_folders
+
+# These leave the mathematics alone. The data is compared by its content, not by its path.
+FREE = (
+    *("checkpoint.", "snapshot.", "log.", "eval."),
+    *("data.path", "data.workers", "data.size", "data.channels", "data.classes"),
+    *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
+    *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
+)
+# These may change after a rollback or a divergence. All others make another run.
+RECIPE = ("optim.", "loss.", "augment.", "train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_")
+LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
+CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user chose, as against what a preset or a default of this release filled in."""
+
+    preset: str | None
+    given: tuple[str, ...]
+
+
+def find_origin(config: str, overrides: Sequence[str]) -> Origin:
+    """Of a config that `load_settings` has accepted."""
+    given = {override.partition("=")[0] for override in overrides}
+    name: str | None = config
+    folder = Path()
+    while name and (path := folder / Path(name).expanduser()).is_file():
+        tree = yaml.safe_load(path.read_bytes()) or {}
+        parent = tree.pop("extends", None)
+        name, folder = parent and str(parent), path.parent
+        for section, content in tree.items():
+            given.update([f"{section}.{key}" for key in content] if isinstance(content, dict) else [section])
+    return Origin(name, tuple(sorted(given)))
+
+
+def run_folder_of(settings: Settings) -> RunFolder:
+    if not settings.run.dir:
+        raise UserError("No run folder is set. Add run.dir=runs/NAME.")
+    folder = RunFolder(settings.run.dir)
+    if folder.root.exists() and not folder.root.is_dir():
+        raise UserError(f"run.dir={folder.root} is a file. Name a folder.")
+    return folder
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """So that the run's config.yaml means the same in any working directory."""
+    if not settings.data.path:
+        raise UserError("No data is set. Add data.path=SHARDS, a folder that `distgan pack` wrote.")
+    paths = {"run.dir": settings.run.dir}
+    if ":" not in settings.data.path or os.path.exists(settings.data.path):
+        paths["data.path"] = settings.data.path
+    return with_values(
+        settings, {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
+    )
+
+
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in flatten(settings).items() if key not in LOCATIONS}
+
+
+def write_config(settings: Settings) -> None:
+    write_text(run_folder_of(settings).config, CONFIG_HEADER + to_yaml(settings))
+
+
+def earlier_start(folder: RunFolder) -> dict[str, Any]:
+    """The record of the run's last start; empty if there is no work in the folder that a new run would spoil."""
+    checkpoints = list(step_folders(folder.checkpoints).values())
+    logged = folder.metrics.exists() and folder.metrics.stat().st_size > 0
+    if not (checkpoints or logged or step_folders(folder.snapshots)):
+        return {}
+    stored = (read_object(path / "checkpoint.json").get("attempt") for path in reversed(checkpoints))
+    attempt = folder.last_attempt() or next(filter(None, stored), {})
+    if "settings" not in attempt:
+        raise UserError(f"{folder.root} holds results that are not those of a distgan run. Use another run.dir.")
+    return attempt
+
+
+def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Settings:
+    """The settings to start or to resume with. Refuses a folder that holds another run, and writes nothing."""
+    settings = with_absolute_paths(settings)
+    folder = run_folder_of(settings)
+    earlier = earlier_start(folder)
+    if not earlier:
+        _refuse_foreign_files(folder, settings)
+        return settings
+    if origin and earlier.get("origin"):
+        settings = _keep_inherited(settings, origin, earlier)
+    status = folder.read_status()
+    diverged = status.get("state") == "diverged"
+    changes = differences(earlier["settings"], flatten(settings))
+    bound = [key for key in changes if not key.startswith(FREE)]
+    fixed = [key for key in bound if not key.startswith(RECIPE)]
+    checkpoint = max(step_folders(folder.checkpoints), default=None)
+    if fixed or (bound and not diverged and not status.get("rolled_back")):
+        listed = "".join(f"\n  {key}: {changes[key]}" for key in bound)
+        remedy = f"Use another run.dir, or go on as before with `distgan train {folder.config}`."
+        if not fixed and checkpoint:
+            remedy += f" To go on with the new settings, first run `distgan rollback {folder.root} {checkpoint}`."
+        raise UserError(f"{folder.root} holds another run. These settings differ:{listed}\n{remedy}")
+    if diverged and not bound and not {"train.max_loss", "run.precision"} & set(changes):
+        raise UserError(
+            f"The run in {folder.root} diverged at step {status['step']}, and these settings would repeat that. Change "
+            "one, such as optim.g_lr or optim.d_lr, or go back to an earlier checkpoint with `distgan rollback`."
+        )
+    return settings
+
+
+def differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+    """A key that only one side knows came or went with a release, and is no difference."""
+    return {key: f"{before[key]!r} before, {now[key]!r} now" for key in now if before.get(key, now[key]) != now[key]}
+
+
+def _keep_inherited(settings: Settings, origin: Origin, earlier: dict[str, Any]) -> Settings:
+    """A run keeps the values that it started with when a new release changes its preset or a default."""
+    if origin.preset != earlier["origin"]["preset"]:
+        return settings
+    inherited = set(setting_fields()) - set(origin.given) - set(earlier["origin"]["given"])
+    kept = [key for key in differences(earlier["settings"], flatten(settings)) if key in inherited]
+    if kept and os.environ.get("RANK", "0") == "0":
+        notify(f"This release has other defaults for {', '.join(kept)}. The run keeps those that it started with.")
+    return with_values(settings, {key: earlier["settings"][key] for key in kept})
+
+
+def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:
+    if folder.config.exists() and folder.config.read_bytes().startswith(CONFIG_HEADER.encode()):
+        return
+    clashes = [path for path in (folder.status, folder.attempts, folder.samples, folder.eval) if path.exists()]
+    if folder.config.exists() and not _gives(folder.config, settings):
+        clashes.append(folder.config)
+    if clashes:
+        raise UserError(f"The run would overwrite {clashes[0]}, which no run here wrote. Use another run.dir.")
+
+
+def _gives(config: Path, settings: Settings) -> bool:
+    try:
+        changes = differences(flatten(load_settings(config)), flatten(settings))
+    except UserError:
+        return False
+    return all(key.startswith(FREE) for key in changes)

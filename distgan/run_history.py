@@ -1,0 +1,75 @@
+"""Adding to a run's logs, and taking a run back to an earlier step."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from distgan.errors import UserError
+from distgan.files import remove, remove_partials, write_json
+from distgan.run_claim import Claim
+from distgan.run_folder import RunFolder, step_folders
+
+
+def append_record(path: Path, record: dict[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as log:
+        log.write(json.dumps(record, allow_nan=False) + "\n")
+
+
+def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A log's whole lines from the last to the first, each with the offset of its end."""
+    content = path.read_bytes() if path.exists() else b""
+    end = content.rfind(b"\n") + 1
+    while end:
+        start = content.rfind(b"\n", 0, end - 1) + 1
+        try:
+            record = json.loads(content[start:end])
+        except ValueError:
+            record = None
+        if record:
+            yield end, record
+        end = start
+
+
+def scored_records(folder: RunFolder) -> list[dict[str, Any]]:
+    if not folder.metrics.exists():
+        return []
+    with folder.metrics.open("rb") as lines:
+        return [json.loads(line) for line in lines if b'"best_step"' in line and line.endswith(b"\n")]
+
+
+def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
+    """Take out all that was written after `step`. With `keep_later` it moves to the folder returned."""
+    refuge = folder.abandoned / str(max(step_folders(folder.abandoned), default=0) + 1) if keep_later else None
+    remove_partials(folder.root)
+    for parent in (folder.checkpoints, folder.snapshots, folder.samples, folder.eval):
+        remove_partials(parent)
+        later = [path for path in parent.glob("*") if path.stem.isdecimal() and int(path.stem) > step]
+        for path in sorted(later, key=lambda path: int(path.stem), reverse=True):
+            if refuge:
+                (refuge / parent.name).mkdir(parents=True, exist_ok=True)
+                shutil.move(path, refuge / parent.name / path.name)
+            else:
+                remove(path)
+    if refuge:
+        refuge.mkdir(parents=True, exist_ok=True)
+        for path in filter(Path.exists, (folder.metrics, folder.config)):
+            shutil.copy(path, refuge)
+    for log in filter(Path.exists, (folder.metrics, folder.attempts)):
+        ends = (end for end, record in newest_records(log) if log == folder.attempts or record["step"] <= step)
+        os.truncate(log, next(ends, 0))
+    return refuge
+
+
+def roll_back(folder: RunFolder, step: int) -> Path | None:
+    """Make the checkpoint of `step` the newest, and let the next start change the recipe."""
+    claim = Claim(folder)
+    claim.wait_until_free()
+    steps = list(step_folders(folder.checkpoints))
+    if step not in steps:
+        raise UserError(f"{folder.root} has no checkpoint of step {step}. Choose one of {steps}.")
+    with claim.hold():
+        write_json(folder.status, {"state": "preempted", "step": step, "checkpoint": step, "rolled_back": True})
+        return rewind(folder, step, keep_later=True)

@@ -1,0 +1,174 @@
+"""One start of a run: the checks before anything is written, its record, and how it ended."""
+
+import os
+import platform
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import distgan
+from distgan.config.resuming import Origin, recorded_settings, run_folder_of, settings_for_folder, write_config
+from distgan.config.settings import Settings
+from distgan.data.dataset import open_dataset
+from distgan.errors import UserError, notify
+from distgan.run_claim import Claim
+from distgan.run_folder import step_folders
+from distgan.run_history import append_record, rewind
+from distgan.runtime.ranks import Runtime
+from distgan.runtime.trackers import check_trackers_installed
+from distgan.training.health import Diverged
+from distgan.training.resume import describe_data, find_start
+from distgan.training.telemetry import Telemetry
+from distgan.training.watchdog import note_failure
+
+VERDICT_FILE = "DISTGAN_VERDICT_FILE"
+
+
+class Attempt:
+    """Making one only reads. Inside `running` the main rank holds the claim, and has `telemetry`."""
+
+    claim: Claim
+    telemetry: Telemetry
+
+    def __init__(self, settings: Settings, origin: Origin | None, runtime: Runtime) -> None:
+        self.runtime, self._origin = runtime, origin
+        self.settings = runtime.on_main(lambda: self._wait_for_folder(settings))
+        self.folder = run_folder_of(self.settings)
+        self.dataset = open_dataset(self.settings.data)
+        self._data = describe_data(self.dataset.spec, len(self.dataset))
+        self.start = runtime.on_main(
+            lambda: find_start(self.settings, self.folder, self.dataset.fingerprint, self._data)
+        )
+        self.step = self.start.position.step
+        self.state = "finished" if self.start.finished else "running"
+        self.reason: str | None = None
+        self.record: dict[str, Any] = {}
+
+    @contextmanager
+    def running(self, choices: dict[str, Any]) -> Iterator[None]:
+        with ExitStack() as held:
+            self.runtime.on_main(lambda: self._begin(choices, held))
+            try:
+                yield
+            except Diverged as error:
+                self.state, self.reason = "diverged", str(error)
+                raise Diverged(self._explain_divergence()) from None
+            except OSError as error:
+                self._note_failure(str(error))
+                raise UserError(
+                    f"Training stopped at step {self.step}: {error}. The checkpoints in {self.folder.root} are intact. "
+                    "Mend that (is the disk or the quota full?), and the same command goes on."
+                ) from None
+            except Exception as error:
+                self._note_failure(str(error) if isinstance(error, UserError) else repr(error))
+                raise
+
+    def count_step(self) -> None:
+        self.step += 1
+        if self.runtime.is_main:
+            self.telemetry.bar.update()
+
+    def stop(self, reason: str) -> None:
+        """Say so at once, since a kill may follow."""
+        self.state, self.reason = "preempted", reason
+        self.runtime.on_main(lambda: self.telemetry.end(self.state, self.step, reason))
+
+    def conclude(self) -> str:
+        if self.runtime.is_main and self.state == "finished":
+            _leave_verdict("finished")
+            notify(f"The run in {self.folder.root} has finished, at step {self.step}.")
+        elif self.runtime.is_main:
+            notify(f"Saved at step {self.step} and stopped, after {self.reason}. The same command goes on.")
+        return self.state
+
+    def _wait_for_folder(self, settings: Settings) -> Settings:
+        check_trackers_installed(settings.log.trackers)
+        self.claim = Claim(run_folder_of(settings))
+        settings = settings_for_folder(settings, self._origin)
+        self.claim.wait_until_free()
+        return settings
+
+    def _begin(self, choices: dict[str, Any], held: ExitStack) -> None:
+        held.enter_context(self.claim.hold())
+        refuge = rewind(self.folder, self.step, keep_later=self.start.turns_back)
+        if refuge:
+            notify(f"What the run had beyond step {self.step} is now in {refuge}.")
+        shutil.rmtree(self.folder.ranks, ignore_errors=True)
+        write_config(self.settings)
+        self.record = self._describe(choices)
+        append_record(self.folder.attempts, self.record)
+        self.telemetry = Telemetry(self.settings, self.folder, self.step)
+        held.callback(self._end)
+
+    def _end(self) -> None:
+        if self.state == "running":  # a failure; the run can go on from its last checkpoint
+            self.state = "preempted"
+        with suppress(UserError, OSError):  # the folder may be another job's by now, or full
+            self.claim.check()
+            self.telemetry.end(self.state, self.step, self.reason)
+        self.telemetry.close()
+
+    def _note_failure(self, cause: str) -> None:
+        self.reason = cause
+        with suppress(UserError):
+            if self.runtime.is_main:
+                self.claim.check()
+            note_failure(self.folder, self.runtime.rank, cause)
+
+    def _explain_divergence(self) -> str:
+        steps = list(step_folders(self.folder.checkpoints))
+        where = f"The last good checkpoint, of step {steps[-1]}, is intact" if steps else "There is no checkpoint yet"
+        earlier = f" `distgan rollback {self.folder.root} STEP` goes back to one of {steps}." if len(steps) > 1 else ""
+        return (
+            f"The run diverged by step {self.step}: {self.reason}. {where}. Give the command again with other "
+            f"settings, such as a lower optim.g_lr and optim.d_lr.{earlier}"
+        )
+
+    def _describe(self, choices: dict[str, Any]) -> dict[str, Any]:
+        packages = {name: metadata.version(name) for name in ("distgan", "torch", "accelerate")}
+        return {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "step": self.step,
+            "job_id": os.environ.get("SLURM_JOB_ID"),
+            "host": socket.gethostname(),
+            "device": self.runtime.device.type,
+            "world_size": self.runtime.world_size,
+            "versions": packages | {"python": platform.python_version()},
+            "commit": _commit(),
+            "data_fingerprint": self.dataset.fingerprint,
+            "data": self._data,
+            "choices": choices,
+            "origin": self._origin and vars(self._origin),
+            "settings": recorded_settings(self.settings),
+        }
+
+
+@contextmanager
+def verdict_on(error_type: type[Exception], verdict: str) -> Iterator[None]:
+    try:
+        yield
+    except error_type:
+        _leave_verdict(verdict)
+        raise
+
+
+def _leave_verdict(verdict: str) -> None:
+    """Tell the batch script that a requeue would be of no use."""
+    if path := os.environ.get(VERDICT_FILE):
+        with suppress(OSError):
+            Path(path).write_text(verdict)
+
+
+def _commit() -> str | None:
+    """Of distgan itself, where it runs from a checkout."""
+    checkout = Path(distgan.__file__).parents[1]
+    if not (checkout / ".git").exists() or not shutil.which("git"):
+        return None
+    done = subprocess.run(["git", "-C", checkout, "rev-parse", "HEAD"], capture_output=True, text=True)
+    return done.stdout.strip() or None

@@ -1,0 +1,77 @@
+"""A checkpoint on disk: tensors, a description, and the checksums of both."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from distgan.errors import UserError
+from distgan.files import atomic
+from distgan.run_folder import read_object
+
+VERSION = 1
+TENSORS, DESCRIPTION, CHECKSUMS = "state.safetensors", "checkpoint.json", "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a run has come. With the tensors, this is all that a resume needs."""
+
+    step: int = 0
+    samples: int = 0
+    """Real images drawn so far by all ranks."""
+    seconds: float = 0.0
+    line: dict[str, float] | None = None
+    """This step's line of the log. The checkpoint comes first, since a score may take longer than the job has."""
+
+
+def write_checkpoint(folder: Path, tensors: dict[str, Tensor], position: Position, attempt: dict[str, Any]) -> None:
+    with atomic(folder) as partial:
+        partial.mkdir()
+        description = {"version": VERSION, "position": vars(position), "attempt": attempt}
+        (partial / DESCRIPTION).write_text(json.dumps(description, indent=2))
+        try:
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial / TENSORS)
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
+        (partial / TENSORS).chmod((partial / DESCRIPTION).stat().st_mode)  # safetensors ignores the umask
+        (partial / CHECKSUMS).write_bytes(_checksums(partial))
+
+
+def find_damage(folder: Path) -> str | None:
+    version = read_object(folder / DESCRIPTION).get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise UserError(f"{folder} has format {version}, and this release reads up to {VERSION}. Upgrade distgan.")
+    try:
+        intact = (folder / CHECKSUMS).read_bytes() == _checksums(folder)
+    except FileNotFoundError as error:
+        return f"{Path(error.filename).name} is missing"
+    return None if intact else "its checksums do not match"
+
+
+def read_position(folder: Path) -> Position:
+    return Position(**read_object(folder / DESCRIPTION)["position"])
+
+
+def read_attempt(folder: Path) -> dict[str, Any]:
+    return read_object(folder / DESCRIPTION)["attempt"]
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    if not folder.is_dir():
+        raise UserError(f"One machine cannot see {folder}. Put run.dir on a file system that all of them share.")
+    return load_file(folder / TENSORS)
+
+
+def _checksums(folder: Path) -> bytes:
+    """As `sha256sum` prints them."""
+    lines = []
+    for name in (DESCRIPTION, TENSORS):
+        with (folder / name).open("rb") as file:
+            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")
+    return "".join(lines).encode()

@@ -1,0 +1,86 @@
+"""Noticing that a run has diverged, or that classes have collapsed."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from distgan.config.data import DataSpec
+from distgan.data.prior import ConditionPrior
+from distgan.errors import UserError
+from distgan.inference.sampling import noise
+from distgan.models.generator import Generator
+
+
+class Diverged(UserError):
+    """The run must not go on, nor be saved."""
+
+
+def check_metrics(metrics: dict[str, float], max_loss: float) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise Diverged(f"{name} is {value}")
+        if name.endswith("_loss") and abs(value) > max_loss:
+            raise Diverged(f"{name} is {value:.3g}, beyond train.max_loss={max_loss:g}")
+
+
+def check_tensors(tensors: dict[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        # The extremes show any NaN or infinity, in one pass and without a mask as large as the tensor.
+        if tensor.is_floating_point() and tensor.numel() and not all(map(math.isfinite, tensor.aminmax())):
+            raise Diverged(f"{name} is not finite")
+
+
+class CollapseAlarm:
+    """Compares how much each class's samples vary with how much its real images do."""
+
+    SIDE = 8
+    SAMPLES = 6
+    BATCH = 48
+    SHARE = 0.15
+    """A class has collapsed when its samples' standard deviation is below this share of the real one."""
+
+    def __init__(self, spec: DataSpec, prior: ConditionPrior, device: torch.device) -> None:
+        self._kind, self._prior, self._device = spec.condition.kind, prior, device
+        self._names = spec.condition.names if self._kind == "class" else ("all samples",)
+        self._counts = torch.zeros(len(self._names), dtype=torch.float64)
+        self._sums = torch.zeros(len(self._names), spec.channels * self.SIDE**2, dtype=torch.float64)
+        self._squares = torch.zeros_like(self._counts)
+
+    def observe(self, images: Tensor, conditions: Tensor) -> None:
+        """Take in one item of the stream."""
+        real = self._thumbnails(images.flatten(0, 1).permute(0, 3, 1, 2) / 127.5 - 1)
+        groups = conditions.flatten().cpu() if self._kind == "class" else torch.zeros(len(real), dtype=torch.int64)
+        self._counts.index_add_(0, groups, real.new_ones(len(real)))
+        self._sums.index_add_(0, groups, real)
+        self._squares.index_add_(0, groups, real.square().mean(1))
+
+    @torch.no_grad()
+    def collapsed(self, generator: Generator) -> list[str]:
+        if self._kind == "image" or self._counts.sum() < 2:
+            return []
+        if self._kind == "class":
+            assert self._prior.class_weights is not None
+            groups = self._prior.class_weights.nonzero().flatten()
+            conditions = groups.repeat_interleave(self.SAMPLES)
+        else:
+            groups = torch.zeros(1, dtype=torch.int64)
+            conditions = self._prior.draw(self.BATCH, torch.Generator().manual_seed(0))
+        variances = []
+        for batch in conditions.to(self._device).split(self.BATCH):
+            z = noise(0, range(len(batch)), generator.noise_shape(batch)).to(self._device)
+            samples = self._thumbnails(generator(z, batch))
+            variances.append(samples.unflatten(0, (-1, len(conditions) // len(groups))).var(1).mean(1))
+        low = torch.cat(variances) < self.SHARE**2 * self._real_variances()[groups]
+        return [self._names[group] for group in groups[low].tolist()]
+
+    def _real_variances(self) -> Tensor:
+        """A class of which few images have been seen gets the mean over all classes."""
+        scatter = self._squares - self._sums.square().mean(1) / self._counts.clamp(min=1)
+        freedom = (self._counts - 1).clamp(min=0)
+        pooled = scatter.sum() / freedom.sum().clamp(min=1)
+        return torch.where(self._counts >= self.SAMPLES, scatter / freedom.clamp(min=1), pooled)
+
+    def _thumbnails(self, images: Tensor) -> Tensor:
+        return F.interpolate(images.float(), self.SIDE, mode="bilinear").flatten(1).cpu().double()

@@ -1,0 +1,122 @@
+"""What a run leaves in its folder: checkpoints, snapshots, sample grids and lines of the log."""
+
+import os
+from functools import partial
+
+from torch import Tensor
+
+from distgan.errors import notify
+from distgan.inference.grids import save_sample_grid
+from distgan.inference.snapshots import save_snapshot
+from distgan.run_history import newest_records
+from distgan.training.attempt import Attempt
+from distgan.training.checkpoint import Position, write_checkpoint
+from distgan.training.health import CollapseAlarm, check_tensors
+from distgan.training.retention import describe_disk_need, prune, size_of
+from distgan.training.saving import BackgroundSaver
+from distgan.training.scores import Evaluator, Scoreboard
+from distgan.training.trainer import Trainer
+
+NAMED_CLASSES = 50
+
+
+class Outputs:
+    """The main rank writes. All ranks call the public methods together, and all get its errors."""
+
+    def __init__(self, attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None) -> None:
+        self._attempt, self._trainer, self._evaluator = attempt, trainer, evaluator
+        self._settings, self._folder = attempt.settings, attempt.folder
+        self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
+        self._on_main(self._prepare)
+
+    def __enter__(self) -> "Outputs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_main:
+            self._saver.close()  # a good checkpoint that is under way still lands
+
+    def asks_for_checkpoint(self) -> bool:
+        return self._is_main and self._saver.asks_for_save()
+
+    def observe(self, images: Tensor, conditions: Tensor) -> None:
+        if self._is_main:
+            self._alarm.observe(images, conditions)
+
+    def checkpoint(self, position: Position) -> None:
+        self._trainer.synchronise()
+        self._on_main(lambda: self._start_checkpoint(position))
+
+    def snapshot(self) -> None:
+        self._on_main(self._write_snapshot)
+
+    def log(self, line: dict[str, float], score: bool) -> None:
+        snapshot = self._folder.snapshots / str(self._trainer.step)
+        scores = self._evaluator(snapshot) if score and self._evaluator else None
+        self._on_main(lambda: self._write_line(line, scores))
+
+    def is_logged(self, step: int) -> bool:
+        return self._on_main(lambda: next(newest_records(self._folder.metrics), (0, {}))[1].get("step") == step)
+
+    def settle(self) -> None:
+        """Wait until the last checkpoint is on disk."""
+        self._on_main(self._settle)
+
+    def _prepare(self) -> None:
+        trainer, state = self._trainer, self._trainer.state()
+        self._saver = BackgroundSaver(state, self._settings.checkpoint.minutes)
+        self._alarm = CollapseAlarm(trainer.spec, trainer.prior, self._attempt.runtime.device)
+        self._scoreboard = Scoreboard(self._settings, self._folder)
+        stored = [trainer.generator] + [trainer.generator, trainer.discriminator] * self._settings.snapshot.trainable
+        snapshot_bytes = sum(size_of(network.state_dict()) for network in stored)
+        notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes))
+
+    def _start_checkpoint(self, position: Position) -> None:
+        self._saver.save(self._trainer.state(), partial(self._write_checkpoint, position, self._scoreboard.best_steps))
+
+    def _write_checkpoint(self, position: Position, best: set[int], tensors: dict[str, Tensor]) -> None:
+        check_tensors(tensors)
+        self._attempt.claim.check()
+        for log in (self._folder.metrics, self._folder.attempts):  # a checkpoint vouches for the lines before it
+            with log.open("a") as file:
+                os.fsync(file.fileno())
+        write_checkpoint(self._folder.checkpoints / str(position.step), tensors, position, self._attempt.record)
+        prune(self._folder.checkpoints, self._settings.checkpoint, best | {position.step})
+
+    def _settle(self) -> None:
+        self._saver.wait()
+        self._attempt.claim.check()
+        prune(self._folder.checkpoints, self._settings.checkpoint, self._scoreboard.best_steps)
+        prune(self._folder.snapshots, self._settings.snapshot, self._scoreboard.best_steps)
+
+    def _write_snapshot(self) -> None:
+        trainer, settings, step = self._trainer, self._settings, self._trainer.step
+        folder = self._folder.snapshots / str(step)
+        if folder.exists():
+            return
+        generator = trainer.averaged_generator()
+        check_tensors(generator.state_dict())
+        self._attempt.claim.check()
+        save_sample_grid(generator, trainer.spec, trainer.prior, self._folder.samples / f"{step}.png")
+        more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
+        save_snapshot(folder, generator, settings.generator, trainer.spec, trainer.prior, step, *more)
+        prune(self._folder.snapshots, settings.snapshot, self._scoreboard.best_steps)
+        self._report_collapse(self._alarm.collapsed(generator))
+
+    def _report_collapse(self, names: list[str]) -> None:
+        self._attempt.telemetry.notes["collapsed"] = names
+        if names:
+            rest = f" and {len(names) - NAMED_CLASSES} more" if len(names) > NAMED_CLASSES else ""
+            notify(
+                f"warning: collapse at step {self._trainer.step}. Every seed gives nearly the same image for: "
+                f"{', '.join(names[:NAMED_CLASSES])}{rest}. If that lasts, go back with `distgan rollback`."
+            )
+
+    def _write_line(self, line: dict[str, float], scores: dict[str, float] | None) -> None:
+        self._attempt.claim.check()
+        if scores and self._evaluator:
+            step = self._trainer.step
+            line = line | self._scoreboard.enter(step, scores, self._evaluator)
+            listed = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
+            notify(f"step {step}: {listed}; the best is step {line['best_step']}")
+        self._attempt.telemetry.log(line)

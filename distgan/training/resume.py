@@ -1,0 +1,74 @@
+"""Where a run goes on from. Nothing here writes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distgan.config.data import DataSpec
+from distgan.config.resuming import earlier_start
+from distgan.config.settings import Settings
+from distgan.errors import UserError, notify
+from distgan.run_folder import RunFolder, step_folders
+from distgan.training.checkpoint import Position, find_damage, read_attempt, read_position
+
+
+@dataclass(frozen=True)
+class Start:
+    position: Position = field(default_factory=Position)
+    checkpoint: Path | None = None
+    choices: dict[str, Any] | None = None
+    turns_back: bool = False
+    """What lies beyond this step may not come again, so it is set aside and not deleted."""
+    finished: bool = False
+
+
+def describe_data(spec: DataSpec, count: int) -> dict[str, Any]:
+    condition = spec.condition
+    return {
+        "images": count,
+        "size": spec.size,
+        "channels": spec.channels,
+        "condition": condition.kind,
+        "classes": len(condition.names),
+    }
+
+
+def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: dict[str, Any]) -> Start:
+    earlier, status = earlier_start(folder), folder.read_status()
+    if earlier:
+        _refuse_other_data(folder, earlier, fingerprint, data)
+    checkpoints = step_folders(folder.checkpoints)
+    turns_back = status.get("state") == "diverged"
+    for step, checkpoint in reversed(checkpoints.items()):
+        if damage := find_damage(checkpoint):
+            notify(f"warning: checkpoint {step} is damaged ({damage}). Falling back to the one before.")
+            turns_back = True
+            continue
+        if step > settings.train.steps:
+            raise UserError(
+                f"The run in {folder.root} is at step {step}, beyond train.steps={settings.train.steps}. "
+                "Raise that, or use another run.dir."
+            )
+        if step < (status.get("checkpoint") or 0):
+            turns_back = True
+        finished = step == settings.train.steps and status.get("state") == "finished" and not turns_back
+        finished = finished and step in step_folders(folder.snapshots)
+        return Start(read_position(checkpoint), checkpoint, read_attempt(checkpoint)["choices"], turns_back, finished)
+    if earlier and (checkpoints or status.get("checkpoint")):
+        raise UserError(
+            f"The run in {folder.root} has no intact checkpoint left. Restore one from a backup, or start in another "
+            "run.dir; train.init_from can take up a snapshot."
+        )
+    return Start(turns_back=turns_back)
+
+
+def _refuse_other_data(folder: RunFolder, earlier: dict[str, Any], fingerprint: str, data: dict[str, Any]) -> None:
+    changes = [f"{key}: {was} before, {data[key]} now" for key, was in earlier["data"].items() if was != data[key]]
+    if earlier["data_fingerprint"] != fingerprint:
+        changes.append(f"fingerprint of the content: {earlier['data_fingerprint']} before, {fingerprint} now")
+    if changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise UserError(
+            f"{folder.root} holds a run on other data. These differ:{listed}\nSet data.path to the first data, or "
+            f"fine-tune in another run.dir with train.init_from={folder.root}."
+        )

@@ -1,0 +1,131 @@
+"""Ends a job in which a rank hangs, and says where."""
+
+import faulthandler
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from distgan.run_folder import RunFolder, read_object
+from distgan.runtime.ranks import Runtime
+
+IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
+
+
+class Watchdog:
+    """Three signs of a hang: a step that is late, a neighbour that falls silent, and a job in which nobody computes.
+
+    Compiling, scoring and saving have no deadline, so only the last two apply to them. Time is counted in this
+    thread's ticks, so a suspended job or a sleeping laptop is not taken for a hung one.
+    """
+
+    def __init__(self, folder: RunFolder, runtime: Runtime, minutes: float) -> None:
+        self._folder, self._runtime = folder, runtime
+        self._limit = minutes * 60
+        self._tick = min(10.0, self._limit / 8)
+        self._ticks = 0
+        self._phase = ("starting", 0, 0, False)
+        self._longest = 0
+        self._ended = threading.Event()
+
+    def __enter__(self) -> "Watchdog":
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None or self._runtime.world_size == 1:
+            self._ended.set()
+        else:  # leaving a process group can hang too
+            self.enter("leaving after an error", self._phase[1])
+
+    def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
+        _, _, since, was_unhurried = self._phase
+        if not was_unhurried:
+            self._longest = max(self._longest, self._ticks - since)
+        self._phase = (doing, step, self._ticks, unhurried)
+
+    def _watch(self) -> None:
+        rank, world_size = self._runtime.rank, self._runtime.world_size
+        neighbour = (rank + 1) % world_size
+        heard, heard_at = self._read(neighbour), 0
+        used, busy_at = _cpu_seconds(), 0
+        while not self._ended.wait(self._tick):
+            self._ticks += 1
+            doing, step, since, unhurried = self._phase
+            before, used = used, _cpu_seconds()
+            if abs(used - before) > IDLE_SHARE * self._tick:
+                busy_at = self._ticks
+            idle = self._overdue(max(busy_at, since))
+            self._post(doing=doing, step=step, idle=idle)
+            if (news := self._read(neighbour)) and news != heard:
+                heard, heard_at = news, self._ticks
+            if heard_at and self._overdue(heard_at + 2):
+                self._end(f"{_name(neighbour, heard)} has stopped responding; it was {_activity(heard)}")
+            if idle and unhurried and all(self._read(other).get("idle") for other in range(world_size)):
+                self._end(f"no rank has computed anything for {self._limit:.0f} s")
+            if not unhurried and self._overdue(since + 3 * self._longest + 4):
+                self._end(f"step {step} is more than {self._limit:.0f} s late")
+
+    def _overdue(self, tick: int) -> bool:
+        return (self._ticks - tick) * self._tick > self._limit
+
+    def _post(self, **news: object) -> None:
+        with suppress(OSError):
+            self._folder.ranks.mkdir(parents=True, exist_ok=True)
+            path = self._folder.ranks / f"{self._runtime.rank}.json"
+            new = path.with_suffix(".new")
+            new.write_text(json.dumps({"host": socket.gethostname(), "time": time.time(), **news}))
+            new.replace(path)
+
+    def _read(self, rank: int) -> dict[str, Any]:
+        try:
+            return read_object(self._folder.ranks / f"{rank}.json")
+        except OSError:
+            return {}
+
+    def _end(self, sign: str) -> None:
+        threading.Timer(30, os._exit, [1]).start()  # the file system may be what hangs
+        activities: dict[str, list[str]] = {}
+        for rank in range(self._runtime.world_size):
+            if news := self._read(rank):
+                activities.setdefault(_activity(news), []).append(_name(rank, news))
+        whereabouts = "; ".join(
+            f"{names[0] if len(names) == 1 else f'{len(names)} ranks'}: {activity}"
+            for activity, names in activities.items()
+        )
+        cause = f"The job hangs: {sign} ({whereabouts})."
+        note_failure(self._folder, self._runtime.rank, cause)
+        with suppress(OSError):
+            print(f"error: {cause} If that is normal here, raise run.hang_minutes.", file=sys.stderr, flush=True)
+            faulthandler.dump_traceback(2)
+        os._exit(1)
+
+
+def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
+    """For `distgan status`, which shows the earliest: the other ranks only fail in its wake."""
+    with suppress(OSError):
+        folder.ranks.mkdir(parents=True, exist_ok=True)
+        (folder.ranks / f"{rank}.failure").write_text(f"rank {rank} on {socket.gethostname()}: {cause}", "utf-8")
+
+
+def _name(rank: int, news: dict[str, Any]) -> str:
+    return f"rank {rank} on {news['host']}"
+
+
+def _activity(news: dict[str, Any]) -> str:
+    return f"{news['doing']} at step {news['step']}"
+
+
+def _cpu_seconds() -> float:
+    """Of this process, less the calling thread, and of its children, such as the compiler's."""
+    seconds = time.process_time() - time.thread_time()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds
