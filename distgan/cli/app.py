@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "distgan.cli.train:train",
     "submit": "distgan.cli.cluster:submit",
     "status": "distgan.cli.cluster:status",
+    "rollback": "distgan.cli.cluster:rollback",
     "sample": "distgan.cli.sample:sample",
     "enlarge": "distgan.cli.enlarge:enlarge",
     "eval": "distgan.evaluation.cli:score",

@@ -16,6 +16,8 @@ class NetworkSettings(Section):
     """Of the width, stage by stage; by default BigGAN's for the image size. The 4×4 end stretches to fit the size."""
     depth: PositiveInt = 2
     """Blocks in each stage of `deep`."""
+    learned_shortcuts: bool = False
+    """StudioGAN's variant of `deep`: shortcuts are 1×1 convolutions, and D pools before a block's last ReLU."""
     attention: tuple[PositiveInt, ...] = ()
     """Resolutions at which self-attention follows."""
     attention_stages: tuple[NonNegativeInt, ...] = ()
@@ -41,6 +43,8 @@ class GeneratorSettings(NetworkSettings):
     """Spectral norm covers the per-class tables too."""
     bn_eps: PositiveFloat = 1e-5
     """Added to the variance in batch normalisation."""
+    output_bn_eps: PositiveFloat | None = None
+    """The same for the last BN, if it differs. BigGAN-PyTorch keeps 1e-5 there."""
 
 
 class DiscriminatorSettings(NetworkSettings):
@@ -48,10 +52,14 @@ class DiscriminatorSettings(NetworkSettings):
     """At 32 pixels, pool three times, down to 4×4 as larger sizes do. SNGAN and BigGAN pool twice."""
     wide: bool = True
     """A block's hidden width is its output width (BigGAN), not its input width (SNGAN)."""
+    thin_first: bool = False
+    """The first block's hidden width is the image's channel count, as with BigGAN-PyTorch's `--D_thin`."""
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
     head: str = "projection"
     """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or your own as `file.py:Name`."""
+    head_bias: bool = True
+    """The logit has a bias."""
     head_width: PositiveInt | None = None
     """Width of the head's embedding: by default 128 for `concat-hidden` and 512 for `reacgan`."""
     head_weight: NonNegativeFloat | None = None

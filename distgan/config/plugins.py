@@ -20,10 +20,17 @@ def trust(name: str) -> None:
     _trusted.add(name)
 
 
-def require_trusted(name: str) -> None:
-    """A snapshot may come from anyone, so the code that it names runs only if the user has named it too."""
-    if ":" in name and name not in _trusted and name not in os.environ.get("DISTGAN_PLUGINS", "").split(","):
-        raise UserError(f"This model runs the code in '{name}'. If you trust it, list that name in DISTGAN_PLUGINS.")
+def require_trusted(name: str) -> str:
+    """The user's own name for a part that a snapshot names, without its folders.
+
+    A snapshot may come from anyone, so the code that it names runs only if the user has named it too.
+    """
+    if ":" not in name:
+        return name
+    for known in (*_trusted, *os.environ.get("DISTGAN_PLUGINS", "").split(",")):
+        if Path(known).name == Path(name).name:
+            return known
+    raise UserError(f"This model runs the code in '{name}'. If you trust it, set DISTGAN_PLUGINS=path/to/{name}.")
 
 
 def resolve(key: str, name: str, built_in: Mapping[str, Any]) -> Any:

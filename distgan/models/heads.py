@@ -17,7 +17,7 @@ class Unconditional(Head):
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
         super().__init__(settings, spec, trunk)
-        self.linear = Linear(trunk.width, 1, settings)
+        self.linear = Linear(trunk.width, 1, settings, settings.head_bias)
 
     def realness(self, features: Tensor) -> Tensor:
         return self.linear(features)[:, 0]

@@ -8,7 +8,6 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.errors import UserError
 from distgan.models.generator import Generator
-from distgan.models.layers import Conv
 from distgan.models.normalisation import BatchNorm, PlainBatchNorm
 from distgan.models.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.stages import Stage, stretch
@@ -41,8 +40,8 @@ class SuperResolutionGenerator(Generator):
             grow = GeneratorBlock(inputs + self.z_dim, outputs, settings, norm)
             return Stage([grow, GeneratorBlock(outputs, outputs, settings, norm, up=False)])
 
-        self.stem = Conv(spec.channels, small, 3, settings)
-        self.body = Stage([GeneratorBlock(small, small, settings, norm, up=False) for _ in range(4)])
+        body_inputs = (spec.channels, small, small, small)
+        self.body = Stage([GeneratorBlock(inputs, small, settings, norm, up=False) for inputs in body_inputs])
         self.stages = nn.ModuleList([doubling(small, middle), doubling(middle, large)])
         self.output = ToImage(large, settings, spec)
 
@@ -50,7 +49,7 @@ class SuperResolutionGenerator(Generator):
         return (5 * self.z_dim, *conditions.shape[2:])
 
     def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
-        x = self.body(self.stem(y.contiguous(memory_format=torch.channels_last)), None, group)
+        x = self.body(y.contiguous(memory_format=torch.channels_last), None, group)
         for stage, noise in zip(self.stages, (z[:, : self.z_dim], F.pixel_shuffle(z[:, self.z_dim :], 2)), strict=True):
             x = stage(torch.cat([x, noise.to(x.dtype)], 1).contiguous(memory_format=torch.channels_last), None, group)
         return self.output(x, group)

@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import psutil
@@ -34,6 +35,11 @@ class Runtime:
         if self.world_size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def broadcast(self, tensor: Tensor) -> None:
+        """Overwrite a contiguous tensor with the main rank's."""
+        if self.world_size > 1:
+            dist.broadcast(tensor, 0)
 
     def start_sum(self, tensor: Tensor) -> Callable[[], object]:
         """Like `sum`, in the background; call the result to wait."""
@@ -81,7 +87,7 @@ def start_runtime() -> Runtime:
     cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
         launched > 1 and not torch.cuda.is_available()
     )
-    state = PartialState(cpu=cpu)
+    state = PartialState(cpu=cpu, timeout=timedelta(hours=6))  # ranks wait out scoring; the watchdog finds hangs
     if state.num_processes != launched:
         raise UserError(f"{launched} processes were launched, but {state.num_processes} joined. See `distgan doctor`.")
     if launched > 1:

@@ -1,0 +1,63 @@
+"""Differentiable augmentation (Zhao et al., 2020). Chance comes in as uniform draws, one row for each image."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+DRAWS_PER_PART = 4  # whether it applies, and up to three amounts
+
+
+def color(images: Tensor, draws: Tensor) -> Tensor:
+    brightness, saturation, contrast = draws.T[..., None, None, None]
+    images = images + (brightness - 0.5)
+    grey = images.mean(1, keepdim=True)
+    images = grey + (images - grey) * (2 * saturation)
+    mean = grey.mean((2, 3), keepdim=True)
+    return mean + (images - mean) * (contrast + 0.5)
+
+
+def translation(images: Tensor, draws: Tensor) -> Tensor:
+    """By whole pixels, up to an eighth of the side, with zeros moving in."""
+    side = images.shape[-1]
+    reach = int(side / 8 + 0.5)
+    starts = (draws[:, :2] * (2 * reach + 1)).long().clamp_max(2 * reach)
+    rows, columns = (starts[..., None] + torch.arange(side, device=images.device)).unbind(1)
+    samples = torch.arange(len(images), device=images.device)
+    padded = F.pad(images, (reach,) * 4).permute(0, 2, 3, 1)
+    return padded[samples[:, None, None], rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)
+
+
+def cutout(images: Tensor, draws: Tensor) -> Tensor:
+    """Zero a square of half the side, centred anywhere in the image."""
+    side = images.shape[-1]
+    hole = (side + 1) // 2
+    starts = (draws[:, :2] * (side + 1 - hole % 2)).long() - hole // 2
+    offsets = torch.arange(side, device=images.device) - starts[..., None]
+    rows, columns = ((offsets >= 0) & (offsets < hole)).unbind(1)
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)
+
+
+def geometry(images: Tensor, draws: Tensor) -> Tensor:
+    """One of the eight mirrorings and quarter turns."""
+    across, down, diagonal = (draws < 0.5).T[..., None, None, None]
+    images = torch.where(across, images.flip(3), images)
+    images = torch.where(down, images.flip(2), images)
+    return torch.where(diagonal, images.mT, images)
+
+
+PARTS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "color": color,
+    "translation": translation,
+    "cutout": cutout,
+    "geometry": geometry,
+}
+
+
+def augment(images: Tensor, policy: Sequence[str], draws: Tensor, probability: Tensor) -> Tensor:
+    """`draws` is (N, len(policy), DRAWS_PER_PART)."""
+    for index, name in enumerate(policy):
+        applies = draws[:, index, 0, None, None, None] < probability
+        images = torch.where(applies, PARTS[name](images, draws[:, index, 1:]), images)
+    return images

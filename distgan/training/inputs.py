@@ -1,0 +1,121 @@
+"""All that differs from step to step, as tensors: the real batch, the noise and the schedules' values."""
+
+import hashlib
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from distgan.config.batches import BatchPlan
+from distgan.config.data import DataSpec
+from distgan.config.settings import Settings
+from distgan.data.prior import ConditionPrior
+from distgan.objectives.augmentation import DRAWS_PER_PART
+from distgan.runtime.ranks import Runtime
+
+
+class Reals(NamedTuple):
+    """Each tensor starts with (D steps, samples on this rank)."""
+
+    images: Tensor
+    conditions: Tensor
+    flips: Tensor | None
+    dither: Tensor | None
+
+
+class Fakes(NamedTuple):
+    """Each tensor starts with (updates, samples on this rank)."""
+
+    z: Tensor
+    conditions: Tensor | None
+    """None where they are copied from the real images."""
+    augmentation: Tensor
+    """Draws for each fake and for its real partner."""
+
+
+class StepInputs(NamedTuple):
+    reals: Reals
+    for_d: Fakes
+    for_g: Fakes
+    g_rate: Tensor
+    d_rate: Tensor
+    average_weight: Tensor
+    lecam_weight: Tensor
+
+
+def stream_seed(seed: int, purpose: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:7])
+
+
+def rate_factor(settings: Settings, step: int) -> float:
+    """For the step that follows `step` finished ones."""
+    optim = settings.optim
+    rising = min(1, (step + 1) / (optim.warmup + 1))
+    progress = min(1, max(0, step - optim.decay_start) / max(1, settings.train.steps - optim.decay_start))
+    falling = {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    return rising * falling[optim.schedule]
+
+
+def average_decay(settings: Settings, step: int) -> float:
+    train = settings.train
+    if step < train.ema_start:
+        return 0.0
+    return min(train.ema_decay, 0.5 ** (1 / (train.ema_ramp * (step + 1)))) if train.ema_ramp else train.ema_decay
+
+
+class InputMaker:
+    """Every rank draws the whole batch's noise from (seed, step) and keeps its share.
+
+    So there is no random state to save, and the number of ranks changes nothing.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        spec: DataSpec,
+        prior: ConditionPrior,
+        noise_shape: tuple[int, ...],
+        paired: bool,
+        plan: BatchPlan,
+        runtime: Runtime,
+    ) -> None:
+        self.settings, self.noise_shape, self.plan, self.runtime = settings, noise_shape, plan, runtime
+        self.random = torch.Generator(runtime.device)
+        drawn = spec.condition.kind == "class" and settings.train.fake_conditions == "drawn" and not paired
+        self.class_weights = (
+            prior.class_weights.to(runtime.device) if drawn and prior.class_weights is not None else None
+        )
+
+    def __call__(self, step: int, images: Tensor, conditions: Tensor) -> StepInputs:
+        settings, train, device = self.settings, self.settings.train, self.runtime.device
+        self.random.manual_seed(stream_seed(settings.run.seed, "noise") + step)
+        for_d = self._fakes(train.d_steps, train.batch_size)
+        for_g = self._fakes(1, train.batch_size * train.g_batch_multiple)
+        batch = (train.d_steps, train.batch_size)
+        flips = self._uniform(*batch) < 0.5 if settings.augment.flip else None
+        dither = self._uniform(*batch, *images.shape[2:]) if settings.augment.dequantise else None
+        factor = rate_factor(settings, step)
+        scalars = (
+            settings.optim.g_lr * factor,
+            settings.optim.d_lr * factor,
+            1 - average_decay(settings, step),
+            settings.loss.lecam * (step >= settings.loss.lecam_start),
+        )
+        on_device = [torch.full((), float(value), device=device) for value in scalars]
+        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, *on_device)
+
+    def _fakes(self, updates: int, batch: int) -> Fakes:
+        z = torch.randn(updates, batch, *self.noise_shape, generator=self.random, device=self.runtime.device)
+        conditions = None
+        if self.class_weights is not None:
+            classes = torch.multinomial(self.class_weights, updates * batch, replacement=True, generator=self.random)
+            conditions = self._share(classes.view(updates, batch))
+        augmentation = self._uniform(updates, batch, 2, len(self.settings.augment.policy), DRAWS_PER_PART)
+        return Fakes(self._share(z), conditions, augmentation)
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return self._share(torch.rand(shape, generator=self.random, device=self.runtime.device))
+
+    def _share(self, batches: Tensor) -> Tensor:
+        return batches.chunk(self.runtime.world_size, 1)[self.runtime.rank]
