@@ -6,14 +6,19 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
 from distgan.config.plugins import resolve
 from distgan.models import heads
+from distgan.models.deep import DeepGenerator, DeepTrunk
 from distgan.models.discriminator import Discriminator, Head, Trunk
 from distgan.models.generator import Generator
 from distgan.models.resnet import ResNetGenerator, ResNetTrunk
 from distgan.models.spectral import weighted_layers
 from distgan.models.superres import SuperResolutionGenerator, SuperResolutionTrunk
 
-GENERATORS: dict[str, type[Generator]] = {"resnet": ResNetGenerator, "superres": SuperResolutionGenerator}
-TRUNKS: dict[str, type[Trunk]] = {"resnet": ResNetTrunk, "superres": SuperResolutionTrunk}
+GENERATORS: dict[str, type[Generator]] = {
+    "resnet": ResNetGenerator,
+    "deep": DeepGenerator,
+    "superres": SuperResolutionGenerator,
+}
+TRUNKS: dict[str, type[Trunk]] = {"resnet": ResNetTrunk, "deep": DeepTrunk, "superres": SuperResolutionTrunk}
 HEADS: dict[str, type[Head]] = {
     "projection": heads.Projection,
     "concat-input": heads.InputConcatenation,

@@ -53,7 +53,7 @@ class GeneratorBlock(nn.Module):
 class ToImage(nn.Module):
     def __init__(self, inputs: int, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__()
-        self.norm = PlainBatchNorm(inputs, settings.bn_eps)
+        self.norm = PlainBatchNorm(inputs, settings.output_bn_eps or settings.bn_eps)
         self.conv = Conv(inputs, spec.channels, 3, settings)
 
     def forward(self, x: Tensor, group: Group | None) -> Tensor:
@@ -119,7 +119,8 @@ class DiscriminatorBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, settings: DiscriminatorSettings, down: bool, first: bool) -> None:
         super().__init__()
         resample: Resample = "down" if down else None
-        hidden = outputs if settings.wide or first else inputs
+        wide = not settings.thin_first if first else settings.wide
+        hidden = outputs if wide else inputs
         self.first = first
         self.rectified_shortcut = settings.rectified_shortcut
         self.conv1 = Conv(inputs, hidden, 3, settings, residual=True)

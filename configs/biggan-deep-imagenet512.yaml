@@ -1,0 +1,3 @@
+# The 512-pixel BigGAN-deep, with the widths of google/compare_gan, trained by Brock's recipe.
+extends: biggan-deep-imagenet128
+data: {size: 512}
