@@ -112,16 +112,15 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
         for name in ("generator.safetensors", "prior.safetensors"):
             hub.fetch_beside(hub_name, folder, name)
     weights = _read_tensors(folder / "generator.safetensors")
-    # Building draws first weights: leave the caller's random stream alone, and skip the costly orthogonal ones.
-    with torch.random.fork_rng(devices=[]):
-        generator = build_generator(settings.model_copy(update={"init": "normal"}), config.data)
+    with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
+        generator = build_generator(settings, config.data, initialise=False)
     try:
         generator.load_state_dict(weights)
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:400]
         raise UserError(f"The weights in '{folder}' do not fit its {CONFIG}. Copy it again. ({cause})") from None
     return Snapshot(
-        generator=generator.to(device).requires_grad_(False).freeze(),
+        generator=generator.to(device).freeze(),
         settings=settings,
         discriminator_settings=config.discriminator,
         spec=config.data,
