@@ -1,0 +1,91 @@
+"""A generator as a file that runs without distgan."""
+
+import contextlib
+import importlib.util
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from distgan.errors import UserError
+from distgan.files import atomic
+from distgan.inference.snapshots import Snapshot, load_snapshot
+from distgan.models.spectral import weighted_layers
+
+
+def export_generator(model: str, out: Path) -> str:
+    """Write `out`, and say how to call it."""
+    suffix = out.suffix.lower()
+    if suffix not in (".onnx", ".pt2") or out.is_dir():
+        raise UserError(f"'{out}' names no file that distgan exports. End it in .onnx or .pt2.")
+    if suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
+        raise UserError("ONNX export needs an extra. Run: pip install 'distgan[onnx]'")
+    snapshot = load_snapshot(model)
+    inputs, free = _example_inputs(snapshot)
+    for layer in weighted_layers(snapshot.generator):
+        _keep_only_the_kernel(layer)
+    description = json.dumps({"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")})
+    with _quiet(), atomic(out) as partial:
+        program = torch.export.export(snapshot.generator, inputs, dynamic_shapes=free)
+        _forget_source_paths(program)
+        if suffix == ".pt2":
+            with partial.open("wb") as stream:
+                torch.export.save(program, stream, extra_files={"distgan.json": description})
+        else:
+            _save_onnx(program, free, description, partial)
+    z, labels = (", ".join(["N", *map(str, part.shape[1:])]) for part in inputs)
+    if snapshot.spec.condition.kind == "image":
+        return f"Wrote {out}: z and labels (the small images) -> images in [-1, 1]"
+    side, kind = snapshot.spec.size, str(inputs[1].dtype).removeprefix("torch.")
+    return f"Wrote {out}: z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
+
+
+def _example_inputs(snapshot: Snapshot) -> tuple[tuple[torch.Tensor, torch.Tensor], tuple[Any, ...]]:
+    spec, free = snapshot.spec, {0: Dim("batch")}
+    if spec.condition.kind == "image":
+        labels = torch.zeros(2, spec.channels, 12, 20)
+        free |= {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    elif spec.condition.kind in ("class", "none"):
+        labels = torch.zeros(2, dtype=torch.int64)
+    else:
+        labels = torch.zeros(2, len(spec.condition.names))
+    return (torch.zeros(2, *snapshot.generator.noise_shape(labels)), labels), (free, free)
+
+
+def _keep_only_the_kernel(layer: Any) -> None:
+    """A frozen layer computes with its normalised, folded kernel, and reads only the raw weight's dtype."""
+    layer.register_buffer("prepared", layer.prepared.clone(memory_format=torch.contiguous_format))
+    layer.weight = torch.nn.Parameter(layer.weight.new_zeros(1), requires_grad=False)
+    layer.u = None
+
+
+def _forget_source_paths(program: ExportedProgram) -> None:
+    """Each node remembers the file that made it, and an exported model gets published."""
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+
+
+def _save_onnx(program: ExportedProgram, free: tuple[Any, ...], description: str, path: Path) -> None:
+    names = {"input_names": ["z", "labels"], "output_names": ["images"]}
+    exported = torch.onnx.export(program, dynamic_shapes=free, dynamo=True, opset_version=18, verbose=False, **names)
+    assert exported
+    for node in exported.model.graph:
+        node.metadata_props.clear()
+    exported.model.metadata_props["distgan.json"] = description
+    path.write_bytes(exported.model_proto.SerializeToString())
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn about their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
