@@ -35,7 +35,8 @@ def discriminator_settings(weights: Weights, stated: dict[str, Any]) -> Discrimi
     opening = weights.get("input_conv.weight")
     trunk, _ = _trunk_settings(weights, stated, first_width=None if opening is None else len(opening))
     settings: dict[str, Any] = {"spectral_norm": "head.linear.u" in weights}
-    if opening is None and len(weights["blocks.0.conv1.weight"]) != len(weights["blocks.0.conv2.weight"]):
+    last_convs = [tensor for key, tensor in weights.items() if key.endswith(".conv2.weight")]
+    if any(tensor.shape[0] != tensor.shape[1] for tensor in last_convs):
         settings |= {"wide": False, "thin_first": True}
     if "head.projector.weight" in weights:
         settings["head_width"] = len(weights["head.projector.weight"])

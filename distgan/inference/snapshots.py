@@ -106,8 +106,7 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
     hub_name = hub.name_in(model)
     folder = hub.fetch(hub_name, CONFIG) if hub_name else find_snapshot(model)
     config = _read_config(folder / CONFIG)
-    settings = config.generator
-    require_trusted(settings.architecture)
+    settings = config.generator.model_copy(update={"architecture": require_trusted(config.generator.architecture)})
     if hub_name:
         for name in ("generator.safetensors", "prior.safetensors"):
             hub.fetch_beside(hub_name, folder, name)
