@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from distgan.config.settings import Settings
 from distgan.errors import UserError
+from distgan.run_folder import RunFolder, read_object, step_folders
 
 
 def preset_names() -> list[str]:
@@ -29,9 +30,9 @@ def setting_fields() -> dict[str, FieldInfo]:
 
 
 def load_settings(config: str | Path, overrides: Sequence[str] = ()) -> Settings:
-    values = _read_config(str(config), Path(), ())
-    values.update(_parse_override(override) for override in overrides)
-    return _validate(values)
+    preset, own = _read_config(str(config), Path(), ())
+    own.update(_parse_override(override) for override in overrides)
+    return _validate(preset | _networks_of(own.get("train.init_from")) | own)
 
 
 def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
@@ -52,7 +53,8 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
-def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> dict[str, Any]:
+def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values that come from presets, and those from the user's files."""
     path = folder / Path(name).expanduser()
     if path.is_file():
         identity, content = str(path.resolve()), path.read_bytes()
@@ -69,8 +71,21 @@ def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> dict[str
     if not isinstance(tree, dict):
         raise UserError(f"'{name}' must hold sections of settings, such as `train: {{steps: 1000}}`.")
     parent = tree.pop("extends", None)
-    inherited = _read_config(str(parent), path.parent, (*children, identity)) if parent else {}
-    return inherited | _dotted(tree)
+    preset, own = _read_config(str(parent), path.parent, (*children, identity)) if parent else ({}, {})
+    return (preset, own | _dotted(tree)) if path.is_file() else (preset | _dotted(tree), own)
+
+
+def _networks_of(model: object) -> dict[str, Any]:
+    """Fine-tuning takes the networks' settings from its source, except plug-ins, which only the user may name."""
+    if not isinstance(model, str):
+        return {}
+    folder = Path(model).expanduser()
+    stored = read_object([folder, *step_folders(RunFolder(folder).snapshots).values()][-1] / "config.json")
+    values = _dotted({name: stored.get(name) for name in ("generator", "discriminator")})
+    known = setting_fields()
+    return {
+        key: value for key, value in values.items() if key in known and not (isinstance(value, str) and ":" in value)
+    }
 
 
 def _dotted(tree: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class DiscriminatorSettings(NetworkSettings):
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
     head: str = "projection"
-    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or your own as `file.py:Name`."""
+    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or `file.py:Name`."""
     head_bias: bool = True
     """The logit has a bias."""
     head_width: PositiveInt | None = None

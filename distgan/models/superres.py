@@ -24,9 +24,6 @@ def shrink(images: Tensor) -> Tensor:
 class SuperResolutionGenerator(Generator):
     """Fully convolutional. z is a map over the small image: a fifth joins the first doubling, the rest the second."""
 
-    reach = 14
-    """Pixels of the small image, to each side, that an output pixel depends on."""
-
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
         if spec.size % FACTOR or spec.size < 32:

@@ -17,7 +17,7 @@ def tune_device(device: torch.device, deterministic: bool = False) -> None:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
     elif device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-        # glibc returns each large tensor to the kernel, and faulting its pages in again can cost more than computing it.
+        # glibc returns each large tensor to the kernel, and faulting it in again can cost more than computing it.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

@@ -114,7 +114,7 @@ class Learner:
             self.report[: len(report)].add_(report.detach(), alpha=share)
 
     def reduce(self) -> Callable[[], object]:
-        """Carry the gradient back through the preparation and start to sum it over the ranks. Call the result to wait."""
+        """Carry the gradient back through the preparation and start its sum over ranks. Call the result to wait."""
         count = len(self._kernels)
         through = torch.autograd.grad(self._kernels, self.weights, self._sums[:count]) if count else ()
         targets = [self.gradient_of[value] for value in self.weights + self.others]

@@ -13,24 +13,26 @@ from distgan.config.data import Condition, DataSpec
 from distgan.config.plugins import trust
 from distgan.config.settings import Settings
 from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError, notify
+from distgan.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.models.spectral import converge_spectral_vectors, largest_singular_value
-from distgan.models.stages import set_recompute
 from distgan.models.superres import FACTOR, shrink
 from distgan.runtime.groups import neighbours
-from distgan.runtime.precision import autocast, choose_precision
+from distgan.runtime.precision import autocast
 from distgan.runtime.ranks import Runtime
-from distgan.runtime.tuning import tune_device, usable_memory
-from distgan.training import planning
-from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step, compiler_problem
+from distgan.runtime.tuning import tune_device
+from distgan.training.choices import choose
+from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step
+from distgan.training.fine_tuning import take_over_weights
+from distgan.training.footprint import PROBE_BATCH
 from distgan.training.game import Game
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
 from distgan.training.step import D_METRICS, G_METRICS, Step
 
 MAX_STANDING_BATCH = 64
+KEPT_SMALL_IMAGES = 256
 
 
 def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
@@ -75,7 +77,8 @@ class Trainer:
         if self.plan.group_ranks > 1:
             neighbours(self.plan.group_ranks)
 
-        self.choices = self._choose(recorded or {})
+        probe = self._probe_conditions()
+        self.choices = choose(self.generator, self.discriminator, probe, settings, self.plan, runtime, recorded or {})
         self.plan = dataclasses.replace(self.plan, micro=self.choices["micro_batch"])
         self.core = Step(game, settings, self.plan, self.choices["precision"], runtime)
         self._run: Callable[[StepInputs, bool], None] = self.core
@@ -83,14 +86,15 @@ class Trainer:
             compile_step(self.core, runtime.device, settings.run.deterministic)
         if self.choices["execution"] == "graph":
             self._run = GraphedStep(self.core, runtime)
-        noise_shape = self.generator.noise_shape(self._probe_conditions())
+        noise_shape = self.generator.noise_shape(probe)
         self.make_inputs = InputMaker(
             settings, self.spec, prior, noise_shape, game.adversarial.paired, self.plan, runtime
         )
         self._calls = {False: 0, True: 0}
         self._steps_summed = torch.zeros((), dtype=torch.int64)
         # Super-resolution has no prior to take standing statistics on, so it keeps its last real conditions.
-        self._recent_small_images: Tensor | None = None
+        spatial = self.spec.condition.kind == "image"
+        self._small_images = probe.new_zeros(KEPT_SMALL_IMAGES, *probe.shape[1:]) if spatial else None
 
     @property
     def warming_up(self) -> bool:
@@ -101,8 +105,10 @@ class Trainer:
         """One step on this rank's uint8 images, (D steps, samples, H, W, C), and their conditions."""
         penalise = self._penalises()
         self._run(self.make_inputs(self.step, images, conditions), penalise)
-        if self.spec.condition.kind == "image":
-            self._recent_small_images = shrink(images.flatten(0, 1).permute(0, 3, 1, 2) / 127.5 - 1)
+        if self._small_images is not None:
+            new = shrink(images.flatten(0, 1)[:KEPT_SMALL_IMAGES].permute(0, 3, 1, 2) / 127.5 - 1)
+            older = self._small_images if self.step else new.repeat(KEPT_SMALL_IMAGES // len(new), 1, 1, 1)
+            self._small_images.copy_(torch.cat([new, older])[:KEPT_SMALL_IMAGES])
         self._calls[penalise] += 1
         self._steps_summed += 1
         self.step += 1
@@ -124,7 +130,7 @@ class Trainer:
         return metrics
 
     def state(self) -> dict[str, Tensor]:
-        """Live views of all that a resume needs. It is the same on every rank."""
+        """Live views of all that a resume needs. The main rank's serves them all."""
         core = self.core
         parts = {
             "generator": self.generator.state_dict(),
@@ -134,6 +140,7 @@ class Trainer:
             "d_optimiser": core.d.state(),
             "game": core.game.state(),
             "metrics": {"sums": core.metric_sums, "steps": self._steps_summed},
+            "standing": {} if self._small_images is None else {"conditions": self._small_images},
         }
         return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
@@ -169,7 +176,7 @@ class Trainer:
 
     def _standing_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         random = torch.Generator().manual_seed(stream_seed(self.settings.run.seed, "standing"))
-        count, small = min(self.plan.bn_group, MAX_STANDING_BATCH), self._recent_small_images
+        count, small = min(self.plan.bn_group, MAX_STANDING_BATCH), self._small_images
         for _ in range(self.settings.snapshot.standing_batches):
             if small is None:
                 conditions = self.prior.draw(count, random)
@@ -187,62 +194,13 @@ class Trainer:
             self.generator = build_generator(settings.generator, self.spec, fresh and runtime.is_main)
             self.discriminator = build_discriminator(settings.discriminator, self.spec, fresh and runtime.is_main)
         if fresh and settings.train.init_from:
-            from distgan.training.fine_tuning import take_over_weights
-
             runtime.on_main(lambda: take_over_weights(self.generator, self.discriminator, settings))
         for tensor in nn.ModuleList([self.generator, self.discriminator]).to(runtime.device).state_dict().values():
             runtime.broadcast(tensor)
         self.discriminator.trunk.stages[: settings.train.freeze_d_stages].requires_grad_(False)
 
-    def _choose(self, recorded: Mapping[str, Any]) -> dict[str, Any]:
-        """What the user set wins, then what was recorded if it still applies, then what suits this device."""
-        run, train, device = self.settings.run, self.settings.train, self.runtime.device
-        recorded = recorded if recorded.get("device") == device.type else {}
-        precision = choose_precision(
-            recorded.get("precision", "auto") if run.precision == "auto" else run.precision, device
-        )
-        memory = min(self.runtime.gather(usable_memory(device)))
-        networks = self.generator, self.discriminator
-        micro, recompute, footprint = planning.fit_memory(
-            networks, self._probe_conditions(), self.settings, self.plan, precision, memory
-        )
-        if not train.micro_batch and recorded.get("world_size") == self.runtime.world_size:
-            micro = recorded["micro_batch"] if recorded["micro_batch"] in self.plan.micro_choices() else micro
-            recompute = recorded["recompute"] if train.recompute is None else recompute
-        for network in networks:
-            set_recompute(network, recompute)
-        if footprint.peak(micro) > memory:
-            self._say(
-                f"A pass of {micro} samples may need {footprint.peak(micro) / 1e9:.0f} GB of the {memory / 1e9:.0f} GB "
-                "here. If memory runs out, use more processes, or lower train.micro_batch or train.bn_group."
-            )
-        execution = recorded.get("execution", "auto") if run.execution == "auto" else run.execution
-        if execution == "auto":
-            execution = planning.choose_execution(
-                footprint, dataclasses.replace(self.plan, micro=micro), device, memory
-            )
-        return {
-            "device": device.type,
-            "world_size": self.runtime.world_size,
-            "precision": precision,
-            "execution": self._available(execution),
-            "micro_batch": micro,
-            "recompute": recompute,
-        }
-
-    def _available(self, execution: str) -> str:
-        if execution == "graph" and self.runtime.device.type != "cuda":
-            self._say("Graph capture needs CUDA, so the step is only compiled.")
-            execution = "compiled"
-        if execution == "eager":
-            return execution
-        if problems := [problem for problem in self.runtime.gather(compiler_problem(self.runtime.device)) if problem]:
-            self._say(f"The compiler does not work here, so the step runs without it, and slower: {problems[0]}")
-            return "eager"
-        return execution
-
     def _probe_conditions(self) -> Tensor:
-        count, side = planning.PROBE_BATCH, self.spec.size // FACTOR
+        count, side = PROBE_BATCH, self.spec.size // FACTOR
         if self.spec.condition.kind == "image":
             return torch.zeros(count, self.spec.channels, side, side, device=self.runtime.device)
         return self.prior.draw(count, torch.Generator()).to(self.runtime.device)
@@ -250,7 +208,3 @@ class Trainer:
     def _penalises(self) -> bool:
         loss = self.settings.loss
         return bool(loss.r1 or loss.r2) and self.step % loss.penalty_every == 0
-
-    def _say(self, message: str) -> None:
-        if self.runtime.is_main:
-            notify(message)

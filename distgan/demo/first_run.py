@@ -1,0 +1,36 @@
+"""Pack, train, sample and report, with the commands that a user would type."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from distgan.errors import notify
+from distgan.files import atomic
+
+
+def write_photos(folder: Path) -> None:
+    """The shipped Fashion-MNIST images, a folder for each class, on a black margin that makes them 32 pixels wide."""
+    with (resources.files("distgan.demo") / "fashion-mnist.npz").open("rb") as file, atomic(folder) as partial:
+        for name, images in np.load(file).items():
+            (partial / name).mkdir(parents=True)
+            for index, pixels in enumerate(images):
+                Image.fromarray(np.pad(pixels, 2)).save(partial / name / f"{index:03}.png")
+
+
+def run_demo(folder: Path, overrides: Sequence[str], command: Callable[[list[str]], object]) -> None:
+    photos, shards, run, grid = (folder / name for name in ("photos", "shards", "run", "grid.png"))
+    if not photos.exists():
+        write_photos(photos)
+    for words in (
+        ["pack", f"{photos}", f"{shards}", "--size", "32"],
+        ["train", "tiny", f"data.path={shards}", f"run.dir={run}", *overrides],
+        ["sample", f"{run}", "--out", f"{grid}"],
+        ["report", f"{run}"],
+    ):
+        notify(f"$ distgan {shlex.join(words)}")
+        command(words)
+    print(f"Look at {grid} and {run / 'report.html'}")
