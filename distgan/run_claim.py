@@ -43,9 +43,16 @@ class Claim:
             notify(f"Waiting up to {SILENCE_SECONDS:.0f} s for a sign of life from {self._describe_holder()}.")
             alive = self._holder_beats()
         if alive:
-            raise UserError(
-                f"{self._folder.root} is in use by {self._describe_holder()}. Stop that job, or use another run.dir."
-            )
+            raise self._in_use()
+
+    def seems_held(self) -> bool:
+        """A quick answer for a login node, which does compare clocks. No write relies on it."""
+        alive = self.holder_alive()
+        return time.time() - _last_beat(self._previous) < SILENCE_SECONDS if alive is None else alive
+
+    def refuse_if_held(self) -> None:
+        if self.seems_held():
+            raise self._in_use()
 
     def holder_alive(self) -> bool | None:
         """None where only watching the claim for a while can tell."""
@@ -57,9 +64,6 @@ class Claim:
         if job and job == self.holder.get("job") and restarts > self.holder["restarts"]:
             return False
         return None
-
-    def seconds_since_beat(self) -> float:
-        return time.time() - _last_beat(self._previous)
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -111,6 +115,10 @@ class Claim:
             return "another job"
         job = f" (SLURM job {self.holder['job'].rpartition('/')[2]})" if self.holder["job"] else ""
         return f"process {self.holder['process'][0]} on {self.holder['host']}{job}"
+
+    def _in_use(self) -> UserError:
+        holder = self._describe_holder()
+        return UserError(f"{self._folder.root} is in use by {holder}. Stop that job, or use another run.dir.")
 
     def _lost(self) -> UserError:
         return UserError(f"Another job has claimed {self._folder.root}, so this one stops without writing to it.")

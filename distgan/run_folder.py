@@ -19,6 +19,7 @@ class RunFolder:
         self.eval = self.root / "eval"
         self.logs = self.root / "logs"
         self.ranks = self.logs / "ranks"
+        self.job = self.logs / "job.json"
         self.abandoned = self.root / "abandoned"
         self.claims = self.root / ".claims"
 

@@ -1,0 +1,1 @@
+"""Batch scripts, Accelerate configs, and talking to SLURM. Nothing here imports torch."""

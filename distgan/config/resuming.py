@@ -1,5 +1,6 @@
 """Which settings may change when a run goes on, and the refusal of those that may not."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from distgan.config.loading import flatten, load_settings, setting_fields, to_yaml, with_values
+from distgan.config.loading import flatten, load_settings, to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
 from distgan.files import write_text
@@ -25,6 +26,11 @@ FREE = (
 RECIPE = ("optim.", "loss.", "augment.", "train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_")
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
 CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"
+ORIGIN_MARK = "# origin: "
+
+
+class RepeatsDivergence(UserError):
+    """The run diverged, and nothing has been changed since."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,10 @@ class Origin:
     given: tuple[str, ...]
 
 
-def find_origin(config: str, overrides: Sequence[str]) -> Origin:
-    """Of a config that `load_settings` has accepted."""
+def find_origin(config: str, overrides: Sequence[str]) -> Origin | None:
+    """Of a config that `load_settings` has accepted. A run's own config.yaml has none: it spells out every value."""
+    if _is_resolved(Path(config)):
+        return None
     given = {override.partition("=")[0] for override in overrides}
     name: str | None = config
     folder = Path()
@@ -74,8 +82,11 @@ def recorded_settings(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in flatten(settings).items() if key not in LOCATIONS}
 
 
-def write_config(settings: Settings) -> None:
-    write_text(run_folder_of(settings).config, CONFIG_HEADER + to_yaml(settings))
+def write_config(settings: Settings, origin: Origin | None) -> None:
+    folder = run_folder_of(settings)
+    origin = origin or _stored_origin(folder)
+    note = f"{ORIGIN_MARK}{json.dumps(vars(origin))}\n" if origin else ""
+    write_text(folder.config, CONFIG_HEADER + to_yaml(settings) + note)
 
 
 def earlier_start(folder: RunFolder) -> dict[str, Any]:
@@ -99,8 +110,7 @@ def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Set
     if not earlier:
         _refuse_foreign_files(folder, settings)
         return settings
-    if origin and earlier.get("origin"):
-        settings = _keep_inherited(settings, origin, earlier)
+    settings = _keep_inherited(settings, origin, earlier["settings"], _stored_origin(folder))
     status = folder.read_status()
     diverged = status.get("state") == "diverged"
     changes = differences(earlier["settings"], flatten(settings))
@@ -114,7 +124,7 @@ def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Set
             remedy += f" To go on with the new settings, first run `distgan rollback {folder.root} {checkpoint}`."
         raise UserError(f"{folder.root} holds another run. These settings differ:{listed}\n{remedy}")
     if diverged and not bound and not {"train.max_loss", "run.precision"} & set(changes):
-        raise UserError(
+        raise RepeatsDivergence(
             f"The run in {folder.root} diverged at step {status['step']}, and these settings would repeat that. Change "
             "one, such as optim.g_lr or optim.d_lr, or go back to an earlier checkpoint with `distgan rollback`."
         )
@@ -126,19 +136,28 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
     return {key: f"{before[key]!r} before, {now[key]!r} now" for key in now if before.get(key, now[key]) != now[key]}
 
 
-def _keep_inherited(settings: Settings, origin: Origin, earlier: dict[str, Any]) -> Settings:
+def _keep_inherited(settings: Settings, origin: Origin | None, before: dict[str, Any], was: Origin | None) -> Settings:
     """A run keeps the values that it started with when a new release changes its preset or a default."""
-    if origin.preset != earlier["origin"]["preset"]:
+    if not origin or not was or origin.preset != was.preset:
         return settings
-    inherited = set(setting_fields()) - set(origin.given) - set(earlier["origin"]["given"])
-    kept = [key for key in differences(earlier["settings"], flatten(settings)) if key in inherited]
-    if kept and os.environ.get("RANK", "0") == "0":
-        notify(f"This release has other defaults for {', '.join(kept)}. The run keeps those that it started with.")
-    return with_values(settings, {key: earlier["settings"][key] for key in kept})
+    kept = [key for key in differences(before, flatten(settings)) if key not in (*origin.given, *was.given)]
+    if kept:
+        notify(f"The run keeps its {', '.join(kept)}, for which the preset or the defaults now have other values.")
+    return with_values(settings, {key: before[key] for key in kept})
+
+
+def _is_resolved(config: Path) -> bool:
+    return config.is_file() and config.read_bytes().startswith(CONFIG_HEADER.encode())
+
+
+def _stored_origin(folder: RunFolder) -> Origin | None:
+    lines = folder.config.read_text("utf-8").splitlines() if _is_resolved(folder.config) else []
+    notes = (json.loads(line.removeprefix(ORIGIN_MARK)) for line in lines if line.startswith(ORIGIN_MARK))
+    return next((Origin(note["preset"], tuple(note["given"])) for note in notes), None)
 
 
 def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:
-    if folder.config.exists() and folder.config.read_bytes().startswith(CONFIG_HEADER.encode()):
+    if _is_resolved(folder.config):
         return
     clashes = [path for path in (folder.status, folder.attempts, folder.samples, folder.eval) if path.exists()]
     if folder.config.exists() and not _gives(folder.config, settings):

@@ -100,7 +100,7 @@ class Attempt:
         if refuge:
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
         shutil.rmtree(self.folder.ranks, ignore_errors=True)
-        write_config(self.settings)
+        write_config(self.settings, self._origin)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
         self.telemetry = Telemetry(self.settings, self.folder, self.step)
@@ -144,7 +144,6 @@ class Attempt:
             "data_fingerprint": self.dataset.fingerprint,
             "data": self._data,
             "choices": choices,
-            "origin": self._origin and vars(self._origin),
             "settings": recorded_settings(self.settings),
         }
 

@@ -1,0 +1,114 @@
+"""`distgan submit`, `status` and `rollback`. None of them loads torch."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from distgan.cli.train import Config, Overrides
+from distgan.errors import notify
+
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+
+
+def submit(
+    config: Config,
+    overrides: Overrides = None,
+    nodes: Annotated[int, Option(min=1)] = 1,
+    gpus_per_node: Annotated[int, Option(min=0, help="0 runs one CPU process on each node.")] = 1,
+    time: Annotated[str, Option(help="Limit of each start, such as 12:00:00. The job requeues itself.")] = "4:00:00",
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    cpus: Annotated[
+        int | None, Option("--cpus", "--cpus-per-task", min=1, help="On each node. By default 6 for each GPU.")
+    ] = None,
+    memory: Annotated[str | None, Option("--mem", "--memory", help="On each node, such as 200G.")] = None,
+    name: Annotated[str | None, Option("--job-name", help="By default the run folder's.")] = None,
+    setup: Annotated[list[str] | None, Option(help="A shell line to run first, such as 'module load cuda'.")] = None,
+    prefix: Annotated[str | None, Option(help="Words before Python, such as 'apptainer exec --nv x.sif'.")] = None,
+    python: Annotated[str | None, Option(help="By default this one, or a container's own.")] = None,
+    sbatch: Annotated[list[str] | None, Option(help="Any other sbatch option, such as constraint=h100.")] = None,
+    cache: Annotated[Path | None, Option(help="Root of all caches. By default DISTGAN_CACHE.")] = None,
+    sweep: Annotated[list[str] | None, Option(help="KEY=A,B,C or KEY=0..4: a run for each, as one array.")] = None,
+    score: Annotated[bool, Option("--eval", help="Also queue a job that scores the snapshots afterwards.")] = False,
+    score_only: Annotated[bool, Option("--eval-only", help="Queue only a job that scores the snapshots.")] = False,
+    warning: Annotated[int | None, Option(min=1, help="Seconds before the limit at which to save (300).")] = None,
+    max_stalls: Annotated[int, Option(min=1, help="Give up after this many starts in a row without progress.")] = 3,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check, and print the script; write and queue nothing.")] = False,
+) -> None:
+    """Train under SLURM, in a job that requeues itself until the run has finished."""
+    from distgan.evaluation.weights import check_weights_present
+    from distgan.files import cache_root
+    from distgan.launch import slurm, submission
+    from distgan.launch.scripts import Job
+
+    cache = (cache or cache_root()).expanduser().absolute()
+    os.environ["DISTGAN_CACHE"] = str(cache)  # so that weights are fetched to where the job will look
+    job = Job(
+        nodes=nodes,
+        gpus_per_node=gpus_per_node,
+        time=time,
+        cache=cache,
+        partition=partition,
+        account=account,
+        qos=qos,
+        cpus=cpus,
+        memory=memory,
+        name=name,
+        setup=setup or (),
+        prefix=prefix,
+        python=python,
+        sbatch=sbatch or (),
+        warning=warning,
+        max_stalls=max_stalls,
+    )
+    plan = submission.prepare(config, overrides or (), sweep or ())
+    training = scoring = None
+    if plan.todo and not score_only:
+        submission.check_trainable(plan, job)
+        training = plan.training_script(job)
+    if score or score_only:
+        scoring = plan.scoring_script(job, plan.todo if training else plan.with_snapshots())
+    submission.check_inputs(plan)
+    for way in {settings.eval for settings in plan.runs}:
+        check_weights_present(way.model_copy(update={"every": 1}) if scoring else way)
+
+    if not (training or scoring):
+        notify(f"{plan.root} has no steps left. Raise train.steps to go on.")
+    elif dry_run:
+        print(*filter(None, (training, scoring)), sep="\n", end="")
+    else:
+        slurm.require_sbatch()
+        job_id = training and submission.queue_training(plan, training)
+        if job_id:
+            print(f"Submitted batch job {job_id}")
+        if scoring:
+            print(f"Submitted scoring job {submission.queue_scoring(plan, scoring, after=job_id)}")
+        notify(f"The logs are in {plan.root / 'logs'}; `distgan status` shows the progress.")
+
+
+def status(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or the folder of a sweep.")],
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each run.")] = False,
+) -> None:
+    """Show a run's state, step, speed, time left, best score and attempts."""
+    import json
+
+    from distgan.launch.status import describe_run, describe_runs, read_runs
+
+    found = [run for path in runs for run in read_runs(path)]
+    if as_json:
+        print(*map(json.dumps, found), sep="\n")
+    else:
+        print(describe_run(found[0]) if len(found) == 1 else describe_runs(found))
+
+
+def rollback(run: Run, step: Annotated[int, Argument(help="The step of one of its checkpoints.")]) -> None:
+    """Take a run back to an earlier checkpoint. Its next start may change rates, losses and augmentation."""
+    from distgan.run_folder import RunFolder
+    from distgan.run_history import roll_back
+
+    refuge = roll_back(RunFolder(run), step)
+    print(f"{run} is back at step {step}, and what came later is in {refuge}. Train or submit with the new settings.")

@@ -1,0 +1,6 @@
+# accelerate launch --config_file launch/one-gpu.yaml -m distgan train …
+compute_environment: LOCAL_MACHINE
+distributed_type: "NO"
+num_machines: 1
+num_processes: 1
+mixed_precision: "no" # distgan chooses it: run.precision

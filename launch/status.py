@@ -1,0 +1,109 @@
+"""`distgan status`: how a run is doing, from its folder alone."""
+
+import itertools
+import statistics
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from distgan.errors import UserError
+from distgan.launch.slurm import queued_jobs
+from distgan.run_claim import Claim
+from distgan.run_folder import RunFolder, read_records, step_folders
+from distgan.run_history import newest_records, scored_records
+
+RECENT_LINES = 9
+SHOWN_ATTEMPTS = 5
+
+
+def read_runs(path: Path) -> list[dict[str, Any]]:
+    """Of a run, or of each run in a sweep's folder."""
+    folders = [RunFolder(path)] if _is_run(RunFolder(path)) else list(filter(_is_run, map(RunFolder, path.glob("*/"))))
+    if not folders:
+        raise UserError(f"{path} holds no run. Name a run.dir, or the folder of a sweep.")
+    jobs = queued_jobs(folders)
+    return [_read_run(folder, jobs.get(folder.root)) for folder in sorted(folders, key=lambda folder: folder.root)]
+
+
+def describe_run(run: dict[str, Any]) -> str:
+    attempts = [
+        f"{attempt['time']} from step {attempt['step']}, world size {attempt['world_size']}"
+        + (f", job {attempt['job_id']}" if attempt["job_id"] else "")
+        for attempt in run["attempts"][-SHOWN_ATTEMPTS:]
+    ]
+    rows = {
+        "run": run["run"],
+        "state": run["state"] + (f": {run['reason']}" if run["reason"] else ""),
+        "job": run["job"] and f"{run['job']} ({run['job_state']})",
+        "step": _step(run),
+        "speed": run["images_per_second"]
+        and f"{run['images_per_second']:,.0f} images/s, {run['data_wait']:.0%} waiting for data",
+        "time left": _time_left(run),
+        "best score": _best(run),
+        "collapsed": ", ".join(run["collapsed"]),
+        "checkpoints": ", ".join(map(str, run["checkpoints"])),
+        "attempts": f"\n{'':13}".join([str(len(run["attempts"])), *attempts]),
+    }
+    return "\n".join(f"{name:13}{text}" for name, text in rows.items() if text)
+
+
+def describe_runs(runs: list[dict[str, Any]]) -> str:
+    rows = [("run", "state", "step", "time left", "best score")]
+    rows += [(run["run"], run["state"], _step(run), _time_left(run), _best(run)) for run in runs]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _is_run(folder: RunFolder) -> bool:
+    return folder.status.is_file() or folder.job.is_file()
+
+
+def _read_run(folder: RunFolder, job: tuple[str, str] | None) -> dict[str, Any]:
+    status, attempts = folder.read_status(), list(read_records(folder.attempts))
+    state, reason = status.get("state", "queued" if job else "not started"), status.get("reason")
+    if state == "running" and not Claim(folder).seems_held():
+        state, reason = "interrupted", "its process is gone"
+    failures = sorted(folder.ranks.glob("*.failure"), key=lambda path: path.stat().st_mtime)
+    if failures and state in ("interrupted", "preempted"):
+        state, reason = "interrupted", failures[0].read_text("utf-8")
+    lines = [line for _, line in itertools.islice(newest_records(folder.metrics), RECENT_LINES)]
+    settings = attempts[-1]["settings"] if attempts else {}
+    step = max([status.get("step", 0), *(line["step"] for line in lines[:1] if state == "running")])
+    speed = statistics.median(line["images_per_second"] for line in lines) if lines else None
+    steps, left = settings.get("train.steps"), None
+    if speed and steps and state != "diverged":
+        left = (steps - step) * settings["train.batch_size"] * settings["train.d_steps"] / speed
+    return {
+        "run": str(folder.root),
+        "state": state,
+        "reason": reason,
+        "job": job and job[0],
+        "job_state": job and job[1],
+        "step": step,
+        "steps": steps,
+        "images_per_second": speed,
+        "data_wait": statistics.median(line["data_wait"] for line in lines) if lines else None,
+        "seconds_left": left,
+        "best": _read_best(folder, settings.get("eval.metrics", ["fid"])[0]),
+        "collapsed": status.get("collapsed", []),
+        "checkpoints": list(step_folders(folder.checkpoints)),
+        "attempts": [{key: attempt[key] for key in ("time", "step", "world_size", "job_id")} for attempt in attempts],
+    }
+
+
+def _read_best(folder: RunFolder, metric: str) -> dict[str, Any] | None:
+    scored = {line["step"]: line for line in scored_records(folder)}
+    best = scored.get(scored[max(scored)]["best_step"], {}) if scored else {}
+    return {"metric": metric, "value": best[metric], "step": best["step"]} if metric in best else None
+
+
+def _step(run: dict[str, Any]) -> str:
+    return f"{run['step']} of {run['steps']}" if run["steps"] else str(run["step"])
+
+
+def _time_left(run: dict[str, Any]) -> str:
+    return f"{timedelta(seconds=round(run['seconds_left']))} of training" if run["seconds_left"] else ""
+
+
+def _best(run: dict[str, Any]) -> str:
+    return "{metric} {value:.4g} at step {step}".format(**run["best"]) if run["best"] else ""
