@@ -14,6 +14,7 @@ from distgan.config.data import Condition
 from distgan.evaluation.frechet import Gaussian, frechet_distance
 from distgan.evaluation.neighbours import Neighbourhoods
 from distgan.evaluation.progress import progress
+from distgan.evaluation.tables import listed
 
 COLLAPSED_BELOW = 0.5
 
@@ -48,6 +49,36 @@ def members(conditions: Tensor, classes: int) -> list[Tensor]:
     if conditions.ndim == 2:
         return [column.nonzero()[:, 0] for column in conditions.T]
     return list(conditions.argsort(stable=True).split(conditions.bincount(minlength=classes).tolist()))
+
+
+class Pairing:
+    """The classes of two sides, matched by name: `classes` has each one's name, generated rows and real rows."""
+
+    def __init__(self, ours: Condition, our_rows: Tensor | None, theirs: Condition, their_rows: Tensor | None) -> None:
+        self.ours, self.theirs = ours, theirs
+        self.classes: list[tuple[str, Tensor, Tensor]] = []
+        self.by_position = False
+        if our_rows is not None and their_rows is not None and has_classes(ours) and has_classes(theirs):
+            matches, self.by_position = match_names(theirs.names, ours.names)
+            generated, real = members(our_rows, len(ours.names)), members(their_rows, len(theirs.names))
+            nothing = torch.empty(0, dtype=torch.int64)
+            for index, name in enumerate(theirs.names):
+                if index in matches:
+                    title = ours.names[matches[index]] if self.by_position and name.isdecimal() else name
+                    self.classes.append((title, generated[matches[index]], real[index]))
+                else:
+                    self.classes.append((name, nothing, real[index]))
+            only_ours = sorted(set(range(len(ours.names))) - set(matches.values()))
+            self.classes += [(ours.names[index], generated[index], nothing) for index in only_ours]
+            self.classes = [entry for entry in self.classes if len(entry[1]) or len(entry[2])]
+        fewest = [min(len(generated), len(real)) for _, generated, real in self.classes]
+        self.shared, self.measurable = any(fewest), max(fewest, default=0) > 1
+
+    def difference(self, our_name: str, their_name: str) -> str:
+        return (
+            f"Classes match by name, but '{our_name}' has {listed(self.ours.names)} and '{their_name}' has "
+            f"{listed(self.theirs.names)}. Rename one side's."
+        )
 
 
 def spread(features: Tensor) -> float:

@@ -15,6 +15,9 @@ SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or 
 Protocol = Annotated[str | None, Option(help="clean (the default), legacy_pytorch, legacy_tensorflow or adm.")]
 Seed = Annotated[int, Option(help="Of a model's samples, and of the images that a count picks.")]
 Size = Annotated[int | None, Option(help="Centre-crop and resize to this side first, as `distgan pack` does.")]
+AnySize = Annotated[
+    bool, Option("--any-size", help="Let sizes differ: each image goes to the extractor whole, as in clean-fid.")
+]
 Channels = Annotated[int | None, Option(help="1 makes all images grey first.")]
 Range = Annotated[
     str | None,
@@ -51,6 +54,7 @@ def score(
         bool, Option("--model-frequencies", help="Draw conditions as the training data had them, not the reference.")
     ] = False,
     real_count: Annotated[int | None, Option(help="Use a random subset of the real images.")] = None,
+    any_size: AnySize = False,
     channels: Channels = None,
     intensity_range: Range = None,
     bands: Bands = None,
@@ -102,6 +106,7 @@ def stats(
     protocol: Protocol = None,
     size: Size = None,
     seed: Seed = 0,
+    any_size: AnySize = False,
     channels: Channels = None,
     intensity_range: Range = None,
     bands: Bands = None,

@@ -39,6 +39,9 @@ def download_once(url: str, target: Path, is_sound: Callable[[Path], bool], reme
 
 
 def _fetch(url: str, path: Path, title: str) -> None:
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
-        with tqdm.wrapattr(file, "write", total=response.length, desc=title, disable=None, leave=False) as counted:
-            shutil.copyfileobj(response, counted)
+    with (
+        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response,
+        path.open("wb") as file,
+        tqdm.wrapattr(file, "write", total=response.length, desc=title, disable=None, leave=False) as counted,
+    ):
+        shutil.copyfileobj(response, counted)

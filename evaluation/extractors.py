@@ -105,18 +105,20 @@ class Extractors:
     """The networks that some spaces of features need, and no others."""
 
     def __init__(self, spaces: Collection[Space], protocol: str, device: torch.device, precision: str) -> None:
-        self.device, self.precision = device, precision
+        self.protocol, self.device, self.precision = protocol, device, precision
         self.inception = InceptionExtractor(protocol, device, precision) if set(spaces) - {"dinov2"} else None
         dinov2 = Dinov2Extractor(device, precision) if "dinov2" in spaces else None
         self.networks = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
         self.hashes = {name: network.weights.sha256 for name, network in self.networks.items()}
         self.widths = {space: width for network in self.networks.values() for space, width in network.widths.items()}
 
-    def __call__(self, groups: list[Tensor]) -> dict[Space, Tensor]:
+    def __call__(self, groups: list[Tensor], spaces: Collection[Space]) -> dict[Space, Tensor]:
         """One batch, as groups of uint8 NCHW images that may differ in size and channels."""
         features: dict[Space, Tensor] = {}
         groups = [group.to(self.device, non_blocking=True) for group in groups]
         for network in self.networks.values():
+            if network.widths.keys().isdisjoint(spaces):
+                continue
             with plain_float32(self.device):
                 prepared = torch.cat([network.prepare(group) for group in groups])
             with plain_float32(self.device, tf32=self.precision == "tf32"):

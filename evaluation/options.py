@@ -24,6 +24,7 @@ class Options:
     truncation: float | None = None
     model_frequencies: bool = False
     size: int | None = None
+    any_size: bool = False
     channels: int | None = None
     intensity_range: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
@@ -52,7 +53,9 @@ class Options:
             raise UserError(f"--precision must be one of {', '.join(PRECISIONS)}, not '{self.precision}'.")
         if self.truncation is not None and not 0 < self.truncation < float("inf"):
             raise UserError(f"--truncation must be above 0, not {self.truncation}.")
-        if self.intensity_range and not -float("inf") < self.intensity_range[0] < self.intensity_range[1] < float("inf"):
+        if self.intensity_range and not -float("inf") < self.intensity_range[0] < self.intensity_range[1] < float(
+            "inf"
+        ):
             raise UserError("--range takes the values of black and of white, the lower first, such as -1,1.")
 
     @property

@@ -54,12 +54,10 @@ class Statistics:
     """One row an image; of vectors, an evenly spaced subset."""
     digests: Tensor | None = None
     """Of each image's pixels."""
-    positions: Tensor | None = None
-    """Of each row in its set, where left-out files leave gaps."""
     paired_scores: dict[str, float] = field(default_factory=dict)
 
 
-_ROWS = ("features", "conditions", "digests", "positions")
+_ROWS = ("features", "conditions", "digests")
 
 
 def write_statistics(statistics: Statistics, path: Path) -> None:

@@ -62,7 +62,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def _beside(name: str, result: dict[str, Any]) -> str:
-    for suffix, words in (("std", "±"), ("bicubic", "bicubic:"), ("floor", "real against real:"), ("real", "real:")):
+    for suffix, words in (("std", "±"), ("bicubic", "bicubic:"), ("excess", "excess over the floor:"), ("real", "real:")):
         if (value := result.get(f"{name}_{suffix}")) is not None:
             return f"{words} {_number(value, 6 if name == 'kid' else 4)}"
     return ""
@@ -82,6 +82,8 @@ def _printable(text: str) -> str:
 def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join(cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        "  ".join(
+            cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
         for row in rows
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from distgan.config.evaluation import EvalSettings
 from distgan.errors import UserError
 from distgan.evaluation.downloads import download_once, sha256_of
-from distgan.evaluation.protocols import check_protocol, parse_metrics, spaces_of
+from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, parse_metrics, spaces_of
 from distgan.files import cache_root
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
@@ -31,7 +31,7 @@ def check_weights_present(settings: EvalSettings) -> None:
     """Fail now, not hours into a job, if scoring in training could not start. Downloads what is missing."""
     if not settings.every:
         return
-    check_protocol(settings.protocol)
+    check_protocol(settings.protocol or DEFAULT_PROTOCOL)
     spaces = spaces_of(parse_metrics(settings.metrics))
     if spaces - {"dinov2"}:
         find_inception()
@@ -83,7 +83,8 @@ def find_dinov2() -> Weights:
         from huggingface_hub import hf_hub_download
 
         try:
-            folder = [Path(hf_hub_download(model, file)) for file in files][0].parent
+            for file in files:
+                folder = Path(hf_hub_download(model, file)).parent
         except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
             raise UserError(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
     if missing := [file for file in files if not (folder / file).is_file()]:

@@ -1,0 +1,75 @@
+"""Scoring: the extractor, a whole score from folders, and the distances on their own."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from distgan.bench.timing import Timing, median_seconds
+from distgan.config.settings import Settings
+from distgan.errors import UserError, notify
+from distgan.evaluation.arithmetic import plain_float32
+from distgan.evaluation.classes import class_table
+from distgan.evaluation.frechet import Gaussian, frechet_distance
+from distgan.evaluation.neighbours import Neighbourhoods
+from distgan.evaluation.options import Options
+from distgan.evaluation.scorer import Scorer, choose_runtime
+from distgan.runtime.ranks import Runtime
+
+WIDTH = 2048
+INCEPTION_GFLOP = 11.4
+
+
+def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    runtime = choose_runtime(None, join_ranks=False)
+    yield from _distances(runtime.device, large)
+    try:
+        yield from _from_folders(settings.data.size or 32, scratch, runtime, large)
+    except UserError as error:
+        notify(f"Scoring from folders was not timed. {error}")
+
+
+def _distances(device: torch.device, large: bool) -> Iterator[Timing]:
+    count, classes = (50_000, 1000) if large else (5000, 100)
+    random = torch.Generator().manual_seed(0)
+    generated, real = (torch.rand(count, WIDTH, generator=random) for _ in range(2))
+    search = Neighbourhoods(generated, real, device)
+    members = [(str(index), rows, rows) for index, rows in enumerate(torch.arange(count).chunk(classes))]
+    full_rank = [Gaussian.of_rows(rows[: 2 * WIDTH]) for rows in (generated, real)]
+    cases: dict[str, Callable[[], object]] = {
+        "Fréchet distance, full rank": lambda: frechet_distance(*full_rank),
+        f"intra-class FID and floors, {classes:,} classes": lambda: class_table(members, search, ["intra_fid"]),
+        f"precision, recall, density, coverage, {count:,} × {count:,}": search.manifold_scores,
+    }
+    with plain_float32(device):
+        durations = {case: median_seconds(work, repeats=1) for case, work in cases.items()}
+    yield from (Timing("score", case, seconds, "s") for case, seconds in durations.items())
+
+
+def _from_folders(size: int, scratch: Path, runtime: Runtime, large: bool) -> Iterator[Timing]:
+    on_gpu = runtime.device.type == "cuda"
+    count = (2000 if on_gpu else 32) * (10 if large else 1)
+    options = Options(cache=False)
+    generated, real = (_noise_folder(scratch / f"score-{side}", count, size, side) for side in range(2))
+    cases = [options, replace(options, metrics="all")]
+    cases += [replace(options, precision=precision) for precision in (("tf32", "fp16") if on_gpu else ())]
+    for case in cases:
+        start = time.perf_counter()
+        fid = Scorer(real, case, runtime)(generated)["fid"]
+        rate = 2 * count / (time.perf_counter() - start)
+        title = f"{case.metric_names[0]} of 2 × {count:,} PNGs of {size} px, {case.precision}"
+        yield Timing("score", title, rate, "images/s", {"fid": fid, "GFLOP/s": rate * INCEPTION_GFLOP})
+
+
+def _noise_folder(folder: Path, count: int, size: int, seed: int) -> Path:
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        path = folder / f"class-{index % 4}" / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        coarse = Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8))
+        coarse.resize((size, size), Image.Resampling.BICUBIC).save(path, compress_level=1)
+    return folder

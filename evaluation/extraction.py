@@ -1,0 +1,104 @@
+"""The one pass over a set of images, shared between the ranks."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import xxhash
+
+from distgan.errors import UserError
+from distgan.evaluation.extractors import Extractors
+from distgan.evaluation.frechet import RunningMoments
+from distgan.evaluation.image_sets import Batch, ImageSet
+from distgan.evaluation.progress import progress
+from distgan.evaluation.protocols import Space
+from distgan.evaluation.statistics import Statistics
+from distgan.evaluation.tables import listed
+from distgan.runtime.ranks import Runtime
+
+MOST_VECTORS = 50_000
+FEW_ODD_SIZES = 5
+ROWS_PER_MESSAGE = 8192
+
+
+@dataclass(frozen=True)
+class Needs:
+    moments: frozenset[Space] = frozenset()
+    features: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.moments) or self.features
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs(self.moments | other.moments, self.features or other.features)
+
+    @property
+    def spaces(self) -> frozenset[Space]:
+        return self.moments | {"inception"} if self.features else self.moments
+
+
+def extract(images: ImageSet, needs: Needs, extractors: Extractors, batch_size: int, runtime: Runtime) -> Statistics:
+    """Collective. Only the main rank's result has all images' features."""
+    running = {space: RunningMoments(extractors.widths[space], runtime.device) for space in sorted(needs.moments)}
+    # NumPy's zeros take memory only where they are written, which on the other ranks is their own share.
+    features = np.zeros((len(images), extractors.widths["inception"]), np.float32) if needs.features else None
+    digests = np.zeros(len(images), np.int64)
+    paired: Counter[str] = Counter()
+
+    def take(batch: Batch) -> None:
+        rows = slice(batch.start, batch.start + len(batch))
+        found = extractors([torch.from_numpy(group).permute(0, 3, 1, 2) for group in batch.groups], needs.spaces)
+        digests[rows] = [_digest(image) for group in batch.groups for image in group]  # while a GPU works
+        for space, moments in running.items():
+            moments.add(found[space])
+        if features is not None:
+            features[rows] = found["inception"].cpu().numpy()
+        paired.update({name: float(values.cpu().double().sum()) for name, values in batch.paired_scores.items()})
+
+    def take_all() -> tuple[Counter[str], list[str]]:
+        with progress(None, images.name[-30:], unit="image", total=len(images)) as bar:
+            for batch in images.batches(batch_size, runtime):
+                take(batch)
+                bar.update(min(len(batch) * runtime.world_size, len(images) - bar.n))
+        return paired, images.odd_sizes()
+
+    shares, odd = zip(*runtime.on_each(take_all), strict=True)
+    moments = {space: sums.finish(runtime) for space, sums in running.items()}
+    for rows in (digests, features):
+        if rows is not None:
+            _merge(rows, runtime)
+    totals = [*(found.mean for found in moments.values()), *([] if features is None else [features.sum(0)])]
+    if not all(runtime.gather(all(np.isfinite(total).all() for total in totals))):
+        raise UserError(f"The features of '{images.name}' are not finite in {extractors.precision}. Use fp32.")
+
+    notes = images.provenance.notes
+    if 0 < len(odd_names := sorted(name for names in odd for name in names)) <= FEW_ODD_SIZES:
+        notes += (f"Counted in '{images.name}', though its other images have another size: {listed(odd_names)}.",)
+    method = {"protocol": extractors.protocol, "weights": extractors.hashes, "precision": extractors.precision}
+    is_vector = images.provenance.condition.kind == "vector"
+    return Statistics(
+        images.name,
+        images.provenance.model_copy(update=method | {"notes": notes}),
+        moments,
+        features=None if features is None else torch.from_numpy(features),
+        conditions=images.conditions[:: -(-len(images) // MOST_VECTORS) if is_vector else 1],
+        digests=torch.from_numpy(digests),
+        paired_scores={name: sum(share[name] for share in shares) / len(images) for name in shares[0]},
+    )
+
+
+def _digest(image: np.ndarray) -> int:
+    """The same for a grey image and its RGB copy."""
+    colour = image.repeat(3, axis=2) if image.shape[2] == 1 else np.ascontiguousarray(image)
+    return xxhash.xxh3_64_intdigest(colour.data) >> 1
+
+
+def _merge(rows: np.ndarray, runtime: Runtime) -> None:
+    """Each row is zero on all ranks but one, so a sum gathers them exactly."""
+    if runtime.world_size == 1:
+        return
+    for part in torch.from_numpy(rows).split(ROWS_PER_MESSAGE):
+        total = runtime.sum(part.to(runtime.device, copy=True))
+        if runtime.is_main:
+            part.copy_(total)

@@ -1,0 +1,68 @@
+"""The scores of a run's snapshots, in RUN/eval/STEP.json."""
+
+import json
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from distgan.errors import UserError, notify
+from distgan.evaluation.downloads import sha256_of
+from distgan.evaluation.scorer import RESULT_VERSION, Scorer
+from distgan.files import write_json
+from distgan.run_folder import RunFolder, step_folders
+
+Result = dict[str, Any]
+
+
+def score_snapshots(run_dir: str | Path, scorer: Scorer) -> list[Result]:
+    """Oldest first. A snapshot that has been scored in the same way is not scored again."""
+    run, runtime = RunFolder(Path(run_dir).expanduser()), scorer.runtime
+    snapshots = runtime.on_main(lambda: step_folders(run.snapshots))
+    if not snapshots:
+        raise UserError(
+            f"'{run_dir}' has no snapshots. --all-snapshots needs the folder of a run that has written one."
+        )
+    results = []
+    for step, folder in snapshots.items():
+        if not runtime.on_main(folder.exists):  # a live run has pruned it
+            continue
+        done = runtime.on_main(partial(_find_done, folder, run, scorer))
+        if runtime.is_main:
+            notify(f"step {step}: {'scored already, skipped' if done else 'scoring'}")
+        results.append(done or score_snapshot(folder, run, scorer))
+    return results
+
+
+def score_snapshot(folder: Path, run: RunFolder, scorer: Scorer) -> Result:
+    """Collective. Results of the same snapshot by other settings move to the file's `earlier`."""
+    path = run.eval / f"{folder.name}.json"
+    result = scorer(folder, picture=run.eval / f"{folder.name}-memorisation.png") | {"asked": list(scorer.asked)}
+
+    def store() -> None:
+        earlier = [old for old in _read(path) if not _covers(result, old.get("identity"), old.get("metrics", ()))]
+        write_json(path, result | ({"earlier": earlier} if earlier else {}))
+
+    scorer.runtime.on_main(store)
+    return result
+
+
+def _find_done(folder: Path, run: RunFolder, scorer: Scorer) -> Result | None:
+    identity = scorer.identity(sha256_of(folder / "generator.safetensors"))
+    for old in _read(run.eval / f"{folder.name}.json"):
+        if _covers(old, identity, scorer.asked) and scorer.extractors.hashes.items() <= old["weights_sha256"].items():
+            return old
+    return None
+
+
+def _covers(result: Result, identity: str | None, metrics: Any) -> bool:
+    return result.get("identity") == identity and set(metrics) <= {*result["metrics"], *result["asked"]}
+
+
+def _read(path: Path) -> list[Result]:
+    with suppress(FileNotFoundError, ValueError):
+        newest = json.loads(path.read_bytes())
+        if newest.get("version", 0) > RESULT_VERSION:
+            raise UserError(f"'{path}' is a result of version {newest['version']}, from a newer distgan. Upgrade.")
+        return [newest, *newest.pop("earlier", [])]
+    return []

@@ -1,0 +1,225 @@
+"""A set of images to score, and the kind that comes from files or arrays."""
+
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from distgan.data.images import decode, fit, load
+from distgan.data.items import Item, Source
+from distgan.errors import UserError
+from distgan.evaluation.statistics import Provenance
+from distgan.evaluation.tables import listed
+from distgan.runtime.ranks import Runtime
+
+SURVEYED = 24
+MOST_GRIDS = 64  # more files than this with "grid" in their names are pictures of grids
+PIXELS_PER_BATCH = 2**25
+MOST_DECODERS = 8
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What is done to an image before the protocol's own resize."""
+
+    size: int | None = None
+    channels: int | None = None
+    intensity_range: tuple[float, float] | None = None
+    bands: tuple[int, ...] | None = None
+    any_size: bool = False
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        if self.size:
+            return fit(pixels, self.size, self.channels or pixels.shape[2])
+        if self.channels == 1 and pixels.shape[2] == 3:
+            return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
+        return pixels
+
+
+@dataclass
+class Batch:
+    """Consecutive rows of a set, as groups of equally shaped uint8 NHWC images."""
+
+    start: int
+    groups: list[np.ndarray]
+    paired_scores: dict[str, Tensor] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.groups))
+
+
+class ImageSet(ABC):
+    name: str
+    provenance: Provenance
+    conditions: Tensor
+    """One row an image."""
+
+    def __len__(self) -> int:
+        return len(self.conditions)
+
+    @abstractmethod
+    def batches(self, size: int, runtime: Runtime) -> Iterator[Batch]:
+        """This rank's share. Over all ranks each row comes exactly once."""
+
+    @abstractmethod
+    def pictures(self, rows: Collection[int]) -> dict[int, np.ndarray]: ...
+
+    @abstractmethod
+    def names(self, rows: Collection[int]) -> dict[int, str]: ...
+
+    def odd_sizes(self) -> list[str]:
+        """The first few images of this rank's last pass whose size was not the set's."""
+        return []
+
+
+class StoredImages(ImageSet):
+    def __init__(self, name: str, source: Source, framing: Framing, count: int | None, seed: int) -> None:
+        self.name, self.source, self.framing = name, source, framing
+        self._odd: list[str] = []
+        conditions, grids, first = [], {}, []
+        for position, item in enumerate(source.items()):
+            conditions.append(item.condition)
+            if "grid" in item.name.rpartition("/")[2].lower() and len(grids) <= MOST_GRIDS:
+                grids[position] = item
+            elif len(first) < SURVEYED:
+                first.append(item)
+        if not first or len(grids) > MOST_GRIDS:
+            first, grids = (first or list(grids.values()))[:SURVEYED], {}
+        if len(conditions) - len(grids) < 2:
+            raise UserError(f"'{name}' has {len(conditions) - len(grids)} image(s), and a score needs at least 2.")
+        notes = self._survey(first)
+
+        strays = {position: item.name for position, item in grids.items() if self._is_stray(item)}
+        if left_out := [*source.strays, *strays.values()]:
+            notes.append(f"Left out of '{name}' as no images of the set: {listed(left_out)}.")
+        self.positions = np.delete(np.arange(len(conditions)), list(strays))
+        if count and count > len(self.positions):
+            notes.append(f"'{name}' has only {len(self.positions):,} images, not the {count:,} asked for.")
+        elif count:
+            self.positions = np.sort(np.random.RandomState(seed % 2**32).permutation(self.positions)[:count])
+        self.conditions = torch.from_numpy(np.array(conditions)[self.positions])
+        recorded = source.spec or framing
+        self.provenance = Provenance(
+            source=name,
+            count=len(self.positions),
+            shape=(framing.size, framing.size) if framing.size else self.usual_shape or "mixed",
+            grey=self._grey,
+            intensity_range=recorded.intensity_range if self._deep or source.spec else None,
+            bands=recorded.bands,
+            condition=source.condition,
+            notes=tuple(notes),
+        )
+
+    def batches(self, size: int, runtime: Runtime) -> Iterator[Batch]:
+        size = max(1, min(size, PIXELS_PER_BATCH // self._most_pixels, -(-len(self) // runtime.world_size)))
+        rows = np.arange(len(self))
+        own = rows // size % runtime.world_size == runtime.rank
+        items = self._items(rows[own])
+        # On the CPU the extractor has every core, and one thread keeps ahead of it.
+        threads = 1 if runtime.device.type == "cpu" else min(MOST_DECODERS, os.cpu_count() or 1)
+        self._odd.clear()
+        with ThreadPoolExecutor(threads) as pool:
+            ahead: deque[Future[Batch]] = deque()
+            for start in range(runtime.rank * size, len(self), runtime.world_size * size):
+                ahead.append(pool.submit(self._batch, start, list(itertools.islice(items, size))))
+                if len(ahead) > threads:
+                    yield ahead.popleft().result()
+            yield from (future.result() for future in ahead)
+
+    def pictures(self, rows: Collection[int]) -> dict[int, np.ndarray]:
+        return {row: self.framing(self._decode(item)) for row, item in self._by_row(rows)}
+
+    def names(self, rows: Collection[int]) -> dict[int, str]:
+        return {row: item.name for row, item in self._by_row(rows)}
+
+    def odd_sizes(self) -> list[str]:
+        return self._odd
+
+    def _by_row(self, rows: Collection[int]) -> Iterator[tuple[int, Item]]:
+        ordered = sorted(set(rows))
+        return zip(ordered, self._items(np.array(ordered, dtype=int)), strict=True)
+
+    def _items(self, rows: np.ndarray) -> Iterator[Item]:
+        items, passed = self.source.items(), 0
+        for position in self.positions[rows]:
+            item = next(itertools.islice(items, position - passed, None), None)
+            if item is None:
+                raise UserError(f"'{self.name}' became shorter while it was read. Score it when it is complete.")
+            passed = position + 1
+            yield item
+
+    def _batch(self, start: int, items: list[Item]) -> Batch:
+        images = []
+        for item in items:
+            pixels = self._decode(item)
+            if self.usual_shape and pixels.shape[:2] != self.usual_shape:
+                self._meet_odd_size(item, pixels)
+            images.append(self.framing(pixels))
+        return Batch(start, [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)])
+
+    def _meet_odd_size(self, item: Item, pixels: np.ndarray) -> None:
+        if not self.framing.size and not self.framing.any_size:
+            raise UserError(
+                f"'{item.name}' in '{self.name}' is {size_text(pixels.shape[:2])}, but the set's other images are "
+                f"{size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to one size with --size."
+            )
+        if len(self._odd) < SURVEYED:
+            self._odd.append(item.name)
+
+    def _decode(self, item: Item) -> np.ndarray:
+        try:
+            return decode(item, self.framing.intensity_range, self.framing.bands)
+        except UserError as error:  # two sets are open, and an item's name is relative
+            raise UserError(f"In '{self.name}': {error}") from None
+
+    def _survey(self, items: list[Item]) -> list[str]:
+        """Learn from the first images what can be said before the long pass. Returns notes."""
+        shapes: Counter[tuple[int, int]] = Counter()
+        self._grey, self._deep, samples = True, False, []
+        for item in items:
+            pixels = self._decode(item)
+            shapes[pixels.shape[0], pixels.shape[1]] += 1
+            self._grey &= self.framing.channels == 1 or bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
+            if self.framing.intensity_range and (values := load(item, self.framing.bands)).dtype != np.uint8:
+                self._deep = True
+                samples.append(values.ravel()[:: 1 + values.size // 4096].copy())
+        shape, times = shapes.most_common(1)[0]
+        self.usual_shape = shape if 3 * times > 2 * len(items) else None
+        self._most_pixels = self.framing.size**2 if self.framing.size else max(h * w for h, w in shapes)
+        if self.framing.size and max(map(min, shapes)) < self.framing.size:
+            notes = [f"The images of '{self.name}' were enlarged to {self.framing.size}, which adds no detail."]
+        else:
+            notes = []
+        if samples and self.framing.intensity_range:
+            notes += range_doubts(self.name, np.concatenate(samples), self.framing.intensity_range)
+        return notes
+
+    def _is_stray(self, item: Item) -> bool:
+        """Of a file with "grid" in its name."""
+        if self.usual_shape is None:
+            return item.name.rpartition("/")[2].lower().partition(".")[0].endswith("grid")
+        return decode(item, (0, 1), (0,)).shape[:2] != self.usual_shape
+
+
+def range_doubts(name: str, values: np.ndarray, intensity_range: tuple[float, float]) -> list[str]:
+    """A note if floats do not look like their declared range, as when [0, 1] is taken for [-1, 1]."""
+    low, high = intensity_range
+    clipped = np.mean((values < low) | (values > high))
+    if values.dtype.kind != "f" or (clipped < 0.25 and values.min() < (low + high) / 2 < values.max()):
+        return []
+    return [
+        f"The first values of '{name}' run from {values.min():.3g} to {values.max():.3g}. "
+        f"Check that the declared range, {low:g} to {high:g}, is right."
+    ]
+
+
+def size_text(shape: object) -> str:
+    return f"{shape[1]}×{shape[0]}" if isinstance(shape, tuple) else "of mixed sizes"

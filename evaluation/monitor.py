@@ -1,0 +1,54 @@
+"""Scoring during training."""
+
+from pathlib import Path
+
+import torch
+
+from distgan.config.settings import Settings
+from distgan.errors import UserError, notify
+from distgan.evaluation.history import score_snapshot
+from distgan.evaluation.options import Options
+from distgan.evaluation.protocols import ALL, METRICS
+from distgan.evaluation.scorer import Scorer
+from distgan.run_folder import RunFolder
+from distgan.runtime.ranks import Runtime
+
+
+class Monitor:
+    """Whatever would stop a score, such as missing weights, stops the constructor."""
+
+    def __init__(self, settings: Settings, runtime: Runtime) -> None:
+        asked = settings.eval
+        reference = asked.reference or settings.data.path
+        if reference is None or settings.run.dir is None:
+            raise UserError("Scoring in training needs data.path and run.dir.")
+        options = Options(
+            metrics=asked.metrics,
+            protocol=asked.protocol,
+            count=asked.count,
+            real_count=asked.real_count,
+            seed=asked.seed,
+            precision=asked.precision,
+        )
+        self._run, self._runtime = RunFolder(settings.run.dir), runtime
+        self._told: set[str] = set()
+        self._scorer = Scorer(reference, options, runtime)
+        self.deciding = "fid" if options.metric_names[0] == ALL else options.metric_names[0]
+
+    def __call__(self, snapshot: Path) -> dict[str, float]:
+        device = self._runtime.device
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            result = score_snapshot(Path(snapshot), self._run, self._scorer)
+        for note in result["notes"]:
+            if self._runtime.is_main and note not in self._told:
+                notify(f"note: {note}")
+            self._told.add(note)
+        prefixes = tuple(result["metrics"])
+        return {name: value for name, value in result.items() if name.startswith(prefixes) and isinstance(value, float)}
+
+    def is_better(self, new: dict[str, float], old: dict[str, float]) -> bool:
+        """By the first of `eval.metrics`."""
+        if self.deciding not in new or self.deciding not in old:
+            return self.deciding in new
+        change = new[self.deciding] - old[self.deciding]
+        return change > 0 if METRICS[self.deciding].higher_is_better else change < 0
