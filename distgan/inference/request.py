@@ -10,10 +10,9 @@ from pathlib import Path
 from distgan.errors import UserError
 from distgan.inference import grids, sweeps, writers
 from distgan.inference.plans import Group, Plan, data_groups, make_plan, overview_groups
-from distgan.inference.sampling import Renderer
+from distgan.inference.sampling import Renderer, sampling_precision
 from distgan.inference.selection import chosen_groups
 from distgan.inference.snapshots import Snapshot, load_snapshot
-from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime
 
 PICTURES = (".png", ".jpg", ".jpeg")
@@ -61,9 +60,8 @@ def write_samples(request: SampleRequest, runtime: Runtime) -> int:
         raise UserError(
             f"--count is the total, and {request.count} cannot cover the {len(groups)} asked for. Raise it."
         )
-    # Away from a GPU, float32 gives the very images of `load_generator`.
-    asked = "fp32" if request.precision == "auto" and runtime.device.type != "cuda" else request.precision
-    render = Renderer(snapshot.generator, snapshot.spec.size, choose_precision(asked, runtime.device), request.compile)
+    precision = sampling_precision(request.precision, runtime.device)
+    render = Renderer(snapshot.generator, snapshot.spec.size, precision, request.compile)
     if request.moves:
         return runtime.on_main(lambda: _write_sweep(request, snapshot, groups, render))
     if request.suffix in PICTURES:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distgan.errors import UserError
 from distgan.models.generator import Generator
-from distgan.runtime.precision import autocast
+from distgan.runtime.precision import autocast, choose_precision
 
 _PHILOX_BLOCK = 4  # numbers for each value of the counter
 
@@ -46,6 +46,11 @@ def truncate(z: Tensor, threshold: float | None) -> Tensor:
 def to_uint8(images: Tensor) -> Tensor:
     """Images in [-1, 1] as a saved file has them."""
     return (images.float() * 127.5 + 127.5).round().clamp(0, 255).to(torch.uint8)
+
+
+def sampling_precision(asked: str, device: torch.device) -> str:
+    """Away from CUDA the default is float32, which gives the very images of `load_generator`."""
+    return choose_precision("fp32" if asked == "auto" and device.type != "cuda" else asked, device)
 
 
 class Renderer:

@@ -1,7 +1,6 @@
 """From the classes and values that a user names to groups of images."""
 
 import csv
-
 import math
 import re
 import unicodedata

@@ -1,0 +1,46 @@
+"""How fast a generator's images become pixels, an .npz and a folder of PNG files."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from distgan.bench.timing import Timing, median_seconds
+from distgan.config.data import Condition, DataSpec
+from distgan.config.settings import Settings
+from distgan.data.prior import ConditionPrior
+from distgan.inference.plans import data_groups, make_plan
+from distgan.inference.sampling import Renderer, sampling_precision
+from distgan.inference.writers import save_folder, save_npz
+from distgan.models.build import build_generator
+from distgan.runtime.ranks import Runtime, start_runtime
+
+
+def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    if settings.generator.architecture == "superres":  # it enlarges images, and samples none
+        return
+    runtime = Runtime(start_runtime().device)
+    names = tuple(map(str, range(settings.data.classes or 10)))
+    size, channels = settings.data.size or 32, settings.data.channels or 3
+    spec = DataSpec(size=size, channels=channels, condition=Condition(kind="class", names=names))
+    generator = build_generator(settings.generator, spec).to(runtime.device).freeze()
+    groups = data_groups(spec, ConditionPrior.uniform(len(names)))
+    precision = sampling_precision(settings.run.precision, runtime.device)
+    render = Renderer(generator, size, precision)
+
+    def make(count: int) -> None:
+        plan = make_plan(groups, count)
+        render(plan.noise(render.noise_shape), plan.conditions())
+
+    make(render.pass_size)
+    passes = max(1, round((5 if large else 0.5) / median_seconds(lambda: make(render.pass_size))))
+    plan, batch_size, trials = make_plan(groups, passes * render.pass_size), 8 * render.pass_size, itertools.count()
+    cases = {
+        "to memory": lambda: make(len(plan)),
+        "to an .npz": lambda: save_npz(render, plan, scratch / "samples.npz", runtime, batch_size),
+        "to PNG files": lambda: save_folder(
+            render, plan, scratch / f"samples-{large}-{next(trials)}", runtime, batch_size
+        ),
+    }
+    for case, work in cases.items():
+        seconds = median_seconds(work, repeats=1 if large else 3)
+        yield Timing("sample", case, len(plan) / seconds, "images/s", {"images": len(plan), "precision": precision})

@@ -1,0 +1,163 @@
+"""report.html: which charts and tables it has."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from distgan.errors import UserError
+from distgan.files import write_text
+from distgan.report import charts, pictures
+from distgan.report.charts import Series, chart
+from distgan.report.runs import SCORES, Run, find_run, method_of, read_run
+from distgan.run_folder import step_folders
+
+GRID_BYTES = 24_000_000  # for all runs together
+CLASS_SAMPLE_SECONDS = 30  # likewise
+CLASS_COLUMNS = {
+    "count": "Samples",
+    "real_count": "Real",
+    "fid": "FID",
+    "floor": "Floor",
+    "excess": "Excess",
+    "diversity": "Diversity",
+    "agreement": "Agreement",
+}
+# Title, whether a log scale may serve, and the log's keys with their labels.
+TRAINING_CHARTS: tuple[tuple[str, bool, dict[str, str]], ...] = (
+    ("Discriminator loss", False, {"d_loss": ""}),
+    ("Generator loss", False, {"g_loss": ""}),
+    ("Logits", False, {"real_logit": "real", "fake_logit": "fake"}),
+    ("Largest singular value, G", True, {"g_sigma_max": ""}),
+    ("Largest singular value, D", True, {"d_sigma_max": ""}),
+    ("Gradient norms", True, {"g_grad_norm": "G", "d_grad_norm": "D"}),
+    ("Speed, images a second", False, {"images_per_second": ""}),
+    ("Data wait, share of the time", False, {"data_wait": ""}),
+    ("Learning rates", False, {"g_lr": "G", "d_lr": "D"}),
+    ("Mean sign of real logits", False, {"real_sign": ""}),
+    ("Augmentation probability", False, {"augment_probability": ""}),
+    ("Loss scales", True, {"g_loss_scale": "G", "d_loss_scale": "D"}),
+)
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[\w-]*=[^\s\"]*")
+
+
+def write_report(runs: list[Path], out: Path | None = None) -> Path:
+    """Write report.html into the first run's folder, or to `out`."""
+    folders = list({folder.root.resolve(): folder for folder in map(find_run, runs)}.values())
+    if out and out.suffix != ".html":
+        raise UserError(f"The report is one HTML file. End '{out}' in .html.")
+    names = _distinct_names([Path(os.path.abspath(folder.root)) for folder in folders])
+    read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
+    keys = dict.fromkeys(key for run in read for key in run.settings)
+    settings = {key: [_shown(run.settings.get(key, "–")) for run in read] for key in keys}
+    methods = {method for run in read for by_method in run.scores.values() for method in by_method}
+
+    files = resources.files("distgan.report")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = _number
+    page = environment.from_string((files / "page.html.j2").read_text(encoding="utf-8")).render(
+        style=(files / "page.css").read_text(encoding="utf-8"),
+        script=(files / "page.js").read_text(encoding="utf-8"),
+        written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        frame=charts,
+        runs=[_describe(run, len(read)) for run in read],
+        methods=sorted(methods),
+        score_charts=list(filter(None, _score_charts(read, name_methods=len(methods) > 1))),
+        training_charts=list(filter(None, _training_charts(read))),
+        settings=settings,
+        differing={key: values for key, values in settings.items() if len(set(values)) > 1 and key != "run.dir"},
+    )
+    target = out or folders[0].root / "report.html"
+    write_text(target, page.encode(errors="replace").decode())  # a folder's name need not be valid Unicode
+    return target
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    names = [path.name for path in paths]
+    if len(set(names)) == len(names):
+        return names
+    return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
+
+
+def _score_charts(runs: Sequence[Run], name_methods: bool) -> Iterator[dict[str, Any] | None]:
+    for metric, title in SCORES.items():
+        by_steps, by_hours = [], []
+        for colour, run in enumerate(runs):
+            for index, (method, (steps, values)) in enumerate(run.scores.get(metric, {}).items()):
+                label = _label(runs, run, method if name_methods else "")
+                by_steps.append(Series(label, colour, steps, values, index > 0, run.restarts))
+                hours, restarts = run.hours_at(steps), run.hours_at(run.restarts)
+                by_hours.append(Series(label, colour, hours, values, index > 0, restarts))
+        yield chart(f"{title} against steps", "step", by_steps, may_be_log=metric == "fid")
+        if metric == "fid":
+            yield chart("FID against hours", "hours of training", by_hours, may_be_log=True)
+
+
+def _training_charts(runs: Sequence[Run]) -> Iterator[dict[str, Any] | None]:
+    alone = len(runs) == 1
+    for title, may_be_log, keys in TRAINING_CHARTS:
+        series = [
+            Series(_label(runs, run, label), part if alone else colour, *curve, part > 0 and not alone, run.restarts)
+            for colour, run in enumerate(runs)
+            for part, (key, label) in enumerate(keys.items())
+            if (curve := run.curves.get(key))
+        ]
+        yield chart(title, "step", series, may_be_log)
+
+
+def _label(runs: Sequence[Run], run: Run, detail: str) -> str:
+    return ": ".join(filter(None, [run.name if len(runs) > 1 else "", detail]))
+
+
+def _describe(run: Run, runs: int) -> dict[str, Any]:
+    last = {key: float(values[-1]) for key, (_, values) in run.curves.items()}
+    # The best of the newest way of scoring.
+    fid = max(run.scores.get("fid", {}).values(), key=lambda curve: curve[0][-1], default=None)
+    return {
+        "name": run.name,
+        "status": run.status,
+        "step": max(int(last.get("step", 0)), run.status.get("step", 0)),
+        "steps": run.settings.get("train.steps"),
+        "hours": last["seconds"] / 3600 if "seconds" in last else None,
+        "speed": last.get("images_per_second"),
+        "best": fid and {"fid": float(fid[1].min()), "step": int(fid[0][fid[1].argmin()])},
+        "attempts": run.attempts,
+        "grids": pictures.sample_grids(run.folder, GRID_BYTES // runs),
+        "classes": _class_table(run, CLASS_SAMPLE_SECONDS / runs) if run.class_result else None,
+    }
+
+
+def _class_table(run: Run, seconds: float) -> dict[str, Any]:
+    result = run.class_result
+    columns = {key: title for key, title in CLASS_COLUMNS.items() if key in result["classes"][0]}
+    order = next((key for key in ("excess", "fid", "agreement", "diversity") if key in columns), "count")
+    sign = -1 if order in ("excess", "fid") else 1
+    rows = sorted(result["classes"], key=lambda row: (row.get(order) is None, sign * (row.get(order) or 0)))
+    snapshots = step_folders(run.folder.snapshots)
+    shown = min(snapshots, key=lambda step: abs(step - result["step"]), default=None)
+    strips, problem = {}, "The run has no snapshot."
+    if shown is not None:
+        try:
+            strips, problem = pictures.class_strips(snapshots[shown], [row["name"] for row in rows], seconds), ""
+        except UserError as error:
+            problem = str(error)
+    table = {"step": result["step"], "method": method_of(result), "columns": columns, "rows": rows}
+    return table | {"strips": strips, "samples_step": shown, "problem": problem}
+
+
+def _shown(value: Any) -> str:
+    """A setting as text, less the credentials of a URL: reports get passed around."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return _URL_SECRETS.sub("", text) if "://" in text else text
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
+    return f"{value:,}" if isinstance(value, int) else "–"

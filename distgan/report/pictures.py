@@ -1,0 +1,76 @@
+"""The page's images, as data URIs within a budget."""
+
+import base64
+import io
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from distgan.report.runs import step_files
+from distgan.run_folder import RunFolder
+
+MOST_GRIDS = 100
+LARGEST_PNG = 400_000  # bytes; larger grids are embedded as JPEG
+SAMPLES_PER_CLASS = 6
+THUMBNAIL = 64
+
+
+def sample_grids(folder: RunFolder, budget: int) -> list[tuple[int, str]]:
+    """Evenly spread steps with their grids, in about `budget` bytes. The first and the last are always there."""
+    files = list(step_files(folder.samples, ".png").items())
+    newest = next(filter(None, (_grid_uri(path) for _, path in reversed(files))), None)
+    if not newest:
+        return []
+    count = min(len(files), MOST_GRIDS, max(2, budget // len(newest)))
+    chosen = (files[index] for index in np.linspace(0, len(files) - 1, count).round().astype(int))
+    return [(step, uri) for step, path in chosen if (uri := _grid_uri(path))]
+
+
+def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) -> dict[str, str]:
+    """A strip of samples for each name, in that order, for as many as the CPU makes in the time."""
+    from distgan.inference.grids import as_picture
+    from distgan.inference.plans import make_plan
+    from distgan.inference.sampling import Renderer
+    from distgan.inference.selection import chosen_groups
+    from distgan.inference.snapshots import load_snapshot
+
+    snapshot = load_snapshot(snapshot_folder)
+    spec, render = snapshot.spec, Renderer(snapshot.generator, snapshot.spec.size)
+    indices = {name: index for index, name in enumerate(spec.condition.names)}
+    known = [name for name in dict.fromkeys(names) if name in indices]
+    stride = max(1, render.pass_size // 2)
+    strips, deadline = {}, time.monotonic() + seconds
+    for start in range(0, len(known), stride):
+        part = known[start : start + stride]
+        groups = chosen_groups(spec, snapshot.prior, [f"#{indices[name]}" for name in part], [])
+        plan = make_plan(groups, SAMPLES_PER_CLASS * len(groups))
+        images = render(plan.noise(render.noise_shape), plan.conditions())
+        for member, name in enumerate(part):
+            strip = as_picture(np.hstack(list(images[member :: len(groups)])))
+            strip.thumbnail((THUMBNAIL * SAMPLES_PER_CLASS, THUMBNAIL))
+            strips[name] = _encoded(strip, "png" if spec.size < THUMBNAIL else "jpeg")
+        if time.monotonic() > deadline:
+            break
+    return strips
+
+
+def _grid_uri(path: Path) -> str | None:
+    with suppress(OSError), Image.open(path) as grid:  # a rollback may have taken it away
+        if path.stat().st_size <= LARGEST_PNG:
+            return _uri(path.read_bytes(), "png")
+        return _encoded(grid.convert("RGB"), "jpeg")
+    return None
+
+
+def _encoded(picture: Image.Image, kind: str) -> str:
+    content = io.BytesIO()
+    picture.save(content, kind, quality=88, subsampling=0)
+    return _uri(content.getvalue(), kind)
+
+
+def _uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

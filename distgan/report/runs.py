@@ -1,0 +1,147 @@
+"""What a run folder says, read once and without disturbing a run that still writes it."""
+
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from distgan.errors import UserError
+from distgan.run_folder import RunFolder, read_object, read_records
+
+SCORES = {
+    "fid": "FID",
+    "is": "Inception score",
+    "intra_fid": "Intra-class FID",
+    "sfid": "sFID",
+    "kid": "KID",
+    "fd_dinov2": "FD-DINOv2",
+    "precision": "Precision",
+    "recall": "Recall",
+    "density": "Density",
+    "coverage": "Coverage",
+    "diversity": "Diversity",
+    "agreement": "Class agreement",
+    "psnr": "PSNR",
+    "ms_ssim": "MS-SSIM",
+}
+
+Curve = tuple[np.ndarray, np.ndarray]  # steps and values
+
+
+@dataclass
+class Run:
+    name: str
+    folder: RunFolder
+    status: dict[str, Any]
+    settings: dict[str, Any]
+    attempts: list[dict[str, Any]]
+    curves: dict[str, Curve]
+    scores: dict[str, dict[str, Curve]]
+    """By metric, then by the way in which it was measured: only scores of one way compare."""
+    class_result: dict[str, Any]
+    """The newest result with a table of classes."""
+
+    def hours_at(self, steps: np.ndarray) -> np.ndarray:
+        if "seconds" not in self.curves:
+            return np.full(len(steps), np.nan)
+        return np.interp(steps, *self.curves["seconds"]) / 3600
+
+    @property
+    def restarts(self) -> np.ndarray:
+        return np.array([attempt.get("step", 0) for attempt in self.attempts[1:]], dtype=float)
+
+
+def find_run(path: Path) -> RunFolder:
+    folder = RunFolder(path)
+    if not _is_run(folder):
+        inner = [child for child in sorted(folder.root.glob("*")) if _is_run(RunFolder(child))]
+        hint = f"Did you mean '{inner[0]}'?" if inner else "Name the run.dir of `distgan train`."
+        raise UserError(f"'{path}' is not a run: it has no metrics.jsonl and no config.yaml. {hint}")
+    return folder
+
+
+def read_run(folder: RunFolder, name: str) -> Run:
+    curves = _read_curves(folder.metrics)
+    scores, class_result = _read_scores(folder, curves)
+    attempts = list(read_records(folder.attempts))
+    return Run(
+        name, folder, folder.read_status(), _read_settings(folder.config), attempts, curves, scores, class_result
+    )
+
+
+def _is_run(folder: RunFolder) -> bool:
+    return folder.metrics.is_file() or folder.config.is_file()
+
+
+def _read_curves(path: Path) -> dict[str, Curve]:
+    # Lines with the same keys share one flat array: 8 bytes a value, and no Python loop over the values.
+    tables: dict[tuple[str, ...], array[float]] = defaultdict(lambda: array("d"))
+    for record in read_records(path):
+        if isinstance(record, dict) and "step" in record:
+            table = tables[tuple(record)]
+            try:
+                table.fromlist(list(record.values()))
+            except TypeError:
+                table.fromlist([value if isinstance(value, int | float) else math.nan for value in record.values()])
+    pieces = defaultdict(list)
+    for keys, table in tables.items():
+        columns = dict(zip(keys, np.frombuffer(table).reshape(-1, len(keys)).T, strict=True))
+        for key in keys:
+            pieces[key].append((columns["step"], columns[key]))
+    return {key: curve for key, parts in pieces.items() if len((curve := _joined(parts))[0])}
+
+
+def _joined(parts: list[Curve]) -> Curve:
+    steps, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(steps, kind="stable")
+    order = order[np.isfinite(steps[order] + values[order])]
+    return steps[order], values[order]
+
+
+def _read_scores(folder: RunFolder, curves: dict[str, Curve]) -> tuple[dict[str, dict[str, Curve]], dict[str, Any]]:
+    """From the files in eval/, which also come from scoring afterwards, and from the log where there is no file."""
+    points: dict[str, dict[int, tuple[str, float]]] = {metric: {} for metric in SCORES}
+    for metric in SCORES.keys() & curves.keys():
+        points[metric] = {int(step): ("as logged", value) for step, value in zip(*curves[metric], strict=True)}
+    class_result: dict[str, Any] = {}
+    for step, path in step_files(folder.eval, ".json").items():
+        result = read_object(path)
+        for metric in SCORES.keys() & result.keys():
+            if isinstance(result[metric], int | float) and math.isfinite(result[metric]):
+                points[metric][step] = (method_of(result), result[metric])
+        if result.get("classes"):
+            class_result = result | {"step": step}
+    scores: dict[str, dict[str, Curve]] = {}
+    for metric, by_step in points.items():
+        for method in dict.fromkeys(method for method, _ in by_step.values()):
+            own = sorted((step, value) for step, (way, value) in by_step.items() if way == method)
+            steps, values = np.array(own, dtype=float).T
+            scores.setdefault(metric, {})[method] = steps, values
+    return scores, class_result
+
+
+def method_of(result: dict[str, Any]) -> str:
+    words = [f"protocol {result.get('protocol', 'unknown')}"]
+    if isinstance(result.get("count"), int):
+        words.append(f"{result['count']:,} samples")
+    if result.get("reference"):
+        words.append(f"against {'/'.join(Path(str(result['reference']).partition('?')[0]).parts[-2:])}")
+    return ", ".join(words)
+
+
+def step_files(parent: Path, suffix: str) -> dict[int, Path]:
+    return dict(sorted((int(path.stem), path) for path in parent.glob(f"*{suffix}") if path.stem.isdecimal()))
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """Unchecked, so that a run of another release has a report too."""
+    try:
+        tree = yaml.safe_load(path.read_bytes()) if path.exists() else {}
+        return {f"{section}.{key}": value for section, part in (tree or {}).items() for key, value in part.items()}
+    except (yaml.YAMLError, AttributeError) as error:
+        raise UserError(f"'{path}' is not a run's settings. Restore it, or delete it. ({error})") from None
