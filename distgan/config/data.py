@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from distgan.config.base import Section
+
+# These change how the data is read, but not what training sees. A run may go on with other values.
+READING_KEYS = ("path", "workers", "resident", "cache_gb")
 
 
 class DataSettings(Section):
@@ -20,6 +23,16 @@ class DataSettings(Section):
     """Readers for each rank. By default as many as there are spare cores."""
     balanced: bool = False
     """Draw every class equally often."""
+    resident: bool | None = None
+    """Hold the whole set on the device. By default a small set is held. The order is the same either way."""
+    cache_gb: NonNegativeFloat = 20
+    """Most disk space for the local copies of remote shards."""
+    condition: Literal["class", "multilabel", "vector", "none"] | None = None
+    """What the labels in another tool's shards mean, where that is not plain. `none` ignores any set's labels."""
+    label: str | None = None
+    """Which members or JSON keys of another tool's shards hold the labels, such as `npy` or `age,height`."""
+    skip_damaged: bool = False
+    """Leave out the images in another tool's shards that cannot be decoded."""
 
 
 class Condition(Section):

@@ -34,15 +34,6 @@ def stored_values(data: bytes) -> np.ndarray:
     return _through_pillow(data) if values is None else values
 
 
-def measure(data: bytes) -> tuple[int, int, int]:
-    """Height, width and channels (1 or 3), from the header where that is enough."""
-    if data.startswith(_TIFF):
-        height, width, channels = stored_values(data).shape
-        return height, width, 1 if channels == 1 else 3
-    image = _open(data)
-    return image.height, image.width, 1 if _is_grey(image) else 3
-
-
 def over_white(values: np.ndarray) -> np.ndarray:
     """Drop the last channel, which is alpha."""
     white = np.iinfo(values.dtype).max if values.dtype.kind == "u" else 1.0

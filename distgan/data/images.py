@@ -75,8 +75,10 @@ def fit(pixels: np.ndarray, size: int, channels: int) -> np.ndarray:
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
     pixels = pixels[top : top + side, left : left + side]
-    if side != size:
-        pixels = _resize(pixels, size)
+    return with_channels(pixels if side == size else _resize(pixels, size), channels)
+
+
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     if pixels.shape[2] == channels:
         return pixels
     return pixels.repeat(3, axis=2) if channels == 3 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]

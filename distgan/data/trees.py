@@ -99,8 +99,6 @@ class TreeSource(Source):
         if options.choice.kind == "none":
             return Labels.none(len(names))
         if options.labels:
-            if not options.labels.is_file():
-                raise UserError(f"The label table {options.labels} does not exist. Check --labels.")
             return self._from_table(options.labels.read_bytes(), str(options.labels), names)
         if self.root + STYLEGAN_TABLE in self.tree.names:
             (read,) = self.tree.readers([self.tree.names.index(self.root + STYLEGAN_TABLE)])

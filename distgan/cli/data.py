@@ -1,0 +1,110 @@
+"""`distgan pack` and `distgan inspect`."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from distgan.errors import UserError
+
+
+class ConditionKind(StrEnum):
+    CLASS = "class"
+    MULTILABEL = "multilabel"
+    VECTOR = "vector"
+    NONE = "none"
+
+
+class Encoding(StrEnum):
+    PNG = "png"
+    RAW = "raw"
+    JPG = "jpg"
+
+
+Condition = Annotated[ConditionKind | None, typer.Option(help="What the labels mean, where that is not plain.")]
+Columns = Annotated[str | None, typer.Option(metavar="A,B", help="The columns, keys or members that hold the labels.")]
+
+
+def pack(
+    source: Annotated[str, typer.Argument(help="A folder, zip, tar, .npz, Parquet file, hf:NAME, or other shards.")],
+    out: Annotated[Path, typer.Argument(help="A new folder for the shards.")],
+    size: Annotated[int, typer.Option(help="Side of the square images in pixels.")],
+    labels: Annotated[Path | None, typer.Option(help="A label table: CSV, JSON lines or dataset.json.")] = None,
+    condition: Condition = None,
+    columns: Columns = None,
+    split: Annotated[str | None, typer.Option(help="The split or sub-folder to read, such as train.")] = None,
+    channels: Annotated[int | None, typer.Option(help="1 or 3. By default 1 if every image is grey.")] = None,
+    intensity_range: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits.")
+    ] = None,
+    bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="One or three bands, counted from 0.")] = None,
+    encoding: Annotated[Encoding, typer.Option(help="png and raw are lossless; jpg is smaller.")] = Encoding.PNG,
+    shard_size: Annotated[int | None, typer.Option(min=1, help="Most images in a shard.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="Seed of the shuffle.")] = 0,
+    workers: Annotated[int | None, typer.Option(min=0, help="Processes. By default one for each core.")] = None,
+    skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out unreadable images.")] = False,
+    skip_unmatched: Annotated[
+        bool, typer.Option("--skip-unmatched", help="Leave out images with no row, and rows with no image.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a packed set in OUT.")] = False,
+) -> None:
+    """Turn images into shuffled shards. The same command goes on after an interruption."""
+    from distgan.data import packing
+    from distgan.data.items import some
+
+    manifest = packing.pack(
+        source,
+        out,
+        size,
+        labels=labels,
+        split=split,
+        condition=condition and condition.value,
+        columns=_listed(columns, str.strip, "--columns") or (),
+        channels=channels,
+        encoding=encoding.value,
+        intensity_range=_listed(intensity_range, float, "--intensity-range"),
+        bands=_listed(bands, int, "--bands"),
+        seed=seed,
+        shard_size=shard_size,
+        workers=workers,
+        skip_damaged=skip_damaged,
+        skip_unmatched=skip_unmatched,
+        overwrite=overwrite,
+    )
+    spec = manifest.spec
+    names = spec.condition.names
+    what = {"class": "classes", "multilabel": "labels at once", "vector": "real values"}.get(spec.condition.kind)
+    typer.echo(
+        f"{out}: {manifest.count:,} {'grey' if spec.channels == 1 else 'colour'} images of {size}x{size} in "
+        f"{len(manifest.shards):,} shard(s), "
+        + (f"with {len(names):,} {what} ({some(names)})." if what else "unlabelled.")
+    )
+
+
+def inspect(
+    data: Annotated[str, typer.Argument(help="Shards: a folder, glob, brace pattern or URL.")],
+    sheet: Annotated[Path, typer.Option(help="Where the contact sheet goes.")] = Path("contact-sheet.png"),
+    condition: Condition = None,
+    columns: Columns = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Check a packed set's file sizes, not its checksums.")] = False,
+) -> None:
+    """Report the counts, classes, sizes and damage of a set of shards, and draw a contact sheet."""
+    from distgan.data import inspection
+    from distgan.data.conditions import Choice
+
+    choice = Choice(condition and condition.value, _listed(columns, str.strip, "--columns") or ())
+    found = inspection.inspect(data, choice, verify=not quick)
+    typer.echo(found.summary())
+    found.save_sheet(sheet)
+    typer.echo(f"sheet      {sheet}")
+    if found.damage:
+        raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")
+
+
+def _listed(text: str | None, convert: Callable[[str], Any], option: str) -> Any:
+    try:
+        return None if text is None else tuple(map(convert, text.split(",")))
+    except ValueError:
+        raise UserError(f"{option} takes numbers with commas between them, not {text!r}.") from None

@@ -1,0 +1,93 @@
+"""The training set: shards, as the settings ask for them."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from distgan.config.data import Condition, DataSettings, DataSpec
+from distgan.data.cache import Cache
+from distgan.data.conditions import Choice
+from distgan.data.items import digest
+from distgan.data.locations import shown
+from distgan.data.opening import open_shards, refuse_damage, size_faults
+from distgan.data.order import Shuffled
+from distgan.data.presence import NO_PATH
+from distgan.data.prior import MAX_ROWS, ConditionPrior
+from distgan.data.reader import Reader
+from distgan.data.shardset import ShardSet
+from distgan.errors import UserError, notify
+
+
+@dataclass(frozen=True)
+class Dataset:
+    shards: ShardSet
+    spec: DataSpec
+    cache: Cache
+
+    def __len__(self) -> int:
+        return self.shards.manifest.count
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides what the stream yields, and not of where the shards lie."""
+        return digest([self.shards.fingerprint, self.shards.run])
+
+    def condition_prior(self, balanced: bool = False) -> ConditionPrior:
+        kind = self.spec.condition.kind
+        if kind == "class":
+            weights = torch.zeros(len(self.spec.condition.names), dtype=torch.float64)
+            counts = torch.tensor(self.shards.manifest.class_counts)
+            weights[: len(counts)] = counts > 0 if balanced else counts
+            return ConditionPrior(class_weights=(weights / weights.sum()).float())
+        if kind in ("multilabel", "vector"):
+            numbers = Shuffled(len(self), len(self), seed=0).samples(np.arange(min(len(self), MAX_ROWS)))
+            rows = Reader(self.shards, self.cache).records(numbers.tolist())["condition"]
+            return ConditionPrior(rows=torch.from_numpy(rows.astype(np.float32)))
+        return ConditionPrior()
+
+
+def open_dataset(settings: DataSettings) -> Dataset:
+    if not settings.path:
+        raise UserError(NO_PATH)
+    columns = tuple(name.strip() for name in settings.label.split(",")) if settings.label else ()
+    cache = Cache(int(settings.cache_gb * 1e9))
+    shards = open_shards(settings.path, Choice(settings.condition, columns, "data.condition=", "data.label="), cache)
+    if faults := size_faults(shards):
+        raise UserError("\n".join(faults[:10]))
+    if not shards.packed and shards.manifest.left_out:
+        if not settings.skip_damaged:
+            refuse_damage(shards.manifest.left_out, "data.skip_damaged=true")
+        _tell("Left out: " + " ".join(shards.manifest.left_out[:20]))
+    stored = shards.manifest.spec
+    size, channels = settings.size or stored.size, settings.channels or stored.channels
+    sizes = list(shards.manifest.sizes)
+    if sizes != [f"{size}x{size}"] or channels != stored.channels:
+        _tell(
+            f"{shown(settings.path)} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
+            f"{stored.channels} channel(s). They are fitted to {size}x{size} with {channels} as they are read "
+            "(data.size, data.channels)."
+        )
+    changes = {"size": size, "channels": channels, "condition": _condition(stored.condition, settings)}
+    return Dataset(shards, stored.model_copy(update=changes), cache)
+
+
+def _condition(stored: Condition, settings: DataSettings) -> Condition:
+    condition = Condition() if settings.condition == "none" else stored
+    if condition.kind != "class":
+        if settings.balanced or (settings.classes or 1) > 1:
+            remedy = "data.balanced=false" if settings.balanced else "data.classes=null"
+            raise UserError(f"The data has no classes: its condition is `{condition.kind}`. Set {remedy}.")
+        return condition
+    count = len(condition.names)
+    if settings.classes is not None and settings.classes < count:
+        raise UserError(f"data.classes={settings.classes}, but the data has {count} classes. Set data.classes=null.")
+    taken = set(condition.names)
+    spare = (str(n) if str(n) not in taken else f"unused_{n}" for n in range(count, settings.classes or count))
+    return condition.model_copy(update={"names": (*condition.names, *spare)})
+
+
+def _tell(message: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        notify(message)
