@@ -22,6 +22,8 @@ COMMANDS = {
     "export": "distgan.cli.convert:export",
     "report": "distgan.cli.report:report",
     "bench": "distgan.cli.bench:bench",
+    "compare": "distgan.cli.bench:compare",
+    "race": "distgan.cli.bench:race",
     "doctor": "distgan.cli.doctor:doctor",
 }
 

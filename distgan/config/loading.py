@@ -1,6 +1,7 @@
 """From a preset or a YAML file, and KEY=VALUE overrides, to checked settings and back."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
@@ -13,6 +14,19 @@ from pydantic.fields import FieldInfo
 from distgan.config.settings import Settings
 from distgan.errors import UserError
 from distgan.run_folder import RunFolder, read_object, step_folders
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, which PyYAML would drop in silence, and reads 1e-4 as a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"it has '{repeated[0]}' twice. Join the two.")
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]+$"), None)
 
 
 def preset_names() -> list[str]:
@@ -102,18 +116,17 @@ def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, such as train.steps=1000.")
-    annotation = _field(key).annotation
-    types = (annotation, *get_args(annotation))
+    types = _types(key)
     if any(get_origin(option) is tuple for option in types) and text != "null":
         return key, _parse_yaml(text if text.startswith("[") else f"[{text}]", override)
-    if str in types and get_origin(annotation) is not dict and text != "null":
+    if str in types and get_origin(types[0]) is not dict and text != "null":
         return key, text  # a path such as 2024 or `a: b #1` stays text
     return key, _parse_yaml(text, override)
 
 
 def _parse_yaml(content: str | bytes, origin: str) -> Any:
     try:
-        return yaml.safe_load(content)
+        return yaml.load(content, _Loader)
     except yaml.YAMLError as error:
         raise UserError(f"'{origin}' is not valid YAML: {error}") from None
 
@@ -126,9 +139,16 @@ def _field(key: str) -> FieldInfo:
     return fields[key]
 
 
+def _types(key: str) -> tuple[Any, ...]:
+    annotation = _field(key).annotation
+    return annotation, *get_args(annotation)
+
+
 def _validate(values: dict[str, Any]) -> Settings:
     tree: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
+        if isinstance(value, bool) and bool not in _types(key):
+            raise UserError(f"{key} is no switch, so it cannot be {str(value).lower()}. {_field(key).description}")
         _field(key)
         section, name = key.split(".")
         tree.setdefault(section, {})[name] = value

@@ -41,6 +41,14 @@ def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
     return data.model_copy(update={"condition": Condition(kind="image")}) if spatial else data
 
 
+def blank_conditions(spec: DataSpec, count: int) -> Tensor:
+    if spec.condition.kind == "image":
+        return torch.zeros(count, spec.channels, spec.size // FACTOR, spec.size // FACTOR)
+    if spec.condition.kind in ("class", "none"):
+        return torch.zeros(count, dtype=torch.int64)
+    return torch.zeros(count, len(spec.condition.names))
+
+
 def describe(settings: Settings, spec: DataSpec, world_size: int) -> str:
     plan, spec = plan_batches(settings.train, world_size), model_spec(settings, spec)
     with torch.device("meta"):
@@ -77,7 +85,7 @@ class Trainer:
         if self.plan.group_ranks > 1:
             neighbours(self.plan.group_ranks)
 
-        probe = self._probe_conditions()
+        probe = blank_conditions(self.spec, PROBE_BATCH).to(runtime.device)
         self.choices = choose(self.generator, self.discriminator, probe, settings, self.plan, runtime, recorded or {})
         self.plan = dataclasses.replace(self.plan, micro=self.choices["micro_batch"])
         self.core = Step(game, settings, self.plan, self.choices["precision"], runtime)
@@ -198,12 +206,6 @@ class Trainer:
         for tensor in nn.ModuleList([self.generator, self.discriminator]).to(runtime.device).state_dict().values():
             runtime.broadcast(tensor)
         self.discriminator.trunk.stages[: settings.train.freeze_d_stages].requires_grad_(False)
-
-    def _probe_conditions(self) -> Tensor:
-        count, side = PROBE_BATCH, self.spec.size // FACTOR
-        if self.spec.condition.kind == "image":
-            return torch.zeros(count, self.spec.channels, side, side, device=self.runtime.device)
-        return self.prior.draw(count, torch.Generator()).to(self.runtime.device)
 
     def _penalises(self) -> bool:
         loss = self.settings.loss

@@ -1,0 +1,116 @@
+"""The training step, timed through `distgan train` with its data loading, averaging and logging."""
+
+import statistics
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from distgan.bench.runs import watched_training, write_random_set
+from distgan.bench.timing import Timing, median_seconds
+from distgan.config.data import DataSpec
+from distgan.config.loading import to_yaml, with_values
+from distgan.config.settings import Settings
+from distgan.data.dataset import open_dataset
+from distgan.data.packing import pack
+from distgan.data.stream import Stream
+from distgan.models.build import build_discriminator, build_generator
+from distgan.run_folder import RunFolder
+from distgan.runtime.precision import HALF_DTYPES
+from distgan.runtime.ranks import start_runtime
+from distgan.runtime.tuning import tune_device, wait_for_device
+from distgan.training.trainer import Trainer, blank_conditions, model_spec
+
+WARM_UP_STEPS = 4
+SECONDS_PER_LINE = 0.5  # a line of the log waits for the device
+
+
+def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    settings = _with_data(settings, scratch)
+    spec = model_spec(settings, open_dataset(settings.data).spec)
+    config, run = scratch / "step.yaml", RunFolder(scratch / "step")
+    config.write_text(to_yaml(with_values(settings, {"eval.every": 0, "train.max_loss": 1e30})))
+    images = settings.train.batch_size * settings.train.d_steps
+
+    with watched_training([str(config), "log.every=1"], run) as lines:
+        first = list(islice(lines, WARM_UP_STEPS))
+    every = max(1, round(SECONDS_PER_LINE * first[-1][1]["images_per_second"] / images))
+    with watched_training([str(config), f"log.every={every}"], run) as lines:
+        again = list(islice(lines, 2 + (30 if large else 3)))
+    rate = statistics.median(line["images_per_second"] for _, line in again[2:])
+    seconds, choices = images / rate, run.last_attempt()["choices"]
+    work = step_flops(settings, spec)
+    yield Timing(
+        "step",
+        f"{spec.size} px, {settings.train.d_steps} × {settings.train.batch_size}, "
+        f"{choices['precision']}, {choices['execution']}, passes of {choices['micro_batch']}",
+        rate,
+        "images/s",
+        {
+            "seconds": seconds,
+            "TFLOP": work / 1e12,
+            "share of the limit": work / seconds / best_matrix_rate(choices["precision"]),
+            "data wait": statistics.median(line["data_wait"] for _, line in again[2:]),
+            "seconds to first step": first[0][0],
+            "on a resume": again[0][0] - (again[0][1]["step"] - run.last_attempt()["step"] - 1) * seconds,
+        }
+        | {"device GB": line["peak_memory_gb"] for _, line in again[-1:] if "peak_memory_gb" in line},
+    )
+
+
+def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
+    """A Chrome trace of two steps after warm-up."""
+    settings, runtime = _with_data(settings, scratch), start_runtime()
+    dataset, train = open_dataset(settings.data), settings.train
+    trainer = Trainer(settings, dataset.spec, dataset.condition_prior(settings.data.balanced), runtime)
+    batches = {"batch_size": train.batch_size, "batches_per_item": train.d_steps}
+    with Stream(dataset, settings.data, runtime, seed=0, start=0, **batches) as stream:
+        for _ in range(WARM_UP_STEPS):
+            trainer.advance(*next(stream))
+        with torch.profiler.profile(record_shapes=True) as profile:
+            for _ in range(2):
+                trainer.advance(*next(stream))
+            wait_for_device(runtime.device)
+    profile.export_chrome_trace(str(path))
+
+
+def step_flops(settings: Settings, spec: DataSpec) -> float:
+    """Of the folded convolutions and matrix products, without regularisers or recomputation."""
+    train = settings.train
+    with torch.device("meta"):
+        generator = build_generator(settings.generator, spec, initialise=False)
+        discriminator = build_discriminator(settings.discriminator, spec, initialise=False)
+        conditions = blank_conditions(spec, train.batch_size)
+        z = torch.zeros(train.batch_size, *generator.noise_shape(conditions))
+    with FlopCounterMode(display=False) as d_step:
+        fakes = generator(z, conditions).detach()
+        discriminator(torch.cat([fakes] * 2), torch.cat([conditions] * 2)).logits.sum().backward()
+    with FlopCounterMode(display=False) as g_step:
+        discriminator.requires_grad_(False)(generator(z, conditions), conditions).logits.sum().backward()
+    return train.d_steps * d_step.get_total_flops() + train.g_batch_multiple * g_step.get_total_flops()
+
+
+def best_matrix_rate(precision: str) -> float:
+    """FLOP/s of the fastest of several large square products."""
+    device = start_runtime().device
+    tune_device(device)
+    side = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(side, side, device=device).to(HALF_DTYPES.get(precision, torch.float32))
+
+    def multiply() -> None:
+        for _ in range(4):
+            torch.mm(matrix, matrix.T)
+        wait_for_device(device)
+
+    return 8 * side**3 / min(median_seconds(multiply, repeats=1) for _ in range(8))
+
+
+def _with_data(settings: Settings, scratch: Path) -> Settings:
+    if settings.data.path:
+        return settings
+    size, classes = settings.data.size or 32, settings.data.classes or 10
+    write_random_set(scratch / "random.npz", size, settings.data.channels or 3, classes, max(classes, 2**23 // size**2))
+    pack(str(scratch / "random.npz"), scratch / "random", size)
+    return with_values(settings, {"data.path": str(scratch / "random")})
