@@ -56,7 +56,7 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
             "seconds to first step": first[0][0],
             "on a resume": again[0][0] - (again[0][1]["step"] - run.last_attempt()["step"] - 1) * seconds,
         }
-        | {"device GB": line["peak_memory_gb"] for _, line in again[-1:] if "peak_memory_gb" in line},
+        | ({"device GB": again[-1][1]["peak_memory_gb"]} if choices["device"] == "cuda" else {}),
     )
 
 

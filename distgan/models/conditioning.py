@@ -1,7 +1,6 @@
 """Every kind of condition as a row of numbers, so that one linear map serves them all."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distgan.config.data import Condition
@@ -26,7 +25,7 @@ class ConditionEncoder(nn.Module):
         if self.kind == "none":
             return conditions.new_ones((conditions.shape[0], 1), dtype=dtype)
         if self.kind == "class" and conditions.ndim == 1:
-            return F.one_hot(conditions.long(), self.width).to(dtype)
+            return self.mean.new_zeros(conditions.shape[0], self.width).scatter(1, conditions.long()[:, None], 1.0)
         if self.kind == "vector":
             return (conditions.to(dtype).reshape(-1, self.width) - self.mean) * self.scale
         return conditions.to(dtype)

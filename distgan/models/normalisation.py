@@ -84,9 +84,10 @@ def take_standing_statistics(network: nn.Module, batches: Iterable[tuple[Tensor,
             stored.copy_(value) if seen[layer] == 1 else stored.lerp_(value, 1 / seen[layer])
 
     layers = [module for module in network.modules() if isinstance(module, BatchNorm)]
+    training = network.training
     hooks = [layer.train().register_forward_pre_hook(record) for layer in layers]
     for batch in batches:
         network(*batch)
     for layer, hook in zip(layers, hooks, strict=True):
-        layer.train(network.training)
+        layer.train(training)
         hook.remove()

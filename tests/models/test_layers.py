@@ -1,0 +1,96 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from distgan.config.model import NetworkSettings
+from distgan.models.layers import Attention, Conv, Embedding, Linear
+from distgan.models.normalisation import PlainBatchNorm, take_standing_statistics
+from distgan.models.spectral import converge_spectral_vectors, largest_singular_value, weighted_layers
+from distgan.runtime.groups import Group
+
+SPECTRAL, PLAIN = NetworkSettings(), NetworkSettings(spectral_norm=False)
+
+
+def randomised(module):
+    torch.manual_seed(0)
+    for value in module.double().parameters():
+        torch.nn.init.normal_(value)
+    converge_spectral_vectors(module, 500)
+    return module
+
+
+def normalised(layer):
+    return layer.weight / torch.linalg.svdvals(layer.weight.flatten(1))[0]
+
+
+def assert_same_function(ours, plain, inputs):
+    assert_close(ours, plain, rtol=1e-9, atol=1e-9)
+    probe = torch.randn_like(plain)
+    assert_close(*(torch.autograd.grad(output, inputs, probe) for output in (ours, plain)), rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("side", [(6, 6), (7, 5)])
+@pytest.mark.parametrize("resample", [None, "up", "down"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_folded_convolution_equals_its_plain_form(size, resample, side):
+    layer = randomised(Conv(5, 4, size, SPECTRAL, resample))
+    x = torch.randn(2, 5, *side, dtype=torch.float64, requires_grad=True)
+    plain = F.interpolate(x, scale_factor=2) if resample == "up" else x
+    plain = F.conv2d(plain, normalised(layer), layer.bias, padding=size // 2)
+    plain = F.avg_pool2d(plain, 2) if resample == "down" else plain
+    assert_same_function(layer(x), plain, [x, layer.weight, layer.bias])
+
+
+@pytest.mark.parametrize("layer", [Linear(9, 5, SPECTRAL), Embedding(4, 7, SPECTRAL), Conv(3, 6, 3, SPECTRAL)])
+def test_spectral_norm_agrees_with_an_svd(layer):
+    layer = randomised(layer)
+    assert_same_function(layer.kernel(), normalised(layer), [layer.weight])
+    assert_close(largest_singular_value(layer), torch.linalg.svdvals(layer.weight.detach().flatten(1))[0])
+
+
+def test_spectral_norm_stays_in_float32_under_autocast():
+    layer = randomised(Conv(16, 16, 3, SPECTRAL)).float().eval()
+    with torch.autocast("cpu", torch.bfloat16):
+        under_autocast = layer.kernel()
+    assert torch.equal(under_autocast, layer.kernel())
+
+
+def test_two_forward_passes_can_share_one_backward_pass():
+    layer = Linear(4, 4, SPECTRAL)
+    layer.initialise("normal")
+    before = layer.u.clone()
+    layer(layer(torch.ones(1, 4))).sum().backward()
+    assert layer.weight.grad.isfinite().all() and not torch.equal(before, layer.u)
+
+
+@pytest.mark.parametrize("channels", [4, 24])
+def test_attention_equals_the_formula_with_no_scale(channels):
+    layer = randomised(Attention(channels, PLAIN))
+    x = torch.randn(2, channels, 6, 6, dtype=torch.float64, requires_grad=True)
+    query, key, value = (F.conv2d(x, conv.weight) for conv in (layer.query, layer.key, layer.value))
+    weights = torch.einsum("ncq,nck->nqk", query.flatten(2), F.max_pool2d(key, 2).flatten(2)).softmax(2)
+    attended = torch.einsum("nqk,nck->ncq", weights, F.max_pool2d(value, 2).flatten(2)).unflatten(2, (6, 6))
+    plain = x + layer.gate * F.conv2d(attended, layer.output.weight)
+    assert_same_function(layer(x), plain, [x, layer.gate, *(conv.weight for conv in weighted_layers(layer))])
+
+
+@pytest.mark.parametrize("compiling", [False, True])
+def test_each_group_has_its_own_statistics(compiling, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: compiling)
+    layer = randomised(PlainBatchNorm(3, 1e-5))
+    x = torch.randn(6, 3, 4, 4, dtype=torch.float64, requires_grad=True)
+    parts = []
+    for part in x.split(2):
+        variance, mean = torch.var_mean(part, (0, 2, 3), correction=0, keepdim=True)
+        parts.append((part - mean) / (variance + 1e-5).sqrt() * layer.gain[:, None, None] + layer.bias[:, None, None])
+    assert_same_function(layer(x, None, Group(2)), torch.cat(parts), [x, layer.gain, layer.bias])
+
+
+def test_standing_statistics_average_the_batches():
+    layer = PlainBatchNorm(3, 1e-5).eval()
+    batches = torch.randn(5, 8, 3, 4, 4) * 3 + 2
+    take_standing_statistics(layer, [(batch,) for batch in batches])
+    assert_close(layer.mean, batches.mean((0, 1, 3, 4)))
+    assert_close(layer.variance, batches.var((1, 3, 4), correction=0).mean(0))
+    assert not layer.training
