@@ -6,6 +6,7 @@ too, so only one of two jobs gets the next number. The holder touches its file a
 
 import json
 import os
+import signal
 import socket
 import threading
 import time
@@ -124,7 +125,20 @@ class Claim:
         return UserError(f"Another job has claimed {self._folder.root}, so this one stops without writing to it.")
 
 
-def has_launcher() -> bool:
+def end_with_launcher() -> None:
+    """A killed launcher leaves its ranks running. They would hold the claim, or join the next job's rendezvous."""
+    launcher = os.getppid()
+
+    def follow() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.25)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if _has_launcher():
+        threading.Thread(target=follow, daemon=True).start()
+
+
+def _has_launcher() -> bool:
     """Whether the parent process is `accelerate launch` or torchrun."""
     return "TORCHELASTIC_RUN_ID" in os.environ or "ACCELERATE_DYNAMO_MODE" in os.environ
 
@@ -147,7 +161,7 @@ def _identity() -> dict[str, Any]:
         "host": socket.gethostname(),
         "machine": _machine(),
         "process": _process(os.getpid()),
-        "launcher": _process(os.getppid()) if has_launcher() else None,
+        "launcher": _process(os.getppid()) if _has_launcher() else None,
         "job": job,
         "restarts": restarts,
     }

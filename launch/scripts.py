@@ -59,8 +59,9 @@ def scoring_script(job: Job, root: Path, runs: list[Path], array: list[int] | No
     lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in"]
     for index, member in enumerate(settings):
         way = member.eval
-        words = [way.reference or str(member.data.path), "--metrics", ",".join(way.metrics)]
-        words += ["--count", str(way.count), "--protocol", way.protocol]
+        values = way.model_dump(exclude={"every", "reference"}, exclude_none=True) | {"metrics": ",".join(way.metrics)}
+        words = [way.reference or str(member.data.path)]
+        words += [f"--{key.replace('_', '-')}={value}" for key, value in values.items()]
         lines.append(f"{index}) ARGUMENTS=({shlex.join(words)}) ;;")
     gpus = min(1, job.gpus_per_node)
     cpus = job.cpus and max(1, job.cpus // max(1, job.gpus_per_node))

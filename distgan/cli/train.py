@@ -25,7 +25,9 @@ def train(
     """Train a GAN. The same command again resumes."""
     from distgan.config.loading import load_settings
     from distgan.config.resuming import find_origin, run_folder_of, settings_for_folder, with_absolute_paths
+    from distgan.run_claim import end_with_launcher
 
+    end_with_launcher()
     settings = load_settings(config, overrides or ())
     origin = find_origin(config, overrides or ())
     if dry_run:

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from distgan.config.data import READING_KEYS
 from distgan.config.loading import flatten, load_settings, to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
@@ -18,7 +19,7 @@ from distgan.run_folder import RunFolder, read_object, step_folders
 # These leave the mathematics alone. The data is compared by its content, not by its path.
 FREE = (
     *("checkpoint.", "snapshot.", "log.", "eval."),
-    *("data.path", "data.workers", "data.size", "data.channels", "data.classes"),
+    *(f"data.{key}" for key in (*READING_KEYS, "size", "channels", "classes")),
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
 )

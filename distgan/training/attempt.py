@@ -12,10 +12,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import distgan
 from distgan.config.resuming import Origin, recorded_settings, run_folder_of, settings_for_folder, write_config
 from distgan.config.settings import Settings
 from distgan.data.dataset import open_dataset
+from distgan.data.stream import Stream
 from distgan.errors import UserError, notify
 from distgan.run_claim import Claim
 from distgan.run_folder import step_folders
@@ -68,6 +71,21 @@ class Attempt:
             except Exception as error:
                 self._note_failure(str(error) if isinstance(error, UserError) else repr(error))
                 raise
+
+    def open_stream(self) -> Stream:
+        settings = self.settings
+        stream = Stream(
+            self.dataset,
+            settings.data,
+            self.runtime,
+            seed=settings.run.seed,
+            batch_size=settings.train.batch_size,
+            batches_per_item=settings.train.d_steps,
+            start=self.start.position.samples,
+        )
+        if self.runtime.is_main:
+            self.telemetry.data_advice = stream.advice()
+        return stream
 
     def count_step(self) -> None:
         self.step += 1
@@ -131,7 +149,7 @@ class Attempt:
         )
 
     def _describe(self, choices: dict[str, Any]) -> dict[str, Any]:
-        packages = {name: metadata.version(name) for name in ("distgan", "torch", "accelerate")}
+        packages = {name: metadata.version(name) for name in ("distgan", "accelerate")}
         return {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "step": self.step,
@@ -139,7 +157,7 @@ class Attempt:
             "host": socket.gethostname(),
             "device": self.runtime.device.type,
             "world_size": self.runtime.world_size,
-            "versions": packages | {"python": platform.python_version()},
+            "versions": packages | {"torch": torch.__version__, "python": platform.python_version()},
             "commit": _commit(),
             "data_fingerprint": self.dataset.fingerprint,
             "data": self._data,

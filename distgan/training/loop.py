@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from distgan.config.batches import plan_batches
 from distgan.config.resuming import Origin
 from distgan.config.settings import Settings
-from distgan.data.stream import Stream
 from distgan.errors import UserError, notify
 from distgan.runtime.ranks import start_runtime
 from distgan.training.attempt import Attempt, verdict_on
@@ -53,7 +52,6 @@ def _restore_trainer(attempt: Attempt) -> Trainer:
 
 def _run(attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, meter: Meter) -> None:
     settings, runtime, resumed = attempt.settings, attempt.runtime, attempt.start.position
-    batch_size, d_steps, samples = settings.train.batch_size, settings.train.d_steps, resumed.samples
     ballot = Ballot(runtime)
 
     def publish(line: dict[str, float] | None) -> None:
@@ -70,20 +68,10 @@ def _run(attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, meter:
         requests = stack.enter_context(StopRequests())
         watchdog = stack.enter_context(Watchdog(attempt.folder, runtime, settings.run.hang_minutes))
         outputs = stack.enter_context(Outputs(attempt, trainer, evaluator))
-        stream = stack.enter_context(
-            Stream(
-                attempt.dataset,
-                settings.data,
-                runtime,
-                seed=settings.run.seed,
-                batch_size=batch_size,
-                batches_per_item=d_steps,
-                start=samples,
-            )
-        )
+        stream = stack.enter_context(attempt.open_stream())
         if resumed.step:  # the last attempt may have ended between this step's checkpoint and its score
             publish(None if outputs.is_logged(resumed.step) else resumed.line)
-        meter.mark(samples, stream.waited)
+        meter.mark(stream)
         stop = False
         while trainer.step < settings.train.steps and not stop:
             first = trainer.step == resumed.step
@@ -92,7 +80,6 @@ def _run(attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, meter:
             watchdog.enter("training", trainer.step + 1, unhurried=first or trainer.warming_up)
             trainer.advance(images, conditions)
             attempt.count_step()
-            samples += batch_size * d_steps
 
             stop, save = ballot.vote(requests.pending(), outputs.asks_for_checkpoint())
             due = due_after(trainer.step, settings)
@@ -103,10 +90,10 @@ def _run(attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, meter:
             outputs.observe(images, conditions)
             line = None
             if due.line:
-                line = {"step": trainer.step} | metrics | meter.read(samples, stream.waited, runtime)
+                line = {"step": trainer.step} | metrics | meter.read(stream, runtime)
             if stop or save or due.checkpoint:
                 watchdog.enter("saving", trainer.step, unhurried=True)
-                outputs.checkpoint(Position(trainer.step, samples, meter.seconds, line))
+                outputs.checkpoint(Position(trainer.step, stream.position, meter.seconds, line))
             if stop and due.score:
                 break
             publish(line)

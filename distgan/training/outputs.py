@@ -1,14 +1,18 @@
 """What a run leaves in its folder: checkpoints, snapshots, sample grids and lines of the log."""
 
 import os
-from functools import partial
+from functools import cached_property, partial
 
+import torch
 from torch import Tensor
 
+from distgan.data.stream import Stream
 from distgan.errors import notify
+from distgan.inference.enlarging import save_comparison_grid
 from distgan.inference.grids import save_sample_grid
 from distgan.inference.snapshots import save_snapshot
 from distgan.run_history import newest_records
+from distgan.runtime.ranks import Runtime
 from distgan.training.attempt import Attempt
 from distgan.training.checkpoint import Position, write_checkpoint
 from distgan.training.health import CollapseAlarm, check_tensors
@@ -97,11 +101,22 @@ class Outputs:
         generator = trainer.averaged_generator()
         check_tensors(generator.state_dict())
         self._attempt.claim.check()
-        save_sample_grid(generator, trainer.spec, trainer.prior, self._folder.samples / f"{step}.png")
+        grid = self._folder.samples / f"{step}.png"
+        if trainer.spec.condition.kind == "image":
+            save_comparison_grid(generator, self._first_images, grid)
+        else:
+            save_sample_grid(generator, trainer.spec, trainer.prior, grid)
         more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
         save_snapshot(folder, generator, settings.generator, trainer.spec, trainer.prior, step, *more)
         prune(self._folder.snapshots, settings.snapshot, self._scoreboard.best_steps)
         self._report_collapse(self._alarm.collapsed(generator))
+
+    @cached_property
+    def _first_images(self) -> Tensor:
+        """The same in every attempt, so that the pictures of super-resolution can be compared."""
+        plain = self._settings.data.model_copy(update={"resident": False, "workers": 0})
+        with Stream(self._attempt.dataset, plain, Runtime(torch.device("cpu")), seed=0, batch_size=8) as stream:
+            return next(stream)[0][0]
 
     def _report_collapse(self, names: list[str]) -> None:
         self._attempt.telemetry.notes["collapsed"] = names

@@ -10,15 +10,13 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from distgan.run_claim import has_launcher
 from distgan.runtime.ranks import Runtime
 
 STOP_FILE = "DISTGAN_STOP_FILE"
-_FIRST_PARENT = os.getppid()
 
 
 class StopRequests:
-    """Ctrl-C, SIGTERM, SIGUSR1, the batch script's stop file, and the death of the launcher."""
+    """Ctrl-C, SIGTERM, SIGUSR1 and the batch script's stop file."""
 
     def __init__(self) -> None:
         self.reason: str | None = None
@@ -40,8 +38,6 @@ class StopRequests:
             self._next_look = time.monotonic() + 0.5  # the file system may be remote
             if os.path.exists(os.environ.get(STOP_FILE, "")):
                 self.reason = "a warning from SLURM"
-            elif has_launcher() and os.getppid() != _FIRST_PARENT:
-                self.reason = "the end of its launcher"
         return self.reason is not None
 
     def _hear(self, number: int, _: FrameType | None) -> None:

@@ -19,6 +19,10 @@ class BackgroundSaver:
         self._interval = minutes * 60 or float("inf")
         self._deadline = time.monotonic() + self._interval
 
+    @property
+    def busy(self) -> bool:
+        return self._saving is not None and not self._saving.done()
+
     def asks_for_save(self) -> bool:
         """True once when the minutes are over, and after a failed save, whose error the next one raises."""
         if self._saving and self._saving.done() and self._saving.exception():

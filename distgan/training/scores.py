@@ -29,7 +29,9 @@ class Scoreboard:
 
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         way = settings.eval
-        self._scoring = zlib.crc32(repr((way.metrics[0], way.count, way.protocol, way.reference)).encode())
+        method = (way.metrics[0], way.protocol or "clean", way.precision)
+        sets = (way.count, way.seed, way.reference, way.real_count)
+        self._scoring = zlib.crc32(repr((method, sets)).encode())
         self._best: dict[int, dict[str, Any]] = {
             line["scoring"]: line for line in scored_records(folder) if line["best_step"] == line["step"]
         }
@@ -42,6 +44,6 @@ class Scoreboard:
         """What the scores add to the step's line."""
         finite = {name: value for name, value in scores.items() if math.isfinite(value)}
         best = self._best.get(self._scoring)
-        if best is None or evaluator.is_better(scores, scores | best):
+        if best is None or evaluator.is_better(finite, best):
             best = self._best[self._scoring] = finite | {"step": step}
         return finite | {"best_step": best["step"], "scoring": self._scoring}

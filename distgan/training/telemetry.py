@@ -8,10 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
 from distgan.config.resuming import recorded_settings
 from distgan.config.settings import Settings
+from distgan.data.stream import Stream
 from distgan.errors import notify
 from distgan.files import write_json
 from distgan.run_folder import RunFolder, read_records, step_folders
@@ -29,7 +31,7 @@ class Meter:
 
     def __init__(self, seconds: float, started: float) -> None:
         self._origin = started - seconds
-        self.mark(0, 0.0)
+        self._mark = (seconds, 0, 0.0)
 
     @property
     def seconds(self) -> float:
@@ -41,18 +43,20 @@ class Meter:
         yield
         self._origin += time.monotonic() - start
 
-    def mark(self, samples: int, waited: float) -> None:
-        self._mark = (self.seconds, samples, waited)
+    def mark(self, stream: Stream) -> None:
+        self._mark = (self.seconds, stream.position, stream.waited)
 
-    def read(self, samples: int, waited: float, runtime: Runtime) -> dict[str, float]:
+    def read(self, stream: Stream, runtime: Runtime) -> dict[str, float]:
         """Collective: the data wait is that of the rank that waits longest."""
         seconds, samples_then, waited_then = self._mark
-        self.mark(samples, waited)
+        self.mark(stream)
         elapsed = self._mark[0] - seconds
-        return {
+        on_gpu = runtime.device.type == "cuda"
+        memory = {"peak_memory_gb": round(torch.cuda.max_memory_reserved(runtime.device) / 1e9, 2)} if on_gpu else {}
+        return memory | {
             "seconds": round(self._mark[0], 3),
-            "images_per_second": round((samples - samples_then) / elapsed, 3),
-            "data_wait": round(min(1.0, max(runtime.gather((waited - waited_then) / elapsed))), 4),
+            "images_per_second": round((stream.position - samples_then) / elapsed, 3),
+            "data_wait": round(min(1.0, max(runtime.gather((stream.waited - waited_then) / elapsed))), 4),
         }
 
 
@@ -74,7 +78,8 @@ class Telemetry:
         self.bar = tqdm(total=self._steps, initial=step, unit="step", dynamic_ncols=True, disable=None)
         self._printed = -float(PRINT_SECONDS)
         self._waits: list[tuple[float, float]] = []
-        self._advised = False
+        self.data_advice = ""
+        """Said once, when the wait is high."""
 
     def log(self, line: dict[str, float]) -> None:
         step = int(line["step"])
@@ -111,14 +116,11 @@ class Telemetry:
 
     def _advise(self, line: dict[str, float]) -> None:
         """Once, when every line of a stretch shows a high wait."""
-        if line["data_wait"] < HIGH_DATA_WAIT or self._advised:
+        if line["data_wait"] < HIGH_DATA_WAIT or not self.data_advice:
             self._waits.clear()
             return
         self._waits.append((line["seconds"], line["data_wait"]))
         if line["seconds"] - self._waits[0][0] >= ADVICE_SECONDS:
-            self._advised = True
             share = sum(wait for _, wait in self._waits) / len(self._waits)
-            notify(
-                f"warning: training waits for data {share:.0%} of the time. Raise data.workers and the job's CPUs, "
-                "copy the shards to a local disk, or pack them at the training size with `distgan pack --size`."
-            )
+            notify(f"warning: training waits for data {share:.0%} of the time. {self.data_advice}")
+            self.data_advice = ""

@@ -30,8 +30,8 @@ class Watchdog:
         self._limit = minutes * 60
         self._tick = min(10.0, self._limit / 8)
         self._ticks = 0
-        self._phase = ("starting", 0, 0, False)
-        self._longest = 0
+        self._phase = ("starting", 0, 0, True)
+        self._longest = self._last_step = 0
         self._ended = threading.Event()
 
     def __enter__(self) -> "Watchdog":
@@ -45,7 +45,9 @@ class Watchdog:
             self.enter("leaving after an error", self._phase[1])
 
     def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
-        _, _, since, was_unhurried = self._phase
+        was_doing, _, since, was_unhurried = self._phase
+        if was_doing == "training":
+            self._last_step = self._ticks - since
         if not was_unhurried:
             self._longest = max(self._longest, self._ticks - since)
         self._phase = (doing, step, self._ticks, unhurried)
@@ -69,7 +71,7 @@ class Watchdog:
                 self._end(f"{_name(neighbour, heard)} has stopped responding; it was {_activity(heard)}")
             if idle and unhurried and all(self._read(other).get("idle") for other in range(world_size)):
                 self._end(f"no rank has computed anything for {self._limit:.0f} s")
-            if not unhurried and self._overdue(since + 3 * self._longest + 4):
+            if not unhurried and self._overdue(since + 3 * max(self._longest, self._last_step) + 4):
                 self._end(f"step {step} is more than {self._limit:.0f} s late")
 
     def _overdue(self, tick: int) -> bool:

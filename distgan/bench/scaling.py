@@ -1,0 +1,110 @@
+"""The collectives of a step, counted on two real ranks, and an estimate from them of the efficiency on many GPUs."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from torch.utils.flop_counter import FlopCounterMode
+
+from distgan.bench.timing import Timing
+from distgan.config.batches import BatchPlan, plan_batches
+from distgan.config.data import Condition, DataSpec
+from distgan.config.loading import with_values
+from distgan.config.settings import Settings
+from distgan.data.prior import ConditionPrior
+from distgan.errors import UserError
+from distgan.files import write_json
+from distgan.runtime.ranks import Runtime
+from distgan.training.preemption import Ballot
+from distgan.training.trainer import Trainer
+
+# Assumptions, not measurements: nodes of eight H100s with NVLink.
+GPUS = (8, 64, 256)
+GPUS_PER_NODE = 8
+FLOPS = 370e12
+NVLINK_BYTES_PER_SECOND = 350e9
+NETWORKS = {"8×400 Gb/s": 300e9, "1×100 Gb/s": 11e9}  # bytes a second that an all-reduce gets between nodes
+SECONDS_PER_HOP = 15e-6  # for each doubling of the ranks
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Of one step on one rank, with the bytes of each all-reduce."""
+
+    everywhere: list[int]
+    in_bn_groups: list[int]
+    """Only where a BN group spans ranks."""
+    flops_per_sample: float
+
+
+def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    traffic = count_traffic(settings, scratch)
+    for gpus in GPUS:
+        try:
+            plan = plan_batches(settings.train, gpus)
+        except UserError:
+            continue
+        messages = traffic.everywhere + (traffic.in_bn_groups if plan.group_ranks > 1 else [])
+        fast, slow = (100 * efficiency(traffic, plan, bandwidth) for bandwidth in NETWORKS.values())
+        details: dict[str, float | str] = {
+            "collectives": len(messages),
+            "MB": sum(messages) / 1e6,
+            f"% at {list(NETWORKS)[1]}": slow,
+        }
+        yield Timing("scaling", f"{gpus} GPUs, {next(iter(NETWORKS))}", fast, "% (estimate)", details)
+
+
+def efficiency(traffic: Traffic, plan: BatchPlan, network: float) -> float:
+    """Computing as a share of the step, if no collective overlaps with it."""
+
+    def seconds(messages: list[int], ranks: int) -> float:
+        bandwidth = network if ranks > GPUS_PER_NODE else NVLINK_BYTES_PER_SECOND
+        return sum(SECONDS_PER_HOP * math.log2(ranks) + 2 * (1 - 1 / ranks) * size / bandwidth for size in messages)
+
+    computing = traffic.flops_per_sample * plan.local / FLOPS
+    waiting = seconds(traffic.everywhere, plan.world_size) + seconds(traffic.in_bn_groups, plan.group_ranks)
+    return computing / (computing + waiting)
+
+
+def count_traffic(settings: Settings, scratch: Path) -> Traffic:
+    """No message grows with the batch, so one sample a rank tells all."""
+    small = {"train.batch_size": 2, "train.bn_group": 2, "train.micro_batch": None, "train.recompute": False}
+    settings = with_values(settings, small | {"run.execution": "eager", "run.precision": "fp32"})
+    scratch.mkdir(parents=True, exist_ok=True)
+    (scratch / "rendezvous").unlink(missing_ok=True)
+    torch.multiprocessing.start_processes(_count_on_rank, (settings, scratch), nprocs=2)
+    return Traffic(**json.loads((scratch / "traffic.json").read_bytes()))
+
+
+def assumed_spec(settings: Settings) -> DataSpec:
+    """ImageNet's classes from 128 pixels on, and CIFAR-10's below, unless the settings say otherwise."""
+    size = settings.data.size or 32
+    names = tuple(map(str, range(settings.data.classes or (1000 if size >= 128 else 10))))
+    return DataSpec(size=size, channels=settings.data.channels or 3, condition=Condition(kind="class", names=names))
+
+
+def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
+    dist.init_process_group("gloo", (scratch / "rendezvous").absolute().as_uri(), rank=rank, world_size=2)
+    runtime, spec = Runtime(torch.device("cpu"), rank, 2), assumed_spec(settings)
+    trainer = Trainer(settings, spec, ConditionPrior.uniform(len(spec.condition.names)), runtime, recorded={})
+    everywhere: list[int] = []
+    in_bn_groups: list[int] = []
+    all_reduce = dist.all_reduce
+
+    def counted(tensor: torch.Tensor, group: Any = None, **options: Any) -> Any:
+        (everywhere if group is None else in_bn_groups).append(tensor.nbytes)
+        return all_reduce(tensor, group=group, **options)
+
+    images = torch.zeros(settings.train.d_steps, 1, spec.size, spec.size, spec.channels, dtype=torch.uint8)
+    with mock.patch.object(dist, "all_reduce", counted), FlopCounterMode(display=False) as flops:
+        trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
+        Ballot(runtime).vote(False, False)
+    if runtime.is_main:
+        write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups, flops.get_total_flops())))
+    dist.destroy_process_group()

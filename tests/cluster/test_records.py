@@ -1,0 +1,114 @@
+"""Scores, retention, trackers and `status`."""
+
+import itertools
+import json
+import signal
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from distgan.training.retention import steps_to_keep
+from tests.cluster.runs import lines, outcome, signal_at, status, steps_in
+from tests.cluster.warm import Command, fail, succeed
+
+LEAN = ["checkpoint.keep=1", "checkpoint.milestones=0", "snapshot.keep=1", "snapshot.milestones=0"]
+
+
+def scoring(extra="pass"):
+    """An evaluator for which step 4 is the best."""
+    return f"""
+import os, signal, time, distgan.evaluation.monitor as module
+class Scores:
+    def __init__(self, settings, runtime): self.count = settings.eval.count
+    def is_better(self, new, old): return new["fid"] < old["fid"]
+    def __call__(self, snapshot):
+        assert (snapshot / "generator.safetensors").is_file()
+        step = int(snapshot.name)
+        {extra}
+        return {{"fid": abs(step - 4) + self.count}}
+module.Monitor = Scores
+"""
+
+
+def test_the_best_step_is_kept_across_a_resume_and_training_is_untouched(train, run, left_alone):
+    words = train("eval.every=2", "eval.count=10", *LEAN)
+    succeed(*words, prelude=scoring() + signal_at(6, "SIGTERM"))
+    assert [line["step"] for line in lines(run)] == [2, 3, 4]  # no time is spent on a score after a signal
+    succeed(*words, prelude=scoring())
+    assert {line["step"]: line["fid"] for line in lines(run) if "fid" in line} == {
+        step: abs(step - 4) + 10 for step in range(2, 13, 2)
+    }
+    assert steps_in(run / "checkpoints") == steps_in(run / "snapshots") == [4, 12]
+    assert outcome(run)["state"] == outcome(left_alone)["state"]
+    assert [line["d_loss"] for line in lines(run) if line["step"] % 3 == 0] == [n["d_loss"] for n in lines(left_alone)]
+    assert "fid 10 at step 4" in succeed("status", run)
+
+    # Scores of another count are not compared with the old ones, and turning them off loses neither best.
+    succeed(*train("eval.every=2", "eval.count=20", "train.steps=16", *LEAN), prelude=scoring())
+    succeed(*train("train.steps=18", *LEAN))
+    assert steps_in(run / "snapshots") == [4, 14, 18]
+
+
+def test_a_kill_in_the_last_score_costs_no_training(train, run):
+    wait = "while not (snapshot.parents[1] / 'checkpoints/12').exists(): time.sleep(0.01)"
+    killed = Command(*train("eval.every=12"), prelude=scoring(f"{wait}\n        os.kill(os.getpid(), signal.SIGKILL)"))
+    assert killed.wait() == -signal.SIGKILL
+    assert "at step 12" in succeed(*train("eval.every=12"), prelude=scoring())
+    assert status(run)["state"] == "finished" and "fid" in lines(run)[-1] and len(lines(run)) == 4
+
+
+@pytest.mark.parametrize("last", [9, 40, 1000])
+def test_milestones_cover_the_run_wherever_it_ends(last):
+    kept = set()
+    for step in range(1, last + 1):
+        kept = steps_to_keep(kept | {step}, newest=3, milestones=5, best={2})
+        assert len(kept) <= 3 + 5 + 1
+    assert kept >= {2, last - 2, last - 1, last}
+    assert max(b - a for a, b in itertools.pairwise([0, *sorted(kept)])) <= 2 * last / 6
+
+
+def test_the_disk_that_a_run_announces_is_enough(train, run):
+    output = succeed(*train("checkpoint.minutes=0", "generator.width=64", "generator.multipliers=2,2"))
+    announced = float(output.split("needs up to ")[1].split("MB")[0]) * 1e6
+    used = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
+    assert used < announced < 2 * used
+
+
+def test_tensorboard_shows_each_step_once(train, run):
+    words = train("log.trackers=tensorboard", "log.every=1")
+    Command(*words, prelude=signal_at(7, "SIGKILL")).wait()
+    succeed(*words)
+    events = EventAccumulator(str(run / "logs/tensorboard")).Reload().Scalars("d_loss")
+    assert [event.step for event in events] == list(range(1, 13))
+    assert [event.value for event in events] == pytest.approx([line["d_loss"] for line in lines(run)])
+
+
+def test_weights_and_biases_gets_the_metrics(train, run, tmp_path):
+    pytest.importorskip("wandb")
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    offline |= {f"WANDB_{kind}_DIR": tmp_path / "wandb" for kind in ("CACHE", "CONFIG", "DATA")}
+    output = succeed(*train("log.trackers=wandb"), env=offline)
+    [record] = (run / "logs/wandb").glob("offline-run-*/*.wandb")
+    assert "failed" not in output and b"d_sigma_max" in record.read_bytes()
+
+
+def test_a_high_data_wait_is_logged_and_gets_advice(train, run):
+    slow = """
+import time, distgan.training.telemetry as telemetry
+from distgan.data.stream import Stream
+telemetry.ADVICE_SECONDS = 0
+class Slow(Stream):
+    waited = property(lambda _: time.monotonic() / 2, lambda *_: None)
+import distgan.training.attempt; distgan.training.attempt.Stream = Slow
+"""
+    assert succeed(*train(), prelude=slow).count("raise data.workers") == 1
+    assert all(0.3 < line["data_wait"] <= 1 for line in lines(run))
+
+
+def test_status_shows_how_far_a_run_is(train, run, tmp_path):
+    succeed(*train(), prelude=signal_at(7, "SIGTERM"))
+    text = succeed("status", run)
+    assert all(words in text for words in ("preempted: SIGTERM", "7 of 12", "images/s", "time left", "from step 0"))
+    report = json.loads(succeed("status", run, "--json"))
+    assert report["seconds_left"] == pytest.approx(5 * 8 / report["images_per_second"])
+    assert "holds no run" in fail("status", tmp_path / "nothing")

@@ -1,0 +1,52 @@
+import pytest
+
+from tests.cluster.runs import assert_same_outcome, at_step, signal_at
+from tests.cluster.warm import Command, fail, succeed
+
+QUICK = "run.hang_minutes=0.03"
+SHORT_GRACE = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 1}
+BUSY = "end = time.monotonic() + 4; any(time.monotonic() > end for _ in iter(int, 1))"
+
+
+def test_a_hung_rank_ends_the_job_with_its_place(train, run, left_alone_on_two):
+    output = fail(*train(QUICK), ranks=2, prelude=at_step(7, "time.sleep(1000)", rank=1), env=SHORT_GRACE)
+    assert "The job hangs: step 7" in output and "advance_then_act" in output
+    assert "The job hangs" in succeed("status", run)
+    succeed(*train(), ranks=2)
+    assert_same_outcome(run, left_alone_on_two)
+
+
+def test_a_frozen_rank_is_named_even_while_the_others_have_no_deadline(train):
+    freeze = at_step(1, f"{BUSY}; os.kill(os.getpid(), signal.SIGSTOP)", rank=1)
+    output = fail(*train(QUICK), ranks=2, prelude=freeze, env=SHORT_GRACE)
+    assert "rank 1 on" in output and "has stopped responding" in output
+
+
+def test_a_hang_with_no_deadline_is_found_by_the_silence_of_the_cores(train):
+    command = Command(*train(QUICK), prelude=at_step(1, "time.sleep(1000)"))
+    assert command.wait() == 1 and "no rank has computed anything" in command.output
+
+
+def test_long_compiling_and_scoring_are_no_hang(train):
+    slow_score = f"""
+import distgan.evaluation.monitor as module
+class Slow:
+    def __init__(self, settings, runtime): self.runtime = runtime
+    def __call__(self, snapshot):
+        if self.runtime.is_main:
+            {BUSY}
+        return {{"fid": 1.0}}
+module.Monitor = Slow
+"""
+    succeed(*train(QUICK, "eval.every=12"), ranks=2, prelude=at_step(1, BUSY, rank=1) + slow_score)
+
+
+@pytest.mark.parametrize(
+    "fault, cause",
+    [(at_step(7, "1 / 0", rank=1), "ZeroDivisionError"), (signal_at(7, "SIGKILL"), "")],
+    ids=["exception", "kill"],
+)
+def test_a_crashed_rank_ends_the_job_and_status_says_so(fault, cause, train, run):
+    assert cause in fail(*train(), ranks=2, prelude=fault)
+    state = succeed("status", run).splitlines()[1]
+    assert "interrupted" in state and cause in state
