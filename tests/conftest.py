@@ -66,3 +66,15 @@ def imagenet_sample(shared):
 @pytest.fixture(scope="session")
 def inception_weights(shared):
     return made_once("inception.pth", lambda path: run([sys.executable, shared / "tools/fid-test-weights", path]))
+
+
+@pytest.fixture(scope="session")
+def demo_shards(tmp_path_factory):
+    """The demo's 4,000 grey images of 32 pixels in ten classes."""
+    from distgan.data.packing import pack
+    from distgan.demo.first_run import write_photos
+
+    folder = tmp_path_factory.mktemp("demo")
+    write_photos(folder / "photos")
+    pack(str(folder / "photos"), folder / "shards", 32)
+    return folder / "shards"

@@ -20,6 +20,7 @@ STAGES = {
     "stream": "data:measure_stream",
     "step": "step:measure",
     "checkpoint": "checkpoint:measure",
+    "scaling": "scaling:measure",
     "sample": "sampling:measure",
     "score": "scoring:measure",
 }

@@ -14,7 +14,9 @@ Out = Annotated[Path, typer.Option(help="A folder for the runs and curves.json."
 def bench(
     config: Config,
     overrides: Overrides = None,
-    stages: Annotated[str, typer.Option(help="Which to time.")] = "pack,stream,step,checkpoint,sample,score",
+    stages: Annotated[
+        str, typer.Option(help="Which to time; `scaling` is one more.")
+    ] = "pack,stream,step,checkpoint,sample,score",
     large: Annotated[bool, typer.Option("--large", help="About ten times the input.")] = False,
     beside: Annotated[
         list[str] | None,

@@ -13,6 +13,7 @@ from distgan.models.conditioning import ConditionEncoder
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import full_precision, widen
 
+Place = Literal["input", "middle"] | None
 Role = Literal["real", "fake", "generator"]
 
 
@@ -47,7 +48,7 @@ class Head(nn.Module):
 
     kinds: ClassVar[tuple[str, ...]] = ("class", "none", "multilabel", "vector")
     """The conditions that it serves."""
-    visits: ClassVar[Literal["input", "middle"] | None] = None
+    visits: ClassVar[Place] = None
     """Where in the trunk `visit` is called."""
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:

@@ -1,12 +1,14 @@
 """The ways to show a discriminator its condition. Each is written once, for all trunks."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
-from distgan.models.discriminator import Head, Role, Trunk, Verdict
+from distgan.models.discriminator import Head, Place, Role, Trunk, Verdict
 from distgan.models.layers import Conv, Embedding, Linear
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import widen
@@ -58,7 +60,7 @@ class HiddenConcatenation(Unconditional):
     """The embedded condition is tiled and joined to a map as further channels."""
 
     kinds = ("class", "multilabel", "vector", "image")
-    visits = "middle"
+    visits: ClassVar[Place] = "middle"
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
         super().__init__(settings, spec, trunk)
@@ -86,7 +88,7 @@ class InputConcatenation(HiddenConcatenation):
 class AuxiliaryClassifier(Unconditional):
     """AC-GAN (Odena et al., 2017): D learns to tell the condition of real images, and G to make it easy to tell."""
 
-    kinds: tuple[str, ...] = ("class", "multilabel", "vector")  # type: ignore[misc]
+    kinds: ClassVar[tuple[str, ...]] = ("class", "multilabel", "vector")
     outputs_per_class = 1
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:

@@ -103,8 +103,8 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, *_: object) -> Tensor:
         projected = F.conv2d(x, torch.cat([self.query.kernel(), self.key.kernel(), self.value.kernel()]))
         query, pooled = projected[:, : self.key_width], F.max_pool2d(projected[:, self.key_width :], 2)
-        tokens = map(self._tokens, (query, pooled[:, : self.key_width], pooled[:, self.key_width :]))
-        attended = F.scaled_dot_product_attention(*tokens, scale=1.0)[:, 0, :, : self.value_width]
+        query, key, value = map(self._tokens, (query, pooled[:, : self.key_width], pooled[:, self.key_width :]))
+        attended = F.scaled_dot_product_attention(query, key, value, scale=1.0)[:, 0, :, : self.value_width]
         attended = attended.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
         return x + self.gate * self.output(attended)
 

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -92,6 +93,7 @@ def start_runtime() -> Runtime:
         raise UserError(f"{launched} processes were launched, but {state.num_processes} joined. See `distgan doctor`.")
     if launched > 1:
         atexit.register(state.destroy_process_group)
+        atexit.register(gc.collect)  # runs first: NCCL waits for each CUDA graph that uses it to be freed
     device = torch.device("cpu") if state.device.type == "cpu" else state.device
     return Runtime(device, state.process_index, state.num_processes)
 

@@ -53,6 +53,8 @@ class Step:
                 self._update_d(reduced, inputs)
 
         # G's forward pass does not need D, so it runs while D's last gradient is on its way.
+        if self.group.ranks > 1:  # but collectives of two process groups at once can deadlock NCCL
+            reduced()
         first = self._fakes_for_g(inputs, self.parts[0])
         self._update_d(reduced, inputs)
         with self.d.held():

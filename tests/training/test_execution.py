@@ -1,0 +1,139 @@
+"""Eager, compiled and replayed steps agree."""
+
+import functools
+from contextlib import contextmanager, nullcontext
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from distgan.config.loading import load_settings
+from distgan.training import choices
+from distgan.training.compilation import GraphedStep
+from distgan.training.footprint import Activations, Footprint
+from tests.helpers import distgan
+from tests.networks import CPU, advanced, float64, make_trainer, spec_of
+from tests.training.test_step import EVERYTHING
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_the_compiled_step_agrees_with_the_eager_one():
+    recipe = (*EVERYTHING, "train.bn_group=4", "train.micro_batch=4", "optim.eps=1e-2")
+    eager, compiled = (
+        make_trainer(*recipe, f"run.execution={mode}", spec=spec_of(size=8)) for mode in ("eager", "compiled")
+    )
+    assert compiled.choices["execution"] == "compiled"
+    for _ in range(4):
+        assert_close(advanced(compiled).state(), advanced(eager).state(), rtol=1e-3, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "recipe"),
+    [
+        ("class", ("discriminator.head=reacgan", "loss.adversarial=relativistic", "train.recompute=true")),
+        ("class", ("discriminator.head=adcgan", "generator.architecture=deep", "discriminator.architecture=deep")),
+        ("vector", ("discriminator.head=concat-hidden", "train.bn_group=4", "train.micro_batch=4")),
+        ("multilabel", ("discriminator.head=acgan", "generator.spectral_norm=true")),
+        ("none", ("loss.r1=1", "loss.penalty_every=2")),
+        ("image", ("generator.architecture=superres", "generator.z_dim=2", "augment.policy=translation")),
+    ],
+)
+def test_each_variant_is_traced_whole_and_once(kind, recipe):
+    compiler = functools.partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=False)
+    with float64():
+        eager, traced = (make_trainer(*recipe, spec=spec_of(kind, 32 if kind == "image" else 8)) for _ in range(2))
+        traced.core.game.compile(compiler)
+        if kind == "multilabel":  # as on CUDA
+            for learner in (traced.core.g, traced.core.d):
+                learner.prepare_all = compiler(learner.prepare_all)
+        advanced(traced)
+        graphs = counters["stats"]["unique_graphs"]
+        assert_close(advanced(traced, 2).state(), advanced(eager, 3).state(), rtol=1e-6, atol=1e-6)
+    assert counters["stats"]["unique_graphs"] == graphs
+
+
+class RecordedGraph(TorchDispatchMode):
+    """A stand-in for a CUDA graph: the same operations again on the same memory, with no Python in between."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **(options or {}))
+        self.calls.append((operator, arguments, options or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for operator, arguments, options, result in self.calls:
+            if not operator.is_view:
+                again = operator(*arguments, **options)
+                for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                    if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
+def graphed(trainer, monkeypatch, works=True):
+    @contextmanager
+    def capture(graph, **_):
+        before = {name: value.clone() for name, value in trainer.state().items()}
+        with graph:
+            yield
+        trainer.load_state(before, trainer.step)  # a real capture computes nothing
+        if not works:
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    stand_ins = {"Stream": Mock(), "current_stream": Mock(), "set_stream": Mock(), "stream": nullcontext}
+    for name, value in (stand_ins | {"CUDAGraph": RecordedGraph, "graph": capture}).items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    trainer._run = GraphedStep(trainer.core, CPU)
+    return trainer
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_replays_get_fresh_noise_data_and_rates(monkeypatch, capsys, works):
+    recipe = (*EVERYTHING, "optim.schedule=linear", "train.ema_start=6", "loss.lecam_start=7")
+    replayed = advanced(graphed(make_trainer(*recipe), monkeypatch, works), 9)
+    assert_close(replayed.state(), advanced(make_trainer(*recipe), 9).state(), rtol=0, atol=0)
+    assert capsys.readouterr().err.count("cannot be captured") == (not works)
+
+
+def test_a_run_without_a_compiler_says_so_once_and_goes_on(demo_shards, tmp_path):
+    words = ["train", "tiny", f"data.path={demo_shards}", f"run.dir={tmp_path}/run", "train.steps=2"]
+    done = distgan(*words, "run.execution=compiled", env={"CXX": "/no/compiler", "DISTGAN_CACHE": tmp_path / "cache"})
+    assert done.stderr.count("The compiler does not work here") == 1
+    assert '"execution": "eager"' in (tmp_path / "run/attempts.jsonl").read_text()
+
+
+def test_short_runs_never_wait_for_a_compiler_and_long_ones_do(monkeypatch):
+    monkeypatch.setattr(choices, "compiler_problem", lambda _: None)
+    modes = [make_trainer(f"train.steps={steps}").choices["execution"] for steps in (2000, 10**6)]
+    assert modes == ["eager", "compiled"]
+    recorded = make_trainer().choices
+    assert make_trainer("train.steps=1000000", recorded=recorded).choices == recorded
+
+
+def test_a_graph_is_for_steps_that_leave_memory_free():
+    sample = Activations(saved=40_000_000, largest=3_000_000, elements=1_500_000)
+    footprint = Footprint(load_settings("biggan-imagenet128"), sample, sample, state=5 * 10**9)
+    modes = [choices.best_execution(footprint, n, n, torch.device("cuda"), 75 * 10**9) for n in (32, 512)]
+    assert modes == ["graph", "compiled"]
+
+
+def test_less_memory_takes_smaller_passes_and_then_recomputation_but_never_splits_a_group(monkeypatch):
+    chosen = []
+    for megabytes in (64, 16, 8, 6, 4, 3, 2, 1):
+        monkeypatch.setattr(choices, "usable_memory", lambda _, megabytes=megabytes: megabytes * 10**6)
+        trainer = make_trainer("train.batch_size=256", "train.bn_group=16")
+        chosen.append((trainer.choices["recompute"], trainer.choices["micro_batch"]))
+        assert trainer.core.group.share == 16 and trainer.plan.micro * trainer.plan.passes == 256
+    assert chosen[0] == (False, 256) and (False, 16) in chosen and chosen[-1] == (True, 16)

@@ -1,0 +1,57 @@
+"""The CUDA paths of the step."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from distgan.runtime.ranks import Runtime
+from distgan.training.footprint import PROBE_BATCH, measure_footprint
+from distgan.training.trainer import blank_conditions
+from tests.networks import advanced, make_trainer, spec_of
+from tests.training.test_step import EVERYTHING
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def fresh_process_state():
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+    torch.use_deterministic_algorithms(False)
+
+
+def on_gpu(*recipe, **options):
+    return make_trainer(*recipe, runtime=Runtime(torch.device("cuda", 0)), **options)
+
+
+def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
+    recipe = (*EVERYTHING, "optim.eps=1e-2", "run.deterministic=true")
+    eager, graph = (on_gpu(*recipe, f"run.execution={mode}") for mode in ("eager", "graph"))
+    for _ in range(8):
+        assert_close(advanced(graph).state(), advanced(eager).state(), rtol=1e-2, atol=1e-3)
+    assert graph.choices["execution"] == "graph" and "cannot be captured" not in capsys.readouterr().err
+    torch.compiler.reset()
+    resumed = on_gpu(*recipe, recorded=graph.choices)
+    resumed.load_state(graph.state(), graph.step)
+    assert_close(advanced(resumed, 7).state(), advanced(graph, 7).state(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_gives_nearly_the_same_gradient(precision):
+    exact, half = (advanced(on_gpu("generator.attention=8", f"run.precision={name}")) for name in ("fp32", precision))
+    assert F.cosine_similarity(half.core.d.gradient, exact.core.d.gradient, 0) > 0.98
+
+
+@pytest.mark.parametrize("recompute", ["false", "true"])
+def test_the_memory_estimate_covers_a_real_step(recompute):
+    recipe = ("generator.width=96", "discriminator.width=96", "train.batch_size=32", f"train.recompute={recompute}")
+    before = torch.cuda.memory_allocated()
+    trainer = on_gpu(*recipe, "run.precision=auto", config="biggan-imagenet128", spec=spec_of(size=128))
+    advanced(trainer)  # cuDNN's search takes what memory it finds
+    torch.cuda.reset_peak_memory_stats()
+    advanced(trainer)
+    used, probe = torch.cuda.max_memory_allocated() - before, blank_conditions(trainer.spec, PROBE_BATCH).cuda()
+    networks = trainer.generator, trainer.discriminator
+    assert used <= measure_footprint(*networks, probe, trainer.settings, trainer.choices["precision"]).peak(32)
