@@ -18,8 +18,8 @@ class ConditionKind(StrEnum):
 
 
 class Encoding(StrEnum):
-    PNG = "png"
     RAW = "raw"
+    PNG = "png"
     JPG = "jpg"
 
 
@@ -40,7 +40,7 @@ def pack(
         str | None, typer.Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits.")
     ] = None,
     bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="One or three bands, counted from 0.")] = None,
-    encoding: Annotated[Encoding, typer.Option(help="png and raw are lossless; jpg is smaller.")] = Encoding.PNG,
+    encoding: Annotated[Encoding, typer.Option(help="raw is fastest, png smaller, jpg lossy.")] = Encoding.RAW,
     shard_size: Annotated[int | None, typer.Option(min=1, help="Most images in a shard.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="Seed of the shuffle.")] = 0,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes. By default one for each core.")] = None,
@@ -60,7 +60,7 @@ def pack(
         size,
         labels=labels,
         split=split,
-        condition=condition and condition.value,
+        condition=condition.value if condition else None,
         columns=_listed(columns, str.strip, "--columns") or (),
         channels=channels,
         encoding=encoding.value,
@@ -94,7 +94,7 @@ def inspect(
     from distgan.data import inspection
     from distgan.data.conditions import Choice
 
-    choice = Choice(condition and condition.value, _listed(columns, str.strip, "--columns") or ())
+    choice = Choice(condition.value if condition else None, _listed(columns, str.strip, "--columns") or ())
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
     found.save_sheet(sheet)

@@ -114,7 +114,7 @@ class _Verifier:
             return fault
         try:
             with open_whole(url, key, entry.bytes, self.cache) as file:
-                intact = hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256  # type: ignore[arg-type]
+                intact = hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256  # type: ignore[call-overload]
         except UserError as error:
             return str(error)
         return None if intact else f"The shard {shown(url)} was changed: its checksum differs. Copy or pack it again."

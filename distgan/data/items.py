@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import numpy as np
 import xxhash
@@ -18,6 +19,7 @@ IMAGE_SUFFIXES = frozenset(_READABLE.split() + _UNREADABLE.split())
 _LITTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
 
 Payload = bytes | np.ndarray
+P = TypeVar("P", bound=Payload, covariant=True)
 Label = int | np.ndarray
 
 
@@ -37,12 +39,12 @@ class Item:
 
 
 @dataclass(slots=True)
-class Held:
+class Held(Generic[P]):
     """The `read` of a payload that is in memory."""
 
-    payload: Payload
+    payload: P
 
-    def __call__(self) -> Payload:
+    def __call__(self) -> P:
         return self.payload
 
 

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from distgan.errors import UserError
 
@@ -42,7 +42,7 @@ def is_shard(path: str) -> bool:
 def expand_braces(pattern: str) -> list[str]:
     try:
         paths = list(itertools.islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise UserError(f"The braces in {shown(pattern)} do not match. Write a range as {{000..123}}.") from None
     if len(paths) > MAX_SHARDS:
         raise UserError(f"{shown(pattern)} stands for more than the limit of {MAX_SHARDS:,} shards.")

@@ -1,10 +1,12 @@
 """Any source to shuffled shards. The manifest comes last, so a set that has one is whole."""
 
 import itertools
+import operator
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,9 @@ from distgan.config.data import DataSpec
 from distgan.data.cache import locked
 from distgan.data.conditions import Choice, Kind, with_moments
 from distgan.data.images import Range, flattened
-from distgan.data.items import Source, digest, is_litter, read_file, some
+from distgan.data.items import Source, digest, is_litter, some
 from distgan.data.locations import MANIFEST, UNFINISHED
-from distgan.data.manifest import INDEX, VERSION, Manifest, local_manifest, local_size
+from distgan.data.manifest import INDEX, VERSION, Manifest, ShardEntry, local_manifest, local_size
 from distgan.data.opening import refuse_damage
 from distgan.data.shardset import class_counts, index_checksum
 from distgan.data.sources import open_source
@@ -28,6 +30,7 @@ from distgan.files import atomic, remove, write_json, write_text
 
 SIZES = range(8, 1025)
 _SHARD_BYTES = 128 * 10**6
+_IMAGES_A_WORKER = 16
 _SHARD_IMAGES = 10_000
 _WORTH_KEEPING_BYTES = 200 * 10**6
 _ENOUGH_TO_JUDGE_DEPTH = 2000
@@ -43,7 +46,7 @@ def pack(
     condition: Kind | None = None,
     columns: tuple[str, ...] = (),
     channels: int | None = None,
-    encoding: Encoding = "png",
+    encoding: Encoding = "raw",
     intensity_range: Range | None = None,
     bands: tuple[int, ...] | None = None,
     seed: int = 0,
@@ -65,7 +68,10 @@ def pack(
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
         return existing
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    job = _Job(opened, out, recipe, usable_cores() if workers is None else workers)
+    job = _Job(opened, out, recipe)
+    processes = usable_cores() if workers is None else workers
+    if opened.count is not None:
+        processes = min(processes, opened.count // _IMAGES_A_WORKER)
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(job.work / "lock", wait=False))
@@ -74,7 +80,8 @@ def pack(
                 f"Another `distgan pack` is writing {out}. Wait for it, or choose another folder."
             ) from None
         try:
-            return job.run(skip_damaged, shard_size)
+            with Workers(operator.call, processes if processes > 1 else 0) as pool:
+                return job.run(pool, skip_damaged, shard_size)
         except UserError as error:
             written = sum(path.stat().st_size for path in job.work.iterdir())
             if isinstance(error, SpoolDamaged) or (
@@ -88,19 +95,15 @@ def pack(
 
 
 class _Job:
-    def __init__(self, source: Source, out: Path, recipe: Recipe, workers: int) -> None:
+    def __init__(self, source: Source, out: Path, recipe: Recipe) -> None:
         self.source, self.out, self.recipe = source, out, recipe
         self.work = out.absolute() / UNFINISHED
-        few = source.count is not None and source.count <= 32
-        self.workers = 0 if few or workers == 1 else workers
 
-    def run(self, skip_damaged: bool, shard_size: int | None) -> Manifest:
+    def run(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
         spool = self._spool()
-        self._encode(spool)
+        self._encode(spool, workers)
         journal = spool.records()
-        offsets = np.cumsum(journal["size"], dtype=np.int64) - journal["size"]
-        damaged = np.flatnonzero(journal["channels"] == DAMAGED)
-        left_out = [read_file(str(spool.data), offsets[at], journal["size"][at]).decode() for at in damaged]
+        left_out = spool.damage()
         if not skip_damaged:
             refuse_damage(left_out, "--skip-damaged")
         for message in left_out:
@@ -108,46 +111,45 @@ class _Job:
         kept = np.flatnonzero(journal["channels"] != DAMAGED)
         if not len(kept):
             raise UserError("The source has no image that can be read.")
-        self._check_depth(journal["peak"][kept], whole=True)
+        self._check_depth(journal["peak"], kept, whole=True)
         order = kept[np.argsort(journal["rank"][kept], kind="stable")]
         values = journal["condition"][order]
         spec = _spec(self.source, self.recipe, int(journal["channels"].max()), values)
-        counts = class_counts(spec.condition, values)
-        del values
-
-        shards = (
-            -(-len(order) // shard_size)
-            if shard_size
-            else max(-(-len(order) // _SHARD_IMAGES), -(-int(offsets[-1]) // _SHARD_BYTES))
-        )
-        parts = np.array_split(order, min(shards, len(order)))
-        keys = itertools.accumulate(map(len, parts), initial=0)
-        plans = (ShardPlan(n, next(keys), offsets[part], np.array(journal[part])) for n, part in enumerate(parts))
-        entries = []
-        writer = ShardWriter(spool.data, spec, self.recipe.encoding)
-        with (
-            Workers(writer, min(self.workers, len(parts)) if len(parts) > 8 else 0) as workers,
-            atomic(self.work / INDEX) as partial,
-            open(partial, "wb") as index,
-        ):
-            for entry, records in tqdm(workers.map(plans), "writing", len(parts), unit="shard", **_BAR):
-                entries.append(entry)
-                index.write(records.tobytes())
+        entries = self._write(spool, order, spec, workers, shard_size)
         manifest = Manifest(
             count=len(order),
             spec=spec,
-            class_counts=counts,
+            class_counts=class_counts(spec.condition, values),
             sizes={f"{spec.size}x{spec.size}": len(order)},
             encoding=self.recipe.encoding,
             seed=self.recipe.seed,
             source_checksum=_source_checksum(journal["origin"], self.source, self.recipe),
             left_out=tuple(sorted(left_out)),
             index_checksum=index_checksum(self.work / INDEX),
-            shards=tuple(entries),
+            shards=entries,
         )
-        del journal
+        del journal, values  # NFS cannot delete a folder with a mapped file
         self._publish(manifest)
         return manifest
+
+    def _write(
+        self, spool: Spool, order: np.ndarray, spec: DataSpec, workers: Workers, shard_size: int | None
+    ) -> tuple[ShardEntry, ...]:
+        journal, offsets = spool.records(), spool.offsets()
+        shard_size = shard_size or min(_SHARD_IMAGES, max(1, _SHARD_BYTES * len(order) // int(journal["size"].sum())))
+        parts = np.array_split(order, -(-len(order) // shard_size))
+        keys = itertools.accumulate(map(len, parts), initial=0)
+        writer = ShardWriter(spool.data, spec, self.recipe.encoding)
+        tasks = (
+            partial(writer, ShardPlan(number, next(keys), offsets[part], np.array(journal[part])))
+            for number, part in enumerate(parts)
+        )
+        entries = []
+        with atomic(self.work / INDEX) as unfinished, open(unfinished, "wb") as index:
+            for entry, records in tqdm(workers.map(tasks), "writing", len(parts), unit="shard", **_BAR):
+                entries.append(entry)
+                index.write(records.tobytes())
+        return tuple(entries)
 
     def _spool(self) -> Spool:
         identity, record = digest([VERSION, self.source.fingerprint(), self.recipe]), self.work / "job"
@@ -163,21 +165,19 @@ class _Job:
             notify(f"Going on after {spool.count:,} images.")
         return spool
 
-    def _encode(self, spool: Spool) -> None:
+    def _encode(self, spool: Spool, workers: Workers) -> None:
         remaining = chunks(itertools.islice(self.source.items(), spool.count, None), self.recipe.size)
-        with (
-            Workers(Encoder(self.recipe, spool.kind), self.workers) as workers,
-            tqdm(None, "packing", self.source.count, initial=spool.count, unit="image", **_BAR) as bar,
-        ):
-            for records, data in workers.map(remaining):
+        encoder = Encoder(self.recipe, spool.kind)
+        with tqdm(None, "packing", self.source.count, initial=spool.count, unit="image", **_BAR) as bar:
+            for records, data in workers.map(partial(encoder, chunk) for chunk in remaining):
                 spool.append(records, data)
                 bar.update(len(records))
                 if spool.count - len(records) < _ENOUGH_TO_JUDGE_DEPTH <= spool.count:
-                    self._check_depth(spool.records()["peak"], whole=False)
+                    self._check_depth(spool.records()["peak"], np.arange(spool.count), whole=False)
 
-    def _check_depth(self, peaks: np.ndarray, whole: bool) -> None:
+    def _check_depth(self, peaks: np.ndarray, kept: np.ndarray, whole: bool) -> None:
         """One dark image is no sign of 12 or 14 bits in a 16-bit file, but a whole dark set is."""
-        peak, all_deep = int(peaks.max()), bool(peaks.min() >= 0)
+        peak, all_deep = int(peaks.max()), bool(peaks[kept].min() >= 0)
         if self.recipe.intensity_range:
             if whole and peak < 0:
                 raise UserError(

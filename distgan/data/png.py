@@ -6,6 +6,7 @@ none, uncompressed), and libdeflate handles the image in one call.
 
 import struct
 import zlib
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -29,7 +30,7 @@ def encode(pixels: np.ndarray, compress: bool = True) -> bytes:
     else:
         lines[:, 1:] = rows
     header = struct.pack(">IIBBBBB", width, height, 8, 2 if channels == 3 else 0, 0, 0, 0)
-    body = bytes(imagecodecs.deflate_encode(lines, level=int(compress)))
+    body = bytes(imagecodecs.deflate_encode(lines.tobytes(), level=int(compress)))
     return b"".join((SIGNATURE, _chunk(b"IHDR", header), _chunk(b"IDAT", body), _chunk(b"IEND", b"")))
 
 
@@ -43,7 +44,8 @@ def decode(data: bytes, max_pixels: int) -> np.ndarray | None:
         return None
     channels = _CHANNELS[colour]
     lines = np.empty((height, 1 + width * channels), np.uint8)
-    if len(imagecodecs.deflate_decode(memoryview(data)[_HEADER.size : -_TRAILER], out=lines.reshape(-1))) != lines.size:
+    body: Any = memoryview(data)[_HEADER.size : -_TRAILER]
+    if len(imagecodecs.deflate_decode(body, out=lines.reshape(-1).data)) != lines.size:
         return None
     filters = lines[:, 0].tobytes()
     if filters.count(_UP) == height:

@@ -75,7 +75,8 @@ class Reader:
 
     def records(self, numbers: Sequence[int]) -> np.ndarray:
         size = self.kind.itemsize
-        index = self._descriptor(str(self.shards.index))
+        file = self._file(str(self.shards.index))
+        index = file.fileno()
         return np.frombuffer(b"".join([os.pread(index, size, number * size) for number in numbers]), self.kind)
 
     def images(self, numbers: Sequence[int], records: np.ndarray) -> Iterator[bytes]:
@@ -112,14 +113,15 @@ class Reader:
 
     def _local(self, places: list[tuple[int, ...]]) -> Iterator[bytes]:
         for offset, _, shard, span, _, _ in places:
-            yield os.pread(self._descriptor(self.shards.urls[shard]), span, offset)
+            file = self._file(self.shards.urls[shard])
+            yield os.pread(file.fileno(), span, offset)
 
-    def _descriptor(self, path: str) -> int:
-        if path not in self.files:
-            if len(self.files) >= _most_open_files():
-                self.files.popitem()[1].close()
-            self.files[path] = open(path, "rb", buffering=0)  # noqa: SIM115
-        return self.files[path].fileno()
+    def _file(self, path: str) -> BinaryIO:
+        """A file closes with its last reference, so no thread can close one that another is reading."""
+        file = self.files.get(path) or open(path, "rb", buffering=0)  # noqa: SIM115
+        if len(self.files) < _most_open_files():
+            self.files[path] = file
+        return file
 
     def _fetched(self, numbers: Sequence[int], places: list[tuple[int, ...]]) -> Iterator[bytes]:
         for start in range(0, len(numbers), _GROUP):

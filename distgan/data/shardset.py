@@ -44,7 +44,7 @@ def class_counts(condition: Condition, values: np.ndarray) -> tuple[int, ...]:
 
 def index_checksum(path: Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 @dataclass(frozen=True)

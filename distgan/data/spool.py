@@ -16,10 +16,10 @@ import xxhash
 from distgan.config.data import Condition
 from distgan.data import png
 from distgan.data.images import Range, fit, load, to_eight_bits
-from distgan.data.items import DamagedImage, Held, Item, Payload
+from distgan.data.items import DamagedImage, Held, Item, Payload, read_file
 from distgan.data.shardset import condition_field
 
-Encoding = Literal["png", "raw", "jpg"]
+Encoding = Literal["raw", "png", "jpg"]
 DAMAGED = 0
 _CHUNK_ITEMS = 256
 _CHUNK_BYTES = 2**24
@@ -32,7 +32,7 @@ class Recipe:
 
     size: int
     channels: int | None = None
-    encoding: Encoding = "png"
+    encoding: Encoding = "raw"
     intensity_range: Range | None = None
     bands: tuple[int, ...] | None = None
     seed: int = 0
@@ -81,7 +81,8 @@ class Encoder:
     recipe: Recipe
     kind: np.dtype
 
-    def __call__(self, items: list[Item]) -> tuple[np.ndarray, bytes]:
+    def __call__(self, items: list[Item]) -> tuple[np.ndarray, np.ndarray]:
+        """Journal records, and the files end to end. Arrays cross to the parent without a copy."""
         rows, files = [], []
         for item in items:
             # The rank depends on the name alone, so a folder and an archive of it give the same shards.
@@ -97,7 +98,7 @@ class Encoder:
                 (rank, origin(item, payload), xxhash.xxh3_64_intdigest(data), len(data), peak, channels, item.condition)
             )
             files.append(data)
-        return np.array(rows, self.kind), b"".join(files)
+        return np.array(rows, self.kind), np.frombuffer(b"".join(files), np.uint8)
 
     def _encode(self, item: Item) -> tuple[bytes, int, int]:
         recipe = self.recipe
@@ -128,11 +129,20 @@ class Spool:
         os.truncate(self.journal, self.count * kind.itemsize)
         os.truncate(self.data, int(ends[self.count - 1]) if self.count else 0)
 
-    def append(self, records: np.ndarray, data: bytes) -> None:
-        for path, content in ((self.data, data), (self.journal, records.tobytes())):
+    def append(self, records: np.ndarray, data: np.ndarray) -> None:
+        for path, content in ((self.data, data.data), (self.journal, records.view(np.uint8).data)):
             with open(path, "ab") as file:
                 file.write(content)
         self.count += len(records)
+
+    def offsets(self) -> np.ndarray:
+        sizes = self.records()["size"]
+        return np.cumsum(sizes, dtype=np.int64) - sizes
+
+    def damage(self) -> list[str]:
+        records, offsets = self.records(), self.offsets()
+        damaged = np.flatnonzero(records["channels"] == DAMAGED)
+        return [read_file(str(self.data), offsets[at], records["size"][at]).decode() for at in damaged]
 
     def records(self) -> np.ndarray:
         count = self.journal.stat().st_size // self.kind.itemsize

@@ -27,7 +27,12 @@ from distgan.errors import UserError
 _BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _SIZE = struct.Struct("<Q")
 _START = "import sys; sys.path.append(sys.argv[3]); from distgan.data.workers import serve; serve()"
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    # Else glibc hands each batch's memory back to the kernel, and the next one pays for it in page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 
 class WorkerDied(UserError):
@@ -105,7 +110,7 @@ class _Process:
         try:
             with theirs:
                 self.process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=os.environ | _ONE_THREAD
+                    command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], env=os.environ | _ENVIRONMENT
                 )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
