@@ -47,6 +47,7 @@ def sample(
     """Make images: a grid, a strip, an animation, or a set to score."""
     from distgan.inference.request import SampleRequest, write_samples
     from distgan.runtime.ranks import start_runtime
+    from distgan.runtime.tuning import tune_device
 
     request = SampleRequest(
         model=model,
@@ -65,6 +66,8 @@ def sample(
         compile=compile,
     )
     runtime = start_runtime()
+    if runtime.device.type == "cpu":  # on CUDA, a search for the fastest kernels would change bits from run to run
+        tune_device(runtime.device)
     made = write_samples(request, runtime)
     if runtime.is_main:
         typer.echo(f"Wrote {made:,} images to {out}")

@@ -71,7 +71,7 @@ def _forget_source_paths(program: ExportedProgram) -> None:
 
 
 def _save_onnx(program: ExportedProgram, free: tuple[Any, ...], description: str, path: Path) -> None:
-    names = {"input_names": ["z", "labels"], "output_names": ["images"]}
+    names: dict[str, Any] = {"input_names": ["z", "labels"], "output_names": ["images"]}
     exported = torch.onnx.export(program, dynamic_shapes=free, dynamo=True, opset_version=18, verbose=False, **names)
     assert exported
     for node in exported.model.graph:

@@ -11,12 +11,12 @@ _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 
 
 def name_in(model: str | PathLike[str]) -> str | None:
-    """`OWNER/NAME[@REVISION]`, if that is what `model` is. Where a folder OWNER exists, only `hf:` means the Hub."""
+    """`OWNER/NAME[@REVISION]`, if that is what `model` is. Near a local path, only `hf:` means the Hub."""
     text = str(model)
     if text.startswith("hf:"):
         return text.removeprefix("hf:").lstrip("/")
     if isinstance(model, str) and _NAME.fullmatch(text) and not Path(text.partition("/")[0]).exists():
-        return text
+        return None if suggestion(Path(text)) else text
     return None
 
 
@@ -31,7 +31,7 @@ def fetch(name: str, file: str, commit: str | None = None) -> Path:
     except (OSError, EntryNotFoundError, HFValidationError) as error:
         raise UserError(
             f"There is no run or snapshot at '{name}', and the Hugging Face Hub gave no {file} under that name "
-            f"({type(error).__name__}).{suggestion(Path(name))} Check the path; for a Hub model, check the network "
+            f"({type(error).__name__}). Check the path; for a Hub model, check the network "
             "and, if it is private, HF_TOKEN."
         ) from None
     return Path(path).parent

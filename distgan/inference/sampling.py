@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from distgan.errors import UserError
 from distgan.models.generator import Generator
@@ -49,8 +53,20 @@ def to_uint8(images: Tensor) -> Tensor:
 
 
 def sampling_precision(asked: str, device: torch.device) -> str:
-    """Away from CUDA the default is float32, which gives the very images of `load_generator`."""
+    """Away from CUDA the default is float32, as `load_generator` computes."""
     return choose_precision("fp32" if asked == "auto" and device.type != "cuda" else asked, device)
+
+
+class _SteadyRounding(TorchFunctionMode):
+    """Keeps a CPU's rounding from depending on an image's place in the pass, or on the number of threads."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (F.linear, Tensor.matmul, Tensor.__matmul__) and args[0].dtype == torch.float32 and not kwargs:
+            return func(*(None if part is None else part.double() for part in args)).float()
+        if func is F.conv2d and len(args) <= 3 and args[1].shape[2:] == (1, 1):
+            # With one thread torch would pick another kernel for a 1×1, unless it is dilated, which changes nothing.
+            kwargs = (kwargs or {}) | {"dilation": 2}
+        return func(*args, **kwargs or {})
 
 
 class Renderer:
@@ -63,8 +79,9 @@ class Renderer:
         self.device = next(generator.parameters()).device
         self.precision = precision
         self.noise_shape = (generator.z_dim,)
-        most, pixels = (256, 2**21) if self.device.type == "cuda" else (32, 2**16)
+        most, pixels = (256, 2**21) if self.device.type == "cuda" else (16, 2**17)
         self.pass_size = max(1, min(most, pixels // size**2))
+        self._rounding = _SteadyRounding if self.device.type == "cpu" and not compiled else nullcontext
         self._forward = torch.compile(generator, dynamic=False) if compiled else generator
 
     @torch.no_grad()
@@ -74,7 +91,7 @@ class Renderer:
         passes = zip(*(part[padded].to(self.device).split(self.pass_size) for part in (z, conditions)), strict=True)
         pixels, total = [], torch.zeros((), device=self.device)
         for inputs in passes:
-            with autocast(self.device, self.precision):
+            with autocast(self.device, self.precision), self._rounding():
                 images = self._forward(*inputs)
             total += images.sum(dtype=torch.float32)
             pixels.append(to_uint8(images).permute(0, 2, 3, 1))

@@ -156,7 +156,7 @@ def find_snapshot(model: str | PathLike[str]) -> Path:
 
 
 def _is_snapshot(folder: Path) -> bool:
-    return (folder / "generator.safetensors").is_file()
+    return (folder / "generator.safetensors").is_file() or (folder / "prior.safetensors").is_file()
 
 
 def _is_run(run: RunFolder) -> bool:

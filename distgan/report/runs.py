@@ -118,7 +118,7 @@ def _read_scores(folder: RunFolder, curves: dict[str, Curve]) -> tuple[dict[str,
             class_result = result | {"step": step}
     scores: dict[str, dict[str, Curve]] = {}
     for metric, by_step in points.items():
-        for method in dict.fromkeys(method for method, _ in by_step.values()):
+        for method in dict.fromkeys(by_step[step][0] for step in sorted(by_step)):
             own = sorted((step, value) for step, (way, value) in by_step.items() if way == method)
             steps, values = np.array(own, dtype=float).T
             scores.setdefault(metric, {})[method] = steps, values

@@ -1,0 +1,69 @@
+import os
+
+import pytest
+import torch
+
+from distgan.cli import checks
+from distgan.config.loading import load_settings
+from distgan.runtime.ranks import Runtime
+from tests.helpers import distgan
+
+
+def finding(name, *overrides):
+    return checks._attempt(checks.CHECKS[name], load_settings("tiny", overrides), Runtime(torch.device("cpu")))
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    """The only programs on the PATH are those that the test writes."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+
+    def write(script, *names):
+        for name in names:
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+
+    return write
+
+
+def test_a_machine_with_no_slurm_compiler_or_weights_can_still_train(tmp_path, tools):
+    environment = {"DISTGAN_CACHE": tmp_path / "cache", "DISTGAN_INCEPTION_WEIGHTS": "", "CXX": tmp_path / "none"}
+    *lines, verdict = distgan("doctor", env=environment, cwd=tmp_path).stdout.splitlines()
+    levels = {line.split()[1]: line.split()[0] for line in lines}
+    assert [name for name, level in levels.items() if level != "ok"] == ["compiler", "weights", "slurm"]
+    assert len(levels) == 8 and "2 ranks" in lines[-1] and verdict == "Nothing here would stop a run."
+
+
+def test_what_would_stop_a_run_fails_the_command(tmp_path):
+    (tmp_path / "weights.pth").write_bytes(b"PK cut short")
+    environment = {"DISTGAN_INCEPTION_WEIGHTS": tmp_path / "weights.pth"}
+    words = ["doctor", "tiny", f"data.path={tmp_path}/missing", "--only", "weights"]
+    weights, settings, verdict = distgan(*words, env=environment, ok=False).stdout.splitlines()
+    assert weights.startswith("STOP") and "truncated" in weights
+    assert settings.startswith("STOP") and "missing" in settings and verdict.startswith("2 of these")
+
+
+@pytest.mark.parametrize(
+    ("script", "level", "words"),
+    [
+        ("echo 'gpu* up'; echo 'old down'", "ok", "partitions: gpu*"),
+        ("echo 'old down'", "note", "No SLURM partition is up"),
+        ("echo 'sinfo: error: Unable to contact controller' >&2; exit 1", "note", "Unable to contact"),
+    ],
+)
+def test_slurm(tools, script, level, words):
+    tools(script, "sbatch", "srun", "scontrol", "sinfo")
+    assert finding("slurm").level == level and words in finding("slurm").text
+
+
+def test_a_gpu_that_torch_cannot_use(tools, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    tools("echo 'GPU 0: NVIDIA H100'", "nvidia-smi")
+    assert "torch cannot use" in finding("devices").text
+
+
+def test_a_run_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    found = finding("storage", f"run.dir={tmp_path}/file/run")
+    assert found.level == "STOP" and "run.dir" in found.text and os.listdir(tmp_path) == ["file"]

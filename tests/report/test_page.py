@@ -1,0 +1,102 @@
+"""What the page says, read without a browser."""
+
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from distgan.errors import UserError
+from distgan.files import remove
+from distgan.report import charts, pictures
+from distgan.report.page import write_report
+from distgan.run_folder import RunFolder
+from tests.helpers import distgan
+from tests.inference.models import arrays
+from tests.report.runs import make_run
+
+
+def readings(page, title):
+    figure = next(part for part in page.split("<figure") if f'aria-label="{title}"' in part)
+    return [
+        [tuple(map(float, pair.split(","))) for pair in line.split()] for line in re.findall('readings="(.*?)"', figure)
+    ]
+
+
+def pixels(uri):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))))
+
+
+def test_fid_against_steps_and_hours(tmp_path):
+    page = write_report([make_run(tmp_path / "a")]).read_text()
+    assert readings(page, "FID against steps") == [[(50, 240), (100, 60), (150, 26.67), (200, 15)]]
+    assert readings(page, "FID against hours")[0][-1] == pytest.approx((100 / 3600, 15))
+    assert "15.00 at step 200" in page and "protocol clean, 5,000 samples" in page
+
+
+def test_a_class_is_shown_beside_its_own_samples(tmp_path):
+    run = make_run(tmp_path / "a")
+    rows = re.findall(r'alt="Samples of (\w+)" src="(.*?)"', write_report([run]).read_text())
+    assert [name for name, _ in rows] == ["owl", "fox", "dog", "cat"]
+    assert np.array_equal(pixels(rows[1][1]), np.hstack(list(arrays(run, tmp_path, classes=["fox"], count=6)[0])))
+
+
+def test_a_run_that_is_being_written(tmp_path):
+    run = make_run(tmp_path / "a")
+    with (run / "metrics.jsonl").open("a") as log:
+        log.write('{"step": 201, "d_loss": NaN, "g_loss": null, "note": "x", "fid": 14.0}\n{"step": 202, "d_lo')
+    (run / "samples/201.png").touch()
+    (run / "eval/202.json").write_text("{")
+    remove(run / "snapshots")
+    distgan("report", run)
+    page = (run / "report.html").read_text()
+    assert readings(page, "Discriminator loss")[0][-1][0] == 200 and readings(page, "FID against steps")[1] == [
+        (201, 14)
+    ]
+    assert "no snapshot" in page and page.count("data-step") == 4
+
+
+@pytest.mark.parametrize("log", ["", '{"step": 1, "d_loss": 0, "g_loss": -2e30, "data_wait": 0}\n'])
+def test_a_run_that_has_only_begun(tmp_path, log):
+    (tmp_path / "metrics.jsonl").write_text(log)
+    page = write_report([tmp_path]).read_text()
+    assert "No FID yet" in page and ("Nothing is logged" in page) == (not log) and "nan" not in page.split("<script")[0]
+
+
+def test_several_runs_are_overlaid_with_the_settings_that_differ(tmp_path):
+    first = make_run(tmp_path / "x/run", overrides=["data.path=https://ada:secret@host/a.tar?token=secret"])
+    second = make_run(tmp_path / "y/run", overrides=["optim.g_lr=0.5"], protocol="legacy_pytorch")
+    assert write_report([first, second, first]) == first / "report.html"
+    page = (first / "report.html").read_text()
+    assert len(readings(page, "FID against steps")) == len(readings(page, "Generator loss")) == 2
+    differences = page.split('id="differences"')[1].split("</section>")[0]
+    assert re.findall(r"<tr><td>(.*?)</td>", differences) == ["data.path", "optim.g_lr"]
+    assert "x/run" in differences and "secret" not in page and "measured in different ways" in page
+
+
+def test_a_spike_survives_thinning():
+    values = np.sin(np.arange(1e6) / 1e5)
+    values[333_333] = 2
+    drawn = charts.chart("", "", [charts.Series("", 0, np.arange(1e6), values)])
+    band = np.array([point.split(",") for point in drawn["lines"][0]["band"].split()], dtype=float)
+    x, y = band[band[:, 1].argmin()]
+    assert len(band) < 1000 and abs(x - (charts.LEFT + charts.BUCKETS / 3)) < 1.5
+    assert y == {label: place for place, label in drawn["y"]}["2"]
+
+
+def test_grids_are_thinned_to_the_budget_with_both_ends(tmp_path):
+    (tmp_path / "samples").mkdir()
+    for step in range(1, 301):
+        Image.new("RGB", (8, 8)).save(tmp_path / "samples" / f"{step}.png")
+    for budget, most in ((10**9, 100), (2000, 20)):
+        steps = [step for step, _ in pictures.sample_grids(RunFolder(tmp_path), budget)]
+        assert (steps[0], steps[-1]) == (1, 300) and most / 2 < len(steps) <= most
+
+
+def test_a_folder_of_runs_is_no_run(tmp_path):
+    make_run(tmp_path / "a")
+    with pytest.raises(UserError, match=f"Did you mean '{tmp_path}/a'"):
+        write_report([tmp_path])
+    assert not list(tmp_path.rglob("*.html"))
