@@ -6,6 +6,7 @@ too, so only one of two jobs gets the next number. The holder touches its file a
 
 import json
 import os
+import re
 import signal
 import socket
 import threading
@@ -130,7 +131,8 @@ def end_with_launcher() -> None:
     launcher = os.getppid()
 
     def follow() -> None:
-        while os.getppid() == launcher:
+        adopted = launcher == 1 and not re.search("accelerate|torch", " ".join(psutil.Process(1).cmdline()))
+        while os.getppid() == launcher and not adopted:
             time.sleep(0.25)
         os.kill(os.getpid(), signal.SIGTERM)
 

@@ -38,7 +38,7 @@ def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: di
     if earlier:
         _refuse_other_data(folder, earlier, fingerprint, data)
     checkpoints = step_folders(folder.checkpoints)
-    turns_back = status.get("state") == "diverged"
+    turns_back = bool(earlier) and status.get("state") == "diverged"
     for step, checkpoint in reversed(checkpoints.items()):
         if damage := find_damage(checkpoint):
             notify(f"warning: checkpoint {step} is damaged ({damage}). Falling back to the one before.")

@@ -27,6 +27,7 @@ def test_non_finite_values_never_reach_a_checkpoint(step, train, run):
     assert status(run)["state"] == "diverged"
     assert steps_in(run / "checkpoints") == [n for n in (4, 8) if n < step]
     assert_finite(run)
+    assert "would repeat" in fail(*train())
 
 
 def test_a_non_finite_optimiser_is_found_though_no_metric_shows_it(train, run):
@@ -40,7 +41,6 @@ def test_a_huge_rate_diverges_and_a_lower_one_goes_on(train, run):
     assert "diverged" in fail(*huge, ranks=2)
     assert status(run)["state"] == "diverged"
     assert_finite(run)
-    assert "would repeat" in fail(*huge)
     succeed(*train())
     assert status(run)["state"] == "finished"
 

@@ -92,7 +92,10 @@ def test_a_run_outlives_a_change_of_its_preset(train, run, left_alone):
     new_release = """
 from distgan.config import loading
 read = loading._read_config
-loading._read_config = lambda *place: read(*place) | {"optim.d_lr": 0.5, "generator.split_z": False}
+def read_changed(*place):
+    preset, own = read(*place)
+    return preset | {"optim.d_lr": 0.5, "generator.split_z": False}, own
+loading._read_config = read_changed
 """
     succeed(*train(), prelude=signal_at(3, "SIGTERM"))
     succeed("train", run / "config.yaml", prelude=signal_at(5, "SIGTERM"))  # as a batch script does

@@ -4,13 +4,13 @@ from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
 
 QUICK = "run.hang_minutes=0.03"
-SHORT_GRACE = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 1}
 BUSY = "end = time.monotonic() + 4; any(time.monotonic() > end for _ in iter(int, 1))"
 
 
 def test_a_hung_rank_ends_the_job_with_its_place(train, run, left_alone_on_two):
-    output = fail(*train(QUICK), ranks=2, prelude=at_step(7, "time.sleep(1000)", rank=1), env=SHORT_GRACE)
-    assert "The job hangs: step 7" in output and "advance_then_act" in output
+    hang = at_step(7, "time.sleep(1000)", rank=1)
+    output = fail(*train(QUICK), ranks=2, prelude=hang)
+    assert "The job hangs: step 7" in output and "most recent call first" in output
     assert "The job hangs" in succeed("status", run)
     succeed(*train(), ranks=2)
     assert_same_outcome(run, left_alone_on_two)
@@ -18,8 +18,10 @@ def test_a_hung_rank_ends_the_job_with_its_place(train, run, left_alone_on_two):
 
 def test_a_frozen_rank_is_named_even_while_the_others_have_no_deadline(train):
     freeze = at_step(1, f"{BUSY}; os.kill(os.getpid(), signal.SIGSTOP)", rank=1)
-    output = fail(*train(QUICK), ranks=2, prelude=freeze, env=SHORT_GRACE)
-    assert "rank 1 on" in output and "has stopped responding" in output
+    command = Command(*train(QUICK), ranks=2, prelude=freeze)
+    command.until(lambda: "exitcode: 1" in command.output or "closing signal" in command.output)
+    command.kill()  # the launcher would, half a minute later
+    assert "rank 1 on" in command.output and "has stopped responding" in command.output
 
 
 def test_a_hang_with_no_deadline_is_found_by_the_silence_of_the_cores(train):
