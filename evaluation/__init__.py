@@ -21,8 +21,9 @@ def score(generated: Any, real: Any, *, device: str | torch.device | None = None
     Either side is anything that the command takes, a tensor or an array of images (NCHW or NHWC; floats need
     `intensity_range=(low, high)`), a pair of images and labels, or a `Sampler`. This process works alone.
     """
+    from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.options import Options
-    from distgan.evaluation.scorer import Scorer, choose_runtime
+    from distgan.evaluation.scorer import Scorer
 
     return Scorer(real, Options(**options), choose_runtime(device, join_ranks=False))(generated)
 
@@ -31,7 +32,8 @@ def save_statistics(
     source: Any, out: str | PathLike[str], *, device: str | torch.device | None = None, **options: Any
 ) -> None:
     """What `distgan-eval stats` does, for anything that `score` takes."""
+    from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.options import Options
-    from distgan.evaluation.scorer import choose_runtime, store_statistics
+    from distgan.evaluation.storing import store_statistics
 
     store_statistics(source, Path(out), Options(**options), choose_runtime(device, join_ranks=False))

@@ -23,7 +23,14 @@ def cached_statistics(
     runtime: Runtime,
 ) -> Statistics:
     """Collective. Jobs that fill one entry at once each write a whole file, so none needs a lock."""
-    method = (VERSION, extractors.protocol, extractors.hashes, extractors.precision, images.framing, images.provenance.notes)
+    method = (
+        VERSION,
+        extractors.protocol,
+        extractors.hashes,
+        extractors.precision,
+        images.framing,
+        images.provenance.notes,
+    )
     path = cache_root() / "statistics" / f"{digest([*method, fingerprint, images.positions])}.npz"
     found = Statistics(images.name, images.provenance)
 

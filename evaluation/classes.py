@@ -17,6 +17,7 @@ from distgan.evaluation.progress import progress
 from distgan.evaluation.tables import listed
 
 COLLAPSED_BELOW = 0.5
+BY_POSITION = "One side's classes are only indices, so they were matched by position."
 
 
 def has_classes(condition: Condition) -> bool:
@@ -24,19 +25,13 @@ def has_classes(condition: Condition) -> bool:
 
 
 def match_names(ours: Sequence[str], theirs: Sequence[str]) -> tuple[dict[int, int], bool]:
-    """From our indices to theirs, and whether that had to go by position because one side has only numbers."""
-    if _are_numbers(ours) != _are_numbers(theirs):
-        numbered, named = (ours, theirs) if _are_numbers(ours) else (theirs, ours)
-        if max(map(int, numbered)) < len(named) and not set(ours) & set(theirs):
-            pairs = [(index, int(name)) for index, name in enumerate(numbered)]
-            return dict(pairs if numbered is ours else [pair[::-1] for pair in pairs]), True
+    """From our indices to theirs, and whether that had to go by position because one side has only indices."""
+    numbered = any([_plain(name) for name in names] == list(map(str, range(len(names)))) for names in (ours, theirs))
+    if numbered and len(ours) == len(theirs) and set(map(_plain, ours)) != set(map(_plain, theirs)):
+        return {index: index for index in range(len(ours))}, True
     known = {_plain(name): index for index, name in enumerate(theirs)} | {n: i for i, n in enumerate(theirs)}
     found = {index: known.get(name, known.get(_plain(name))) for index, name in enumerate(ours)}
     return {index: other for index, other in found.items() if other is not None}, False
-
-
-def _are_numbers(names: Sequence[str]) -> bool:
-    return bool(names) and all(name.isdecimal() for name in names)
 
 
 def _plain(name: str) -> str:
@@ -83,7 +78,7 @@ class Pairing:
 
 def spread(features: Tensor) -> float:
     """The root of the summed variances, whose square is unbiased at any count."""
-    return float(features.var(0).sum().sqrt())
+    return float(torch.linalg.vector_norm(features - features.mean(0), dim=1).norm()) / (len(features) - 1) ** 0.5
 
 
 def class_distances(generated: Tensor, real: Tensor) -> dict[str, float | None]:

@@ -23,9 +23,11 @@ Range = Annotated[
     str | None,
     Option("--range", "--intensity-range", metavar="LOW,HIGH", help="Black and white of float or 16-bit images."),
 ]
-Bands = Annotated[str | None, Option(metavar="R,G,B", help="One or three bands of images that have more.")]
+Bands = Annotated[str | None, Option(metavar="R,G,B", help="One or three bands of the real images, counted from 0.")]
 Labels = Annotated[Path | None, Option(help="A label table for the real images.")]
-Split = Annotated[str | None, Option(help="The split of a Hugging Face data set of real images.")]
+Condition = Annotated[str | None, Option(help="What those labels mean: class, multilabel, vector or none.")]
+Columns = Annotated[str | None, Option(metavar="A,B", help="The columns, keys or members that hold them.")]
+Split = Annotated[str | None, Option(help="The split or sub-folder of the real images, such as train.")]
 Precision = Annotated[str, Option(help="Of the extractor: fp32, or the faster and less exact tf32, fp16 or bf16.")]
 BatchSize = Annotated[int | None, Option(help="Images in one pass of the extractor. It does not change the score.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default the fastest.")]
@@ -57,8 +59,13 @@ def score(
     any_size: AnySize = False,
     channels: Channels = None,
     intensity_range: Range = None,
+    real_range: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="The real images' range, where it is another.")
+    ] = None,
     bands: Bands = None,
     labels: Labels = None,
+    condition: Condition = None,
+    columns: Columns = None,
     split: Split = None,
     picture: Annotated[
         Path | None, Option(help="Where memorisation draws the nearest real images: memorisation-grid.png.")
@@ -78,8 +85,9 @@ def score(
 
     from json import dumps
 
+    from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.history import score_snapshots
-    from distgan.evaluation.scorer import Scorer, choose_runtime
+    from distgan.evaluation.scorer import Scorer
     from distgan.evaluation.tables import describe, describe_history
     from distgan.files import write_json
 
@@ -111,6 +119,8 @@ def stats(
     intensity_range: Range = None,
     bands: Bands = None,
     labels: Labels = None,
+    condition: Condition = None,
+    columns: Columns = None,
     split: Split = None,
     precision: Precision = "fp32",
     batch_size: BatchSize = None,
@@ -119,7 +129,8 @@ def stats(
     """Write a set's statistics, to score against on any machine without the images."""
     options = _options(locals())
 
-    from distgan.evaluation.scorer import choose_runtime, store_statistics
+    from distgan.evaluation.devices import choose_runtime
+    from distgan.evaluation.storing import store_statistics
 
     runtime = choose_runtime(device)
     provenance = store_statistics(source, out, options, runtime)
@@ -133,7 +144,9 @@ def _options(arguments: dict[str, Any]) -> Any:
     from distgan.evaluation.options import Options
 
     values = {name: value for name, value in arguments.items() if name in Options.__dataclass_fields__}
-    values["intensity_range"] = _numbers(values["intensity_range"], float, (2,), "--range takes LOW,HIGH, such as -1,1")
+    for name in ("intensity_range", "real_range"):
+        values[name] = _numbers(values.get(name), float, (2,), "A range is LOW,HIGH, such as -1,1")
+    values["columns"] = tuple(name.strip() for name in values["columns"].split(",")) if values["columns"] else ()
     values["bands"] = _numbers(values["bands"], int, (1, 3), "--bands takes one band or three, such as 3,2,1")
     return Options(**values)
 

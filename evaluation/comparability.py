@@ -7,7 +7,7 @@ import psutil
 from distgan.errors import UserError
 from distgan.evaluation.classes import Pairing, has_classes
 from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.image_sets import Framing, size_text
+from distgan.evaluation.image_sets import Framing, StoredImages, size_text
 from distgan.evaluation.neighbours import NEIGHBOURS
 from distgan.evaluation.protocols import ALL, BY_CLASS, METRICS, PAIRED
 from distgan.evaluation.samples import Enlargements, Samples
@@ -72,14 +72,16 @@ def check_framing(generated: Side, real: Side, framing: Framing) -> list[str]:
             remedy = f"Crop and resize both with --size {min(sides)}" if sides else "Compute the statistics with --size"
             raise UserError(f"{difference}, which alone moves the scores. {remedy}, or add --any-size.")
         notes.append(f"{difference}; each went to the extractor whole. --size crops and resizes them alike.")
+    model = next((side for side in (generated, real) if isinstance(side.images, Samples)), None)
     for field, option in (("intensity_range", "--range"), ("bands", "--bands")):
-        values = getattr(ours, field), getattr(theirs, field)
-        if (
-            None not in values
-            and values[0] != values[1]
-            and any(isinstance(s.images, Samples) for s in (generated, real))
-        ):
-            notes.append(f"'{generated.name}' has the {option} {values[0]}, but '{real.name}' has {values[1]}.")
+        wanted = getattr(framing, field)
+        for side in (generated, real):
+            fixed = side.stored or (isinstance(side.images, StoredImages) and side.images.source.spec)
+            if model and fixed and wanted and (found := getattr(side.provenance, field)) not in (None, wanted):
+                raise UserError(
+                    f"'{side.name}' was made with {option} {_commas(found)}, but the model's data with "
+                    f"{_commas(wanted)}. Score against the original images, or add {option} {_commas(found)}."
+                )
     if {ours.grey, theirs.grey} == {True, False}:
         grey, colour = (generated, real) if ours.grey else (real, generated)
         if framing.channels == 1:
@@ -90,7 +92,13 @@ def check_framing(generated: Side, real: Side, framing: Framing) -> list[str]:
 
 def _stored_shape(side: Side) -> tuple[int, int] | str | None:
     """Statistics cannot be resized. Those that come with images are of those images' size."""
-    return getattr(side.images, "usual_shape", None) or (side.stored.provenance.shape if side.stored else None)
+    if isinstance(side.images, StoredImages):
+        return side.images.usual_shape
+    return side.provenance.shape
+
+
+def _commas(values: Sequence[float]) -> str:
+    return ",".join(f"{value:g}" for value in values)
 
 
 def _of_size(shape: object) -> str:

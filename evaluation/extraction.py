@@ -1,6 +1,7 @@
 """The one pass over a set of images, shared between the ranks."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.frechet import RunningMoments
 from distgan.evaluation.image_sets import Batch, ImageSet
 from distgan.evaluation.progress import progress
-from distgan.evaluation.protocols import Space
+from distgan.evaluation.protocols import METRICS, Space, spaces_of
 from distgan.evaluation.statistics import Statistics
 from distgan.evaluation.tables import listed
 from distgan.runtime.ranks import Runtime
@@ -27,6 +28,11 @@ class Needs:
     moments: frozenset[Space] = frozenset()
     features: bool = False
 
+    @classmethod
+    def of(cls, metrics: Collection[str]) -> "Needs":
+        by_moments = [name for name in metrics if not METRICS[name].rows]
+        return cls(spaces_of(by_moments), len(by_moments) < len(metrics))
+
     def __bool__(self) -> bool:
         return bool(self.moments) or self.features
 
@@ -38,8 +44,12 @@ class Needs:
         return self.moments | {"inception"} if self.features else self.moments
 
 
-def extract(images: ImageSet, needs: Needs, extractors: Extractors, batch_size: int, runtime: Runtime) -> Statistics:
+def extract(
+    images: ImageSet, needs: Needs, extractors: Extractors, batch_size: int | None, runtime: Runtime
+) -> Statistics:
     """Collective. Only the main rank's result has all images' features."""
+    # A CPU is fastest on a batch whose maps stay in its cache.
+    size = batch_size or (max(4, torch.get_num_threads()) if runtime.device.type == "cpu" else 128)
     running = {space: RunningMoments(extractors.widths[space], runtime.device) for space in sorted(needs.moments)}
     # NumPy's zeros take memory only where they are written, which on the other ranks is their own share.
     features = np.zeros((len(images), extractors.widths["inception"]), np.float32) if needs.features else None
@@ -58,7 +68,7 @@ def extract(images: ImageSet, needs: Needs, extractors: Extractors, batch_size: 
 
     def take_all() -> tuple[Counter[str], list[str]]:
         with progress(None, images.name[-30:], unit="image", total=len(images)) as bar:
-            for batch in images.batches(batch_size, runtime):
+            for batch in images.batches(size, runtime):
                 take(batch)
                 bar.update(min(len(batch) * runtime.world_size, len(images) - bar.n))
         return paired, images.odd_sizes()

@@ -37,13 +37,15 @@ class InceptionExtractor:
                 state = torch.load(self.weights.path, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError):
             raise damaged_inception(self.weights.path) from None
+        if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+            raise damaged_inception(self.weights.path)
         try:
             self.classifier: Tensor | None = state["fc.weight"].float() if "fc.weight" in state else None
             if self.classifier is not None and len(self.classifier) != self.CLASSES:
                 raise self._other_network(f"its classifier has {len(self.classifier)} classes, not {self.CLASSES}")
             self.network = inception.Inception(state, device, DTYPES[precision])
             self.is_standard = self.weights.sha256 == INCEPTION_SHA256 or self._gives_known_answer()
-        except (KeyError, TypeError) as error:
+        except KeyError as error:
             raise self._other_network(f"it lacks {error}") from None
 
     def prepare(self, images: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgan.evaluation.arithmetic import float64_device
+from distgan.evaluation.arithmetic import float64_device, inner_products
 from distgan.runtime.ranks import Runtime
 
 
@@ -22,16 +22,15 @@ class Gaussian:
 
     @classmethod
     def of_rows(cls, rows: Tensor) -> "Gaussian":
-        rows = rows.double()
+        """Centred rows are a factor already, and as nothing has been squared, float32 is enough for them."""
         mean = rows.mean(0)
-        centred = (rows - mean).div_((len(rows) - 1) ** 0.5)
         if len(rows) > rows.shape[1]:
-            return Moments(mean.numpy(), (centred.T @ centred).numpy()).gaussian
-        return cls(mean, centred)
+            return Moments(mean.numpy(), rows.double().T.cov().numpy()).gaussian
+        return cls(mean.double(), (rows - mean).div_((len(rows) - 1) ** 0.5))
 
-    @property
+    @functools.cached_property
     def variance(self) -> float:
-        return float(torch.linalg.vector_norm(self.factor)) ** 2
+        return float(torch.linalg.vector_norm(self.factor, dim=1).double().square().sum())
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ class Moments:
 
 def frechet_distance(a: Gaussian, b: Gaussian) -> float:
     small, large = sorted((a.factor, b.factor), key=len)
-    product = small @ large.T
+    common = torch.promote_types(small.dtype, large.dtype)
+    product = inner_products(small.to(common), large.to(common)).double()
     singular_values = torch.linalg.eigvalsh(product @ product.T).clamp(min=0).sqrt()
     distance = float((a.mean - b.mean).square().sum() - 2 * singular_values.sum()) + a.variance + b.variance
     return max(distance, 0.0)

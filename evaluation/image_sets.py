@@ -84,7 +84,9 @@ class StoredImages(ImageSet):
     def __init__(self, name: str, source: Source, framing: Framing, count: int | None, seed: int) -> None:
         self.name, self.source, self.framing = name, source, framing
         self._odd: list[str] = []
-        conditions, grids, first = [], {}, []
+        conditions = []
+        grids: dict[int, Item] = {}
+        first: list[Item] = []
         for position, item in enumerate(source.items()):
             conditions.append(item.condition)
             if "grid" in item.name.rpartition("/")[2].lower() and len(grids) <= MOST_GRIDS:
@@ -206,12 +208,21 @@ class StoredImages(ImageSet):
         """Of a file with "grid" in its name."""
         if self.usual_shape is None:
             return item.name.rpartition("/")[2].lower().partition(".")[0].endswith("grid")
-        return decode(item, (0, 1), (0,)).shape[:2] != self.usual_shape
+        return stored_shape(item) != self.usual_shape
+
+
+def stored_shape(item: Item) -> tuple[int, ...]:
+    return load(item, bands=(0,)).shape[:2]
 
 
 def range_doubts(name: str, values: np.ndarray, intensity_range: tuple[float, float]) -> list[str]:
     """A note if floats do not look like their declared range, as when [0, 1] is taken for [-1, 1]."""
     low, high = intensity_range
+    if values.dtype.kind == "u" and high <= 1 < values.max():
+        raise UserError(
+            f"'{name}' holds whole numbers up to {values.max()}, which the range {low:g} to {high:g} would turn "
+            "white. Give the real images their own with --real-range."
+        )
     clipped = np.mean((values < low) | (values > high))
     if values.dtype.kind != "f" or (clipped < 0.25 and values.min() < (low + high) / 2 < values.max()):
         return []

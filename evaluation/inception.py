@@ -53,7 +53,7 @@ class Inception:
             return Convolution(weight.to(device, dtype), bias.to(device, dtype), stride, padded and stride == 1, relu)
 
         self.dtype = dtype
-        self.stem = [
+        self.stem: list[Layer] = [
             convolution("Conv2d_1a_3x3", stride=2),
             convolution("Conv2d_2a_3x3", padded=False),
             convolution("Conv2d_2b_3x3"),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from distgan.evaluation.arithmetic import plain_float32
-from distgan.evaluation.classes import COLLAPSED_BELOW, Pairing, class_table, column_mean, spread
+from distgan.evaluation.classes import BY_POSITION, COLLAPSED_BELOW, Pairing, class_table, column_mean, spread
 from distgan.evaluation.divergences import IS_SPLITS, inception_score, kernel_distance
 from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.frechet import frechet_distance
@@ -33,11 +33,13 @@ class Comparison:
     def measure(self, metrics: Sequence[str]) -> dict[str, Any]:
         scores: dict[str, Any] = {}
         with plain_float32(self.extractors.device):
+            if asked := [name for name in metrics if name in _MANIFOLD]:
+                found = self.search.manifold_scores(
+                    "recall" in asked, "agreement" in metrics or "memorisation" in metrics
+                )
+                scores |= {name: found[name] for name in asked}
             for name in metrics:
                 scores |= self._alone(name)
-            if asked := [name for name in metrics if name in _MANIFOLD]:
-                found = self.search.manifold_scores(with_recall="recall" in asked)
-                scores |= {name: found[name] for name in asked}
             if {"intra_fid", "diversity", "agreement"}.intersection(metrics):
                 scores |= self._by_class(metrics)
         if any(METRICS[name].space and not METRICS[name].rows for name in metrics):
@@ -80,7 +82,7 @@ class Comparison:
             scores["agreement"] = column_mean(table, "agreement", weight="count")
             scores["agreement_real"] = column_mean(table, "real_agreement", weight="count")
         if self.pairing.by_position:
-            self.notes.append("One side's classes are only numbers, which were taken as places in the other's list.")
+            self.notes.append(BY_POSITION)
         if unmeasured := [row["name"] for row in table if min(row["count"], row["real_count"]) < 2]:
             self.notes.append(f"Left out of the class means, with under 2 images on a side: {listed(unmeasured)}.")
         if collapsed := [

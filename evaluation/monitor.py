@@ -4,12 +4,19 @@ from pathlib import Path
 
 import torch
 
+from distgan.config.data import Condition, DataSettings
 from distgan.config.settings import Settings
+from distgan.data.conditions import Choice
+from distgan.data.dataset import Dataset, open_dataset
+from distgan.data.locations import shown
+from distgan.data.sources import ShardSource, Source, open_source
 from distgan.errors import UserError, notify
 from distgan.evaluation.history import score_snapshot
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL, METRICS
 from distgan.evaluation.scorer import Scorer
+from distgan.inference.snapshots import Snapshot
+from distgan.models.build import build_generator
 from distgan.run_folder import RunFolder
 from distgan.runtime.ranks import Runtime
 
@@ -19,9 +26,9 @@ class Monitor:
 
     def __init__(self, settings: Settings, runtime: Runtime) -> None:
         asked = settings.eval
-        reference = asked.reference or settings.data.path
-        if reference is None or settings.run.dir is None:
-            raise UserError("Scoring in training needs data.path and run.dir.")
+        if settings.run.dir is None:
+            raise UserError("Scoring in training needs run.dir.")
+        dataset = open_dataset(settings.data)
         options = Options(
             metrics=asked.metrics,
             protocol=asked.protocol,
@@ -32,7 +39,11 @@ class Monitor:
         )
         self._run, self._runtime = RunFolder(settings.run.dir), runtime
         self._told: set[str] = set()
-        self._scorer = Scorer(reference, options, runtime)
+        self._scorer = Scorer(asked.reference or _training_images(settings.data), options, runtime)
+        if not asked.reference:
+            self._scorer.real.name = shown(str(settings.data.path))
+        with torch.random.fork_rng(devices=[]):
+            self._scorer.check(_untrained_snapshot(settings, dataset))
         self.deciding = "fid" if options.metric_names[0] == ALL else options.metric_names[0]
 
     def __call__(self, snapshot: Path) -> dict[str, float]:
@@ -52,3 +63,22 @@ class Monitor:
             return self.deciding in new
         change = new[self.deciding] - old[self.deciding]
         return change > 0 if METRICS[self.deciding].higher_is_better else change < 0
+
+
+def _training_images(data: DataSettings) -> Source:
+    """The images and labels as the stream reads them."""
+    columns = tuple(name.strip() for name in data.label.split(",")) if data.label else ()
+    source = open_source(str(data.path), choice=Choice(data.condition, columns, "data.condition=", "data.label="))
+    if data.skip_damaged and isinstance(source, ShardSource):
+        source.damaged = ()
+    return source
+
+
+def _untrained_snapshot(settings: Settings, dataset: Dataset) -> Snapshot:
+    """Stands in for the run's snapshots, so that the start meets every refusal that the first score would."""
+    spec = dataset.spec
+    if settings.generator.architecture == "superres":
+        spec = spec.model_copy(update={"condition": Condition(kind="image")})
+    generator = build_generator(settings.generator, spec, initialise=False)
+    prior = dataset.condition_prior(settings.data.balanced)
+    return Snapshot(generator, settings.generator, None, spec, prior, step=0, folder=Path(), networks=("generator",))

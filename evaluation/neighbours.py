@@ -29,7 +29,7 @@ class Nearest:
         self.indices[rows] = torch.cat([self.indices[rows], indices + columns.start], 1).gather(1, order)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Neighbourhoods:
     """Each search runs when a metric first needs it. Both sets need more than NEIGHBOURS rows."""
 
@@ -37,8 +37,10 @@ class Neighbourhoods:
     real: Tensor
     device: torch.device
 
-    def manifold_scores(self, with_recall: bool = True) -> dict[str, float]:
-        """Precision, recall, density and coverage from one pass over all pairs."""
+    def manifold_scores(self, with_recall: bool = True, with_nearest: bool = False) -> dict[str, float]:
+        """Precision, recall, density and coverage from one pass over all pairs, which can find `nearest_real` too."""
+        if with_nearest:
+            self.nearest_real = Nearest(len(self.generated), self.device)
         narrow, wide = self.among_real.distances[:, PRECISION_K - 1], self.among_real.distances[:, NEIGHBOURS - 1]
         sample_radii = self._among(self.generated).distances[:, PRECISION_K - 1] if with_recall else None
         precise = torch.zeros(len(self.generated), dtype=torch.bool, device=self.device)
@@ -49,6 +51,8 @@ class Neighbourhoods:
             samples_inside[columns] += (block < wide[columns]).sum(0, dtype=torch.int32)
             if sample_radii is not None:
                 recalled[columns] |= (block <= sample_radii[rows, None]).any(0)
+            if with_nearest:
+                self.nearest_real.update(rows, columns, block)
         scores = {
             "precision": int(precise.sum()) / len(self.generated),
             "density": int(samples_inside.sum()) / (NEIGHBOURS * len(self.generated)),

@@ -1,7 +1,9 @@
 """What a user can ask of a score. Nothing here imports torch."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from distgan.errors import UserError
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
@@ -27,8 +29,11 @@ class Options:
     any_size: bool = False
     channels: int | None = None
     intensity_range: tuple[float, float] | None = None
+    real_range: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
     labels: str | Path | None = None
+    condition: Literal["class", "multilabel", "vector", "none"] | None = None
+    columns: tuple[str, ...] = ()
     split: str | None = None
     picture: str | Path | None = None
     precision: str = "fp32"
@@ -38,25 +43,28 @@ class Options:
     def __post_init__(self) -> None:
         check_protocol(self.protocol_name)
         _ = self.metric_names
-        for name, value, low, high in (
+        for name, value, least, most in (
             ("count", self.count, 2, MAX_COUNT),
             ("real-count", self.real_count, 2, MAX_COUNT),
             ("size", self.size, 8, MAX_SIZE),
             ("batch-size", self.batch_size, 1, 4096),
             ("seed", self.seed, 0, 2**63 - 1),
         ):
-            if value is not None and not low <= value <= high:
-                raise UserError(f"--{name} must be from {low:,} to {high:,}, not {value}.")
+            if value is not None and not least <= value <= most:
+                raise UserError(f"--{name} must be from {least:,} to {most:,}, not {value}.")
         if self.channels not in (None, 1, 3):
             raise UserError(f"--channels must be 1 (grey) or 3 (colour), not {self.channels}.")
         if self.precision not in PRECISIONS:
             raise UserError(f"--precision must be one of {', '.join(PRECISIONS)}, not '{self.precision}'.")
-        if self.truncation is not None and not 0 < self.truncation < float("inf"):
+        if self.truncation is not None and not 0 < self.truncation < math.inf:
             raise UserError(f"--truncation must be above 0, not {self.truncation}.")
-        if self.intensity_range and not -float("inf") < self.intensity_range[0] < self.intensity_range[1] < float(
-            "inf"
-        ):
-            raise UserError("--range takes the values of black and of white, the lower first, such as -1,1.")
+        for low, high in filter(None, (self.intensity_range, self.real_range)):
+            if not -math.inf < low < high < math.inf:
+                raise UserError("A range takes the values of black and of white, the lower first, such as -1,1.")
+        if self.bands and (len(self.bands) not in (1, 3) or min(self.bands) < 0):
+            raise UserError("--bands takes one band or three, counted from 0, such as 3,2,1.")
+        if self.condition not in (None, "class", "multilabel", "vector", "none"):
+            raise UserError(f"--condition must be class, multilabel, vector or none, not '{self.condition}'.")
 
     @property
     def protocol_name(self) -> str:

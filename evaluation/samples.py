@@ -12,7 +12,7 @@ from torch import Tensor
 from distgan.config.data import Condition
 from distgan.errors import UserError
 from distgan.evaluation.arithmetic import plain_float32
-from distgan.evaluation.classes import match_names
+from distgan.evaluation.classes import BY_POSITION, match_names
 from distgan.evaluation.image_sets import Batch, Framing, ImageSet, StoredImages, range_doubts
 from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.reconstruction import ms_ssim, psnr
@@ -121,7 +121,7 @@ class Samples(ImageSet):
         ours, theirs = self.provenance.condition, reference.condition
         if ours.kind == "none" or self.options.model_frequencies:
             return
-        matches, _ = match_names(theirs.names, ours.names) if theirs.kind == ours.kind else ({}, False)
+        matches, by_position = match_names(theirs.names, ours.names) if theirs.kind == ours.kind else ({}, False)
         if conditions is None or not matches or (ours.kind != "class" and len(matches) < len(ours.names)):
             self._note("The reference has none of the model's labels, so the samples follow its training data's.")
         elif ours.kind == "class":
@@ -133,6 +133,8 @@ class Samples(ImageSet):
                 )
             weights = {ours_index: counts[index] for index, ours_index in matches.items() if counts[index]}
             self._plan([replace(self.maker.groups[index], weight=weights[index]) for index in sorted(weights)])
+            if by_position:
+                self._note(BY_POSITION)
             if len(weights) < len(ours.names):
                 self._note(
                     f"The reference has {len(weights)} of the model's {len(ours.names)} classes; only those count."
@@ -151,11 +153,12 @@ class Samples(ImageSet):
 
     def names(self, rows: Collection[int]) -> dict[int, str]:
         plan = self.plan
-        return {row: f"{plan.groups[plan.members[row]].name or 'sample'}/{plan.numbers[row]}" for row in rows}
+        return {row: f"{plan.groups[int(plan.members[row])].name or 'sample'}/{plan.numbers[row]}" for row in rows}
 
     def _render(self, rows: Tensor) -> np.ndarray:
         images = self.maker.render(self.plan[rows].noise(self.maker.noise_shape), self.conditions[rows])
-        if (*images.shape[1:3], images.shape[3] == 1) == (*(self.provenance.shape or ()), self.provenance.grey):
+        size = self.framing.size
+        if (not size or images.shape[1:3] == (size, size)) and (self.framing.channels != 1 or images.shape[3] == 1):
             return images
         return np.stack([self.framing(image) for image in images])
 

@@ -1,9 +1,10 @@
 """From whatever a user names or passes to one side of a comparison."""
 
 import functools
-import re
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,22 @@ import torch
 from torch import Tensor
 
 from distgan.config.data import Condition, DataSpec
+from distgan.data.conditions import Choice
+from distgan.data.images import load
 from distgan.data.items import Held, Item, Source, digest
+from distgan.data.locations import shown
 from distgan.data.sources import open_source
 from distgan.errors import UserError
 from distgan.evaluation import published
 from distgan.evaluation.downloads import sha256_of
-from distgan.evaluation.image_sets import Framing, ImageSet, StoredImages
+from distgan.evaluation.image_sets import SURVEYED, Framing, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.options import Options
 from distgan.evaluation.sampler import Sampler
 from distgan.evaluation.samples import Samples, channels_last, function_maker, model_maker
 from distgan.evaluation.statistics import Provenance, Statistics, array_names, is_statistics, read_statistics
 from distgan.inference import hub
 from distgan.inference.snapshots import Snapshot, is_model, load_snapshot
+from distgan.models.generator import Generator
 
 
 @dataclass(frozen=True)
@@ -56,25 +61,29 @@ class Input:
     """An opened model, function, source or statistics file. It becomes a `Side` once the framing is known."""
 
     def __init__(self, target: Any, options: Options, device: torch.device, real: bool, features: bool) -> None:
-        self.options, self.device = options, device
+        self.options, self.device, self.is_real = options, device, real
         self.name = "the real images" if real else "the generated images"
         self.snapshot: Snapshot | None = None
         self.sampler: Sampler | None = None
         self.source: Source | None = None
         self.stored: Statistics | None = None
         self.file: Path | None = None
+        self.spec: DataSpec | None = None
         if isinstance(target, str | PathLike):
             self._open_named(target, real, features)
-        elif isinstance(target, Sampler) or callable(target):
-            if not isinstance(target, Sampler):
-                raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
+        elif isinstance(target, Snapshot):
+            self.name, self.snapshot, self.spec = "the model", target, target.spec
+        elif isinstance(target, Source):
+            self.source = target
+        elif isinstance(target, Generator) and target.spec.condition.kind in ("class", "none"):
+            self.name, self.spec = "the generator", target.spec
+            self.sampler = Sampler(target, target.z_dim, target.spec.condition.names, (-1, 1))
+        elif isinstance(target, Sampler):
             self.name, self.sampler = "the generator function", target
+        elif callable(target):
+            raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
         else:
             self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
-
-    @property
-    def spec(self) -> DataSpec | None:
-        return self.snapshot.spec if self.snapshot else None
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
@@ -94,30 +103,52 @@ class Input:
             maker = function_maker(self.name, self.sampler, self.options, self.device)
             images = Samples(self.name, maker, framing, count, self.options)
         elif self.source:
-            images = StoredImages(self.name, self.source, framing, count, self.options.seed)
+            images = StoredImages(self.name, self.source, self._own_framing(framing), count, self.options.seed)
         elif count and self.stored and count != self.stored.provenance.count:
             raise UserError(f"'{self.name}' holds statistics, of which no subset can be taken. Leave the count out.")
         return Side(self.name, images, self.stored)
 
     def _open_named(self, target: str | PathLike, real: bool, features: bool) -> None:
         text, path = str(target), Path(target).expanduser()
-        self.name = re.sub(r"(?<=://)[^/]*@|\?.*", "", text) if "://" in text else text  # tokens stay out of results
+        self.name = shown(text)
         if text.startswith(published.PREFIX):
             self.file, self.stored = published.fetch_published(text), published.load_published(text, features)
         elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
-            self.file = self.snapshot.folder / "generator.safetensors"
+            self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
         elif is_statistics(path):
             self.file, self.stored = path, read_statistics(path, features)
             if self.stored.provenance.protocol is None:
                 published.vouch_for(self.stored, path, self.options.protocol)
             if "arr_0" in array_names(path):
                 self.source = open_source(path)
+        elif real:
+            options = self.options
+            self.source = _open_all(text, options.labels, options.split, Choice(options.condition, options.columns))
         else:
-            location = path if path.exists() else text
-            self.source = (
-                open_source(location, self.options.labels, self.options.split) if real else open_source(location)
-            )
+            self.source = _open_all(text, None, None, Choice())
+
+    def _own_framing(self, framing: Framing) -> Framing:
+        if self.is_real:
+            return replace(framing, intensity_range=self.options.real_range or framing.intensity_range)
+        # Samples have the chosen bands already, in their new order; choosing again would swap them.
+        if self.options.bands and self.source:
+            with suppress(UserError):
+                if load(next(self.source.items())).shape[2] == len(self.options.bands):
+                    return replace(framing, bands=None)
+        return framing
+
+
+def _open_all(location: str, labels: str | Path | None, split: str | None, choice: Choice) -> Source:
+    """Images beside class folders are strays only if they look it. Otherwise all count, and folders are no classes."""
+    source = open_source(location, labels, split, choice)
+    doubtful = {name for name in source.strays if "grid" not in name.lower()}
+    if not doubtful:
+        return source
+    whole = open_source(location, None, split, Choice("none"))
+    usual = {stored_shape(item) for item in itertools.islice(source.items(), SURVEYED)}
+    loose = {stored_shape(item) for item in whole.items() if item.name in doubtful}
+    return source if len(usual) == 1 and usual.isdisjoint(loose) else whole
 
 
 class _InMemory(Source):

@@ -62,7 +62,12 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def _beside(name: str, result: dict[str, Any]) -> str:
-    for suffix, words in (("std", "±"), ("bicubic", "bicubic:"), ("excess", "excess over the floor:"), ("real", "real:")):
+    for suffix, words in (
+        ("std", "±"),
+        ("bicubic", "bicubic:"),
+        ("excess", "excess over the floor:"),
+        ("real", "real:"),
+    ):
         if (value := result.get(f"{name}_{suffix}")) is not None:
             return f"{words} {_number(value, 6 if name == 'kid' else 4)}"
     return ""

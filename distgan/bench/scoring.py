@@ -14,10 +14,11 @@ from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
 from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.classes import class_table
+from distgan.evaluation.devices import choose_runtime
 from distgan.evaluation.frechet import Gaussian, frechet_distance
 from distgan.evaluation.neighbours import Neighbourhoods
 from distgan.evaluation.options import Options
-from distgan.evaluation.scorer import Scorer, choose_runtime
+from distgan.evaluation.scorer import Scorer
 from distgan.runtime.ranks import Runtime
 
 WIDTH = 2048

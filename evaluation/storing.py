@@ -1,0 +1,37 @@
+"""`distgan-eval stats`."""
+
+from pathlib import Path
+from typing import Any
+
+from distgan.errors import UserError
+from distgan.evaluation.extraction import Needs, extract
+from distgan.evaluation.extractors import Extractors
+from distgan.evaluation.measures import duplicate_notes
+from distgan.evaluation.options import Options
+from distgan.evaluation.protocols import ALL, spaces_of
+from distgan.evaluation.sides import Input, framing_for
+from distgan.evaluation.statistics import Provenance, array_names, write_statistics
+from distgan.runtime.ranks import Runtime
+
+
+def store_statistics(source: Any, out: Path, options: Options, runtime: Runtime) -> Provenance:
+    if out.exists() and "distgan" not in array_names(out):
+        raise UserError(f"'{out}' exists and is no statistics file of distgan's. Name a new file, such as real.npz.")
+    metrics = [name for name in options.metric_names if name != ALL]
+    if ALL in options.metric_names:
+        metrics += ["fid", "sfid", "kid"]
+    needs = Needs.of(metrics if spaces_of(metrics) == {"dinov2"} else [*metrics, "fid"])
+    opened = Input(source, options, runtime.device, real=True, features=False)
+    images = opened.side(framing_for(options, opened), options.count).images
+    if images is None or opened.stored:
+        raise UserError(f"'{opened.name}' holds statistics already. Name images or a model.")
+    extractors = Extractors(needs.spaces, options.protocol_name, runtime.device, options.precision)
+    statistics = extract(images, needs, extractors, options.batch_size, runtime)
+
+    def store() -> Provenance:
+        statistics.provenance = statistics.provenance.model_copy(update={"fingerprint": opened.fingerprint})
+        write_statistics(statistics, out)
+        notes = (*statistics.provenance.notes, *duplicate_notes(statistics, images))
+        return statistics.provenance.model_copy(update={"notes": notes})
+
+    return runtime.on_main(store)

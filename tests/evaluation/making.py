@@ -1,0 +1,44 @@
+"""Small inputs."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from distgan.config.data import Condition, DataSpec
+from distgan.config.model import GeneratorSettings
+from distgan.data.prior import ConditionPrior
+from distgan.inference.snapshots import save_snapshot
+from distgan.models.build import build_generator
+
+CLASSES = Condition(kind="class", names=("ant", "bee", "cat"))
+
+
+def pixels(count, seed=0, shape=(32, 32), channels=3):
+    """Blocks of colour, which survive a resize."""
+    coarse = np.random.default_rng(seed).integers(256, size=(count, 8, 8, channels), dtype=np.uint8)
+    return coarse.repeat(shape[0] // 8, 1).repeat(shape[1] // 8, 2)
+
+
+def write(folder, images, classes=None, suffix="png"):
+    for index, image in enumerate(images):
+        path = Path(folder, classes[index] if classes else "", f"{index:03}.{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(path)
+    return str(folder)
+
+
+def snapshot(folder, condition=CLASSES, prior=None, step=0, architecture="resnet", **spec):
+    settings = GeneratorSettings(architecture=architecture, width=4, z_dim=8, embedding=4, spectral_norm=False)
+    spec = DataSpec(**{"size": 32, "channels": 3, "condition": condition} | spec)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(step)
+        generator = build_generator(settings, spec).eval()
+    prior = prior or ConditionPrior.uniform(len(condition.names) if condition.kind == "class" else 0)
+    save_snapshot(Path(folder), generator, settings, spec, prior, step)
+    return str(folder)
+
+
+def notes(result):
+    return " ".join(result["notes"])

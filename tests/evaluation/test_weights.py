@@ -1,0 +1,127 @@
+"""Weights come once, whole, and never from anywhere else."""
+
+import hashlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from distgan.config.evaluation import EvalSettings
+from distgan.errors import UserError
+from distgan.evaluation import save_statistics, score, weights
+from tests.evaluation.making import notes, pixels
+from tests.helpers import run
+
+CONTENT = b"weights" * 1000
+
+
+@pytest.fixture
+def official(server, monkeypatch, tmp_path):
+    monkeypatch.delenv(weights.INCEPTION_VARIABLE, raising=False)
+    monkeypatch.setenv("DISTGAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(weights, "INCEPTION_URL", f"{server.url}/inception.pth")
+    monkeypatch.setattr(weights, "INCEPTION_SHA256", hashlib.sha256(CONTENT).hexdigest())
+    return server.folder / "inception.pth"
+
+
+def test_several_jobs_download_once(official, server):
+    official.write_bytes(CONTENT)
+    with ThreadPoolExecutor(4) as pool:
+        (found,) = set(pool.map(lambda _: weights.find_inception(), range(8)))
+    assert (found.path.read_bytes(), len(server.requests)) == (CONTENT, 1)
+    found.path.write_bytes(CONTENT[:100])
+    with pytest.raises(UserError, match="truncated"):
+        weights.find_inception()
+
+
+def test_a_failed_download_says_what_to_do_and_keeps_nothing(official, tmp_path):
+    with pytest.raises(UserError, match=r"Could not download.*DISTGAN_INCEPTION_WEIGHTS"):
+        weights.check_weights_present(EvalSettings(every=1))
+    official.write_bytes(CONTENT[:-1])
+    with pytest.raises(UserError, match=r"failed its check.*DISTGAN_INCEPTION_WEIGHTS"):
+        weights.find_inception()
+    assert not list(tmp_path.glob("cache/weights/*.pth"))
+
+
+def test_a_named_file_is_never_replaced_by_a_download(official, server, monkeypatch):
+    official.write_bytes(CONTENT)
+    monkeypatch.setenv(weights.INCEPTION_VARIABLE, "missing.pth")
+    with pytest.raises(UserError, match=r"missing\.pth"):
+        weights.find_inception()
+    weights.check_weights_present(EvalSettings())
+    weights.check_weights_present(EvalSettings(every=1, metrics=("psnr", "ms_ssim")))
+    assert not server.requests
+
+
+def test_the_check_needs_no_torch(inception):
+    code = (
+        "import sys; from distgan.config.evaluation import EvalSettings; import distgan.evaluation.cli\n"
+        "from distgan.evaluation.weights import check_weights_present as check; check(EvalSettings(every=1))\n"
+        "print(sorted({'torch', 'numpy'} & set(sys.modules)))"
+    )
+    assert run([sys.executable, "-c", code]).stdout.strip() == "[]"
+
+
+class Pickled:
+    def __reduce__(self):
+        return print, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda path, good: path.write_bytes(good.read_bytes()[:5_000_000]), "truncated"),
+        (lambda path, good: path.write_text("<html>Not found</html>"), "damaged"),
+        (lambda path, good: torch.save({"fc.weight": Pickled()}, path), "no plain state dict"),
+        (lambda path, good: torch.save({"fc.weight": torch.zeros(1000, 2048)}, path), "1000 classes"),
+        (lambda path, good: torch.save({"conv1.weight": torch.zeros(1)}, path), "lacks 'Conv2d_1a"),
+        (lambda path, good: torch.save(torch.zeros(1), path), "no plain state dict"),
+    ],
+)
+def test_other_files_are_refused(save, message, inception, tmp_path, monkeypatch, capsys):
+    save(tmp_path / "weights.pth", inception)
+    monkeypatch.setenv(weights.INCEPTION_VARIABLE, str(tmp_path / "weights.pth"))
+    with pytest.raises(UserError, match=message):
+        score(pixels(2), pixels(2, 1))
+    assert "ran" not in capsys.readouterr().out
+
+
+def test_altered_weights_are_noticed_and_give_no_inception_score(inception_weights, tmp_path, monkeypatch):
+    state = torch.load(inception_weights)
+    state["Mixed_7c.branch1x1.bn.bias"] += 0.1
+    torch.save(state, tmp_path / "weights.pth")
+    monkeypatch.setenv(weights.INCEPTION_VARIABLE, str(tmp_path / "weights.pth"))
+    result = score(pixels(2), pixels(2, 1), metrics="all", cache=False)
+    assert "not the 2015 Inception's" in notes(result)
+    assert "is" not in result and "no classifier" in notes(result)
+    assert result["weights_sha256"] == {
+        "inception": hashlib.sha256((tmp_path / "weights.pth").read_bytes()).hexdigest()
+    }
+
+
+def test_dinov2_features_equal_the_plain_pipelines(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.setenv(weights.INCEPTION_VARIABLE, "not needed")
+    monkeypatch.setenv(weights.DINOV2_VARIABLE, "facebook/dinov2-small")
+    try:
+        folder = weights.find_dinov2().path.parent
+    except UserError:
+        pytest.skip("needs facebook/dinov2-small from the Hugging Face Hub")
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+
+    def plain(images):
+        resized = np.stack([Image.fromarray(image).resize((224, 224), Image.Resampling.BICUBIC) for image in images])
+        inputs = (resized / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        with torch.no_grad():
+            return model(torch.from_numpy(inputs).float().permute(0, 3, 1, 2)).last_hidden_state[:, 0].double()
+
+    a, b = plain(pixels(3)), plain(pixels(3, 1))
+    root_trace = torch.linalg.svdvals((a - a.mean(0)) @ (b - b.mean(0)).T).sum() / 2
+    expected = (a.mean(0) - b.mean(0)).square().sum() + a.var(0).sum() + b.var(0).sum() - 2 * root_trace
+    save_statistics(pixels(3, 1), tmp_path / "real.npz", metrics="fd_dinov2")
+    result = score(pixels(3), tmp_path / "real.npz", metrics="fd_dinov2")
+    assert result["fd_dinov2"] == pytest.approx(expected.item(), rel=1e-3)
+    assert list(result["weights_sha256"]) == ["dinov2"]
