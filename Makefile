@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
+	$(BIN)/python docs/settings_page.py
 	$(BIN)/mkdocs build --strict
 
 gpu-check: .venv/installed-dev

@@ -7,8 +7,9 @@ import torch
 from distgan.config.data import Condition, DataSpec
 from distgan.config.loading import load_settings
 from distgan.data.prior import ConditionPrior
+from distgan.models.build import blank_conditions
 from distgan.runtime.ranks import Runtime
-from distgan.training.trainer import Trainer, blank_conditions
+from distgan.training.trainer import Trainer
 
 CPU = Runtime(torch.device("cpu"))
 NARROW = ("generator.width=4", "discriminator.width=4", "train.batch_size=8", "run.precision=fp32", "train.steps=20")

@@ -16,12 +16,12 @@ from distgan.config.settings import Settings
 from distgan.data.dataset import open_dataset
 from distgan.data.packing import pack
 from distgan.data.stream import Stream
-from distgan.models.build import build_discriminator, build_generator
+from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
 from distgan.run_folder import RunFolder
 from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
 from distgan.runtime.tuning import tune_device, wait_for_device
-from distgan.training.trainer import Trainer, blank_conditions, model_spec
+from distgan.training.trainer import Trainer
 
 WARM_UP_STEPS = 4
 SECONDS_PER_LINE = 0.5  # a line of the log waits for the device

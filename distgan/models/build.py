@@ -1,17 +1,19 @@
 """From settings to networks."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from distgan.config.data import DataSpec
+from distgan.config.data import Condition, DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
 from distgan.config.plugins import resolve
+from distgan.config.settings import Settings
 from distgan.models import heads
 from distgan.models.deep import DeepGenerator, DeepTrunk
 from distgan.models.discriminator import Discriminator, Head, Trunk
 from distgan.models.generator import Generator
 from distgan.models.resnet import ResNetGenerator, ResNetTrunk
 from distgan.models.spectral import weighted_layers
-from distgan.models.superres import SuperResolutionGenerator, SuperResolutionTrunk
+from distgan.models.superres import FACTOR, SuperResolutionGenerator, SuperResolutionTrunk
 
 GENERATORS: dict[str, type[Generator]] = {
     "resnet": ResNetGenerator,
@@ -28,6 +30,20 @@ HEADS: dict[str, type[Head]] = {
     "adcgan": heads.DiscriminativeClassifier,
     "none": heads.Unconditional,
 }
+
+
+def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
+    """Super-resolution makes its condition from the image, whatever labels the data has."""
+    spatial = settings.generator.architecture == "superres"
+    return data.model_copy(update={"condition": Condition(kind="image")}) if spatial else data
+
+
+def blank_conditions(spec: DataSpec, count: int) -> Tensor:
+    if spec.condition.kind == "image":
+        return torch.zeros(count, spec.channels, spec.size // FACTOR, spec.size // FACTOR)
+    if spec.condition.kind in ("class", "none"):
+        return torch.zeros(count, dtype=torch.int64)
+    return torch.zeros(count, len(spec.condition.names))
 
 
 def build_generator(settings: GeneratorSettings, spec: DataSpec, initialise: bool = True) -> Generator:

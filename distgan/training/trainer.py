@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from distgan.config.batches import plan_batches
-from distgan.config.data import Condition, DataSpec
+from distgan.config.data import DataSpec
 from distgan.config.plugins import trust
 from distgan.config.settings import Settings
 from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError
-from distgan.models.build import build_discriminator, build_generator
+from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.models.spectral import converge_spectral_vectors, largest_singular_value
-from distgan.models.superres import FACTOR, shrink
+from distgan.models.superres import shrink
 from distgan.runtime.groups import neighbours
 from distgan.runtime.precision import autocast
 from distgan.runtime.ranks import Runtime
@@ -33,20 +33,6 @@ from distgan.training.step import D_METRICS, G_METRICS, Step
 
 MAX_STANDING_BATCH = 64
 KEPT_SMALL_IMAGES = 256
-
-
-def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
-    """Super-resolution makes its condition from the image, whatever labels the data has."""
-    spatial = settings.generator.architecture == "superres"
-    return data.model_copy(update={"condition": Condition(kind="image")}) if spatial else data
-
-
-def blank_conditions(spec: DataSpec, count: int) -> Tensor:
-    if spec.condition.kind == "image":
-        return torch.zeros(count, spec.channels, spec.size // FACTOR, spec.size // FACTOR)
-    if spec.condition.kind in ("class", "none"):
-        return torch.zeros(count, dtype=torch.int64)
-    return torch.zeros(count, len(spec.condition.names))
 
 
 def describe(settings: Settings, spec: DataSpec, world_size: int) -> str:

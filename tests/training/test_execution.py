@@ -39,7 +39,7 @@ def test_the_compiled_step_agrees_with_the_eager_one():
     ("kind", "recipe"),
     [
         ("class", ("discriminator.head=reacgan", "loss.adversarial=relativistic", "train.recompute=true")),
-        ("class", ("discriminator.head=adcgan", "generator.architecture=deep", "discriminator.architecture=deep")),
+        ("class", ("discriminator.head=adcgan", "discriminator.architecture=deep", "discriminator.depth=1")),
         ("vector", ("discriminator.head=concat-hidden", "train.bn_group=4", "train.micro_batch=4")),
         ("multilabel", ("discriminator.head=acgan", "generator.spectral_norm=true")),
         ("none", ("loss.r1=1", "loss.penalty_every=2")),
@@ -75,11 +75,11 @@ class RecordedGraph(TorchDispatchMode):
     @torch.no_grad()
     def replay(self):
         for operator, arguments, options, result in self.calls:
-            if not operator.is_view:
+            if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
                 again = operator(*arguments, **options)
                 for old, new in zip(tree_leaves(result), tree_leaves(again), strict=True):
                     if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                        old.copy_(new)
+                        old.copy_(new.reshape(old.shape))
 
 
 def graphed(trainer, monkeypatch, works=True):

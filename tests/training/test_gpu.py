@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from distgan.models.build import blank_conditions
 from distgan.runtime.ranks import Runtime
 from distgan.training.footprint import PROBE_BATCH, measure_footprint
-from distgan.training.trainer import blank_conditions
 from tests.networks import advanced, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
 

@@ -1,0 +1,23 @@
+site_name: distgan
+use_directory_urls: false
+theme: {name: readthedocs, highlightjs: false}
+exclude_docs: "*.py\n__pycache__/"
+markdown_extensions: [tables, pymdownx.superfences]
+validation: {anchors: warn, omitted_files: warn}
+nav:
+  - Overview: index.md
+  - A first run: first-run.md
+  - Your own data: data.md
+  - Training: training.md
+  - Runs and resuming: runs.md
+  - On a cluster: cluster.md
+  - Sampling and export: sampling.md
+  - Scoring and protocols: scoring.md
+  - The report: report.md
+  - From BigGAN-PyTorch and StudioGAN: importing.md
+  - The method: method.md
+  - Settings: settings.md
+  - Extending: extending.md
+  - Formats: formats.md
+  - Speed: speed.md
+  - Architecture: architecture.md
