@@ -13,7 +13,7 @@ from tests.helpers import run as run_command
 
 @pytest.mark.parametrize("name, machines, processes", [("one-gpu", 1, 1), ("one-node", 1, 8), ("many-nodes", 2, 16)])
 def test_accelerate_reads_the_configs(name, machines, processes):
-    config = load_config_from_file(REPOSITORY / f"launch/{name}.yaml")
+    config = load_config_from_file(f"{REPOSITORY}/launch/{name}.yaml")
     assert (config.num_machines, config.num_processes) == (machines, processes)
 
 
