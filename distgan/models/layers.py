@@ -11,6 +11,7 @@ from distgan.models.spectral import Weighted
 from distgan.runtime.precision import full_precision
 
 Resample = Literal["up", "down"] | None
+WIDE = 128  # channels at the lower resolution, from which arithmetic costs more than memory traffic
 
 
 def upsample(x: Tensor) -> Tensor:
@@ -22,10 +23,16 @@ def upsample(x: Tensor) -> Tensor:
         return F.interpolate(x, scale_factor=2)
 
 
+def box(x: Tensor, padding: int) -> Tensor:
+    return F.avg_pool2d(x, 2, stride=1, padding=padding)
+
+
 class Conv(Weighted):
     """A 1×1 or 3×3 convolution, after a nearest upsample (`up`) or before a 2×2 average pool (`down`).
 
-    A resampling 3×3 runs as one 4×4 of stride 2, at 4/9 of the cost. A resampling 1×1 runs at the lower resolution.
+    Resampling is a stride of 2 and a 2×2 box filter. A narrow 3×3 takes the box into its kernel, which makes a 4×4 at
+    4/9 of the plain cost. A wide one leaves it on the feature map: one more pass over memory, but 1/4 of the cost.
+    A 1×1 runs at the lower resolution.
     """
 
     def __init__(
@@ -41,27 +48,33 @@ class Conv(Weighted):
         super().__init__((outputs, inputs, size, size), settings, bias, spectral=True)
         self.size = size
         self.resample = resample
+        self.boxes_map = (inputs if resample == "up" else outputs) >= WIDE
         self.glorot_gain = 2**0.5 if residual else 1.0
 
     def arrange(self, weight: Tensor, half: torch.dtype | None) -> Tensor:
-        if self.size == 3 and self.resample:
-            # The sum of the padded kernel's four shifts; pooling takes a quarter of it.
-            weight = F.avg_pool2d(weight, 2, stride=1, padding=1, divisor_override=4 if self.resample == "down" else 1)
+        if self.size == 3 and self.resample and not self.boxes_map:
+            weight = box(weight, padding=1)
         weight = weight.to(half or weight.dtype)
         if self.size == 3 and self.resample == "up":
-            weight = weight.flip(2, 3).transpose(0, 1)
+            weight = 4 * weight.flip(2, 3).transpose(0, 1)  # upsampling sums where the box averages
         return weight.contiguous(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel = self.kernel()
+        kernel, bias = self.kernel(), self.bias
         if self.resample is None:
-            return F.conv2d(x, kernel, self.bias, padding=self.size // 2)
-        if self.size == 3:
-            convolve = F.conv_transpose2d if self.resample == "up" else F.conv2d
-            return convolve(x, kernel, self.bias, stride=2, padding=1)
+            return F.conv2d(x, kernel, bias, padding=self.size // 2)
         if self.resample == "up":
-            return upsample(F.conv2d(x, kernel, self.bias))
-        return F.conv2d(F.avg_pool2d(x, 2), kernel, self.bias)
+            if self.size == 1:
+                return upsample(F.conv2d(x, kernel, bias))
+            if self.boxes_map:
+                x = box(F.conv_transpose2d(x, kernel, stride=2), padding=0)  # given a bias, oneDNN is 7 times slower
+                return x if bias is None else x.add_(bias[:, None, None])
+            return F.conv_transpose2d(x, kernel, bias, stride=2, padding=1)
+        if self.size == 1:
+            return F.conv2d(F.avg_pool2d(x, 2), kernel, bias)
+        if self.boxes_map:
+            return F.conv2d(box(x, padding=1), kernel, bias, stride=2)
+        return F.conv2d(x, kernel, bias, stride=2, padding=1)
 
 
 class Linear(Weighted):

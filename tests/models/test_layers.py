@@ -32,8 +32,9 @@ def assert_same_function(ours, plain, inputs):
 
 @pytest.mark.parametrize("side", [(6, 6), (7, 5)])
 @pytest.mark.parametrize("resample", [None, "up", "down"])
-@pytest.mark.parametrize("size", [1, 3])
-def test_a_folded_convolution_equals_its_plain_form(size, resample, side):
+@pytest.mark.parametrize(("size", "wide"), [(1, 100), (3, 100), (3, 1)])
+def test_a_folded_convolution_equals_its_plain_form(size, wide, resample, side, monkeypatch):
+    monkeypatch.setattr("distgan.models.layers.WIDE", wide)
     layer = randomised(Conv(5, 4, size, SPECTRAL, resample))
     x = torch.randn(2, 5, *side, dtype=torch.float64, requires_grad=True)
     plain = F.interpolate(x, scale_factor=2) if resample == "up" else x
