@@ -9,15 +9,14 @@ from typing import Any, Literal
 import numpy as np
 
 from distgan.config.data import Condition
+from distgan.data.cells import FLAGS, clean, is_blank, is_list, looks_like_several, numbers_in, tags_in
 from distgan.data.items import Label, some
 from distgan.errors import UserError
 
 Kind = Literal["class", "multilabel", "vector", "none"]
 MAX_CLASSES = 100_000
 _CLASS_COLUMN = re.compile(r"(cls|class|label|category|synset)(e?s)?[ _-]?(id|idx|index|name|number)?", re.IGNORECASE)
-_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_BLANKS = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "-", "?"})
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_REMARK_COLUMN = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -44,11 +43,6 @@ class Labels:
 
     def __getitem__(self, index: int) -> Label:
         return int(self.values[index]) if self.values.ndim == 1 else self.values[index]
-
-
-def clean(text: str) -> str:
-    """One spelling for names that look the same."""
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode().strip())
 
 
 def is_class_column(name: str) -> bool:
@@ -82,6 +76,7 @@ def pick_columns(available: Sequence[str], choice: Choice, where: str) -> list[s
                 f"{where} has no {choice.columns[picked.index(None)]!r}. It has: {some(available, 20) or 'no labels'}."
             )
         return [name for name in picked if name]
+    available = [name for name in available if not _REMARK_COLUMN.fullmatch(name)]
     likely = [name for name in available if is_class_column(name)]
     return likely if len(likely) == 1 and (choice.kind in (None, "class") or len(available) == 1) else list(available)
 
@@ -117,24 +112,16 @@ class _Table:
         )
 
     def guess(self) -> Kind:
-        numeric = all(block is not None for block in self.numbers.values())
-        if not numeric and len(self.columns) > 1:
-            raise self._ask(f"has several columns ({some(list(self.columns), 20)})", columns=True)
-        if not numeric:
-            if any(_is_list(cell) for cell in self.first):
-                return self._guess_lists()
-            texts = {str(cell) for cell in self.first}
-            if listed := sorted(text for text in texts if _looks_like_several(text, texts)):
-                raise self._ask(f"has values such as {listed[0]!r}, which may be one class or several labels")
-            if 2 * sum(bool(re.match(r"\W?\d", text)) for text in texts) > len(texts) and not self._is_class:
-                raise self._ask(f"has values such as {min(texts)!r}, which may be classes or badly formed numbers")
-            if len(texts) > 20 and 2 * len(texts) > len(self.rows) and not self._is_class:
-                raise self._ask(f"has another text in {self.title!r} for most images, like a caption", columns=True)
-            return "class"
+        if texts := [name for name, block in self.numbers.items() if block is None]:
+            for name in texts:
+                self._refuse_spoilt_numbers(name)
+            if len(self.columns) > 1:
+                raise self._ask(f"has several columns ({some(list(self.columns), 20)})", columns=True)
+            return self._guess_lists() if any(map(is_list, self.first)) else self._guess_texts()
         matrix = self.matrix()
         whole = bool((matrix == matrix.round()).all())
         if matrix.shape[1] == 1 and whole:
-            if self._is_class or str(self.first[0]).strip().lower() in _FLAGS:
+            if self._is_class or str(self.first[0]).strip().lower() in FLAGS:
                 return "class"
             raise self._ask(f"has whole numbers in {self.title!r}, which may be class numbers or a quantity")
         if whole and np.isin(matrix, (-1, 0, 1)).all():
@@ -144,12 +131,12 @@ class _Table:
         return "vector"
 
     def classes(self, numbered: bool) -> Labels:
-        if len(self.columns) > 1 or any(_is_list(cell) and len(cell) != 1 for cell in self.first):
+        if len(self.columns) > 1 or any(is_list(cell) and len(cell) != 1 for cell in self.first):
             raise self._ask(f"has several values an image ({some(list(self.columns), 20)})", columns=True)
         self._refuse_blanks(self.title)
         block = self.numbers[self.title]
-        if block is None or str(self.first[0]).strip().lower() in _FLAGS:
-            labels = named_classes([str(cell[0] if _is_list(cell) else cell) for cell in self.first])
+        if block is None or str(self.first[0]).strip().lower() in FLAGS:
+            labels = named_classes([str(cell[0] if is_list(cell) else cell) for cell in self.first])
         elif numbered and (block == block.round()).all():
             return self._class_indices(block[:, 0])
         else:
@@ -170,7 +157,7 @@ class _Table:
                 row, column = np.argwhere(odd)[0]
                 raise self._bad(row, self.components[column], f"{matrix[row, column]:g}", "0 or 1")
             return Labels(Condition(kind="multilabel", names=self.components), (matrix > 0).astype(np.float32))
-        tags = [_tags(cell) for cell in self.first]
+        tags = [tags_in(cell) for cell in self.first]
         names = _in_order(tag for row in tags for tag in row)
         if not 0 < len(names) * len(tags) <= 2**32:
             raise self._ask(f"has {len(names):,} different labels in {self.title!r}", columns=True)
@@ -186,7 +173,7 @@ class _Table:
             self._refuse_blanks(name)
             cells = self.columns[name]
             if block is None:
-                shapes = [None if (numbers := _parse(cell)) is None else len(numbers) for cell in cells]
+                shapes = [None if (numbers := numbers_in(cell)) is None else len(numbers) for cell in cells]
                 row = next(row for row, shape in enumerate(shapes) if shape is None or shape != shapes[0])
                 wanted = f"a list of {shapes[0]} numbers" if (shapes[0] or 1) > 1 else "a plain number"
                 raise self._bad(row, name, cells[row], wanted)
@@ -199,8 +186,34 @@ class _Table:
     def _is_class(self) -> bool:
         return is_class_column(self.title)
 
+    def _guess_texts(self) -> Kind:
+        self._refuse_blanks(self.title)
+        texts = set(map(clean, set(map(str, self.first))))
+        if listed := sorted(text for text in texts if looks_like_several(text, texts)):
+            raise self._ask(f"has values such as {listed[0]!r}, which may be one class or several labels")
+        spellings: dict[str, str] = {}
+        for text in sorted(texts):
+            if (twin := spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)) != text:
+                raise UserError(
+                    f"{self.where} has both {twin!r} and {text!r}. Spell them alike, or add "
+                    f"`{self.choice.kind_option}class` if they are two classes."
+                )
+        if not self._is_class and 2 * sum(bool(re.match(r"\W?\d", text)) for text in texts) > len(texts):
+            raise self._ask(f"has values such as {min(texts)!r}, which may be classes or badly formed numbers")
+        if not self._is_class and len(texts) > max(20, len(self.rows) / 2):
+            raise self._ask(f"has another text in {self.title!r} for most images, like a caption", columns=True)
+        return "class"
+
+    def _refuse_spoilt_numbers(self, name: str) -> None:
+        """One `#REF!` must not turn a column of numbers into a column of names."""
+        cells = self.columns[name]
+        odd = [row for row, cell in enumerate(cells) if not is_blank(cell) and numbers_in(cell) is None]
+        if odd and 2 * len(odd) < len(cells) and not is_list(cells[odd[0]]):
+            wanted = f"a plain number like the others, or add `{self.choice.kind_option}class` if these are names"
+            raise self._bad(odd[0], name, cells[odd[0]], wanted)
+
     def _guess_lists(self) -> Kind:
-        if all(isinstance(tag, str) for cell in self.first if _is_list(cell) for tag in cell):
+        if all(isinstance(tag, str) for cell in self.first if is_list(cell) for tag in cell):
             return "multilabel"
         raise self._ask(f"has lists of different lengths in {self.title!r}")
 
@@ -216,15 +229,13 @@ class _Table:
         cells = self.columns[name]
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
             return cells.reshape(len(cells), -1)
-        width = len(
-            next(
-                (numbers for cell in cells if not _is_blank(cell) for numbers in [_parse(cell)] if numbers is not None),
-                [0],
-            )
-        )
+        example = numbers_in(next((cell for cell in cells if not is_blank(cell)), 0))
+        if example is None:
+            return None
+        width = len(example)
         block = np.empty((len(cells), width), np.float64 if width == 1 else np.float32)
         for row, cell in enumerate(cells):
-            numbers = np.full(width, np.nan) if _is_blank(cell) else _parse(cell)
+            numbers = np.full(width, np.nan) if is_blank(cell) else numbers_in(cell)
             if numbers is None or len(numbers) != width or not width:
                 return None
             block[row] = numbers
@@ -235,7 +246,7 @@ class _Table:
         return block
 
     def _refuse_blanks(self, name: str) -> None:
-        if blank := [self.rows[row] for row, cell in enumerate(self.columns[name]) if _is_blank(cell)]:
+        if blank := [self.rows[row] for row, cell in enumerate(self.columns[name]) if is_blank(cell)]:
             raise UserError(f"{self.where} has no value in {name!r} for {some(blank)}. Give every image one.")
 
     def _bad(self, row: int, name: str, value: object, wanted: str) -> UserError:
@@ -253,43 +264,3 @@ class _Table:
 def _in_order(names: Iterable[str]) -> tuple[str, ...]:
     distinct = sorted(set(names))
     return tuple(sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct)
-
-
-def _is_list(cell: object) -> bool:
-    return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim > 0)
-
-
-def _is_blank(cell: object) -> bool:
-    return (
-        cell.strip() in _BLANKS if isinstance(cell, str) else cell is None or (isinstance(cell, float) and cell != cell)
-    )
-
-
-def _parse(cell: Any) -> Sequence[float] | np.ndarray | None:
-    if isinstance(cell, str):
-        text = cell.strip().replace("−", "-")
-        if _NUMBER.fullmatch(text):
-            return [float(text.replace(",", "."))]
-        if text.startswith("[") and text.endswith("]"):
-            parts = text[1:-1].replace(",", " ").split()
-            return list(map(float, parts)) if all(map(_NUMBER.fullmatch, parts)) else None
-        return [_FLAGS[text.lower()]] if text.lower() in _FLAGS else None
-    if isinstance(cell, int | float):
-        return [cell]
-    try:
-        numbers = np.asarray(cell)
-    except ValueError:
-        return None
-    return numbers.reshape(-1) if numbers.dtype.kind in "biuf" else None
-
-
-def _tags(cell: Any) -> list[str]:
-    if not _is_list(cell):
-        cell = [] if cell is None else [tag.strip(" '\"") for tag in re.split(r"[|;,]", str(cell).strip("[] "))]
-    return [tag for tag in map(clean, map(str, cell)) if tag]
-
-
-def _looks_like_several(text: str, texts: set[str]) -> bool:
-    """`cat|dog` does. `tench, Tinca tinca` does not, unless `tench` is a value too."""
-    parts = re.split(r",\s*|\s+", text.strip())
-    return bool(re.search(r"[|;]|^\[|\w,\w", text)) or (len(parts) > 1 and all(part in texts for part in parts))

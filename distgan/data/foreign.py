@@ -194,6 +194,16 @@ def build_index(shards: Sequence[tuple[str, str, int]], folder: Path, choice: Ch
 
 
 def _interpret(columns: dict[str, list[Any]], whole: _Found, choice: Choice, where: str) -> Labels:
+    if (
+        not columns
+        and not whole.unused
+        and choice.kind != "none"
+        and len({name.rpartition("/")[0] for name in whole.names}) > 1
+    ):
+        raise UserError(
+            f"{where} has images in folders and no labels beside them. If the folders are classes, run `distgan pack` "
+            f"on it first; if not, add `{choice.kind_option}none`."
+        )
     available = some(sorted(whole.unused), 20)
     if missing := [name for name in choice.columns if name not in columns and choice.kind != "none"]:
         raise UserError(f"{where} has no member or JSON key {missing[0]!r}. It has: {available or 'only images'}.")

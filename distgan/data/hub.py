@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from distgan.config.data import Condition
-from distgan.data.conditions import Labels, clean, interpret, is_class_column, pick_columns
+from distgan.data.cells import clean
+from distgan.data.conditions import Labels, interpret, is_class_column, pick_columns
 from distgan.data.items import Held, Item, Source, digest, read_file, some, stamp
 from distgan.data.locations import is_remote
 from distgan.data.trees import SourceOptions

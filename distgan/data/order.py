@@ -80,11 +80,12 @@ class Balanced:
 def permute(values: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """For each key, a random bijection of range(size) that needs no table.
 
-    A Feistel network permutes the smallest square that holds the range; a value that lands outside goes round again.
+    A Feistel network permutes a square that holds the range; a value that lands outside goes round again.
     """
     result = values.astype(np.uint64)
     limits = sizes.astype(np.uint64)
-    sides = np.ceil(np.sqrt(sizes)).astype(np.uint64) + np.uint64(1)
+    # An odd side would give only even permutations.
+    sides = (2 * np.maximum(np.ceil(np.sqrt(sizes) / 2), 3)).astype(np.uint64)
     pending = np.arange(len(result))
     while len(pending):
         side, key = sides[pending], keys[pending]

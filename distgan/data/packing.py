@@ -180,9 +180,7 @@ class _Job:
         peak, all_deep = int(peaks.max()), bool(peaks[kept].min() >= 0)
         if self.recipe.intensity_range:
             if whole and peak < 0:
-                raise UserError(
-                    "--intensity-range is for images of more than 8 bits, and there are none. Leave it out."
-                )
+                raise UserError("--intensity-range is for images of more than 8 bits, and there are none.")
         elif 0 <= peak < (2**14 if all_deep else 2**12) and (whole or all_deep):
             example = next(itertools.islice(self.source.items(), int(peaks.argmax()), None)).name
             raise flattened(f"{example} and the rest of the set", peak)

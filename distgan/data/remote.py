@@ -28,7 +28,8 @@ class Absent(UserError):
 
 def read(url: str, start: int | None = None, end: int | None = None, attempts: int = ATTEMPTS) -> bytes:
     """A server that knows no ranges answers with the whole file."""
-    return _retry(url, attempts, lambda system, path: system.cat_file(path, start=start, end=end))
+    options = {"cache_type": "none"} if url.startswith("hf://") else {}  # else it reads megabytes ahead
+    return _retry(url, attempts, lambda system, path: system.cat_file(path, start=start, end=end, **options))
 
 
 def download(url: str, target: Path, size: int | None) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class ShardSet:
     def stored_bytes(self) -> int:
         return sum(shard.bytes for shard in self.manifest.shards)
 
-    @property
+    @cached_property
     def run(self) -> int:
         return run_length(self.manifest.count, self.stored_bytes)
 

@@ -168,6 +168,7 @@ class Stream:
             yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
 
     def _workers(self, reader: Reader, count: int) -> Workers:
+        count = max(count, self.dataset.shards.remote)  # a process can be stopped in the middle of a download
         return Workers(Batches(reader, self.dataset.spec.size, self.dataset.spec.channels), count)
 
     def _empty(self, count: int, device: torch.device | None = None, pin_memory: bool = False) -> Batch:

@@ -3,18 +3,22 @@
 import csv
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import charset_normalizer
 
-from distgan.data.conditions import Choice, Labels, clean, interpret, pick_columns
+from distgan.data.cells import clean
+from distgan.data.conditions import Choice, Labels, interpret, pick_columns
 from distgan.data.items import is_image, some, suffix_of
 from distgan.errors import UserError, notify
 
 _PROBE_ROWS = 200
 _SEVERAL = -1
+_STYLEGAN = "\0file"
+_NAME_TITLE = re.compile(r"^(file|image|img|path|name|id|photo|picture)[\w ]{0,8}$", re.IGNORECASE)
 Rows = list[tuple[int, list[Any]]]
 
 
@@ -50,11 +54,11 @@ class _Finder:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.exact = {clean(name): index for index, name in enumerate(names)}
+        self.exact = {name: index for index, name in enumerate(names)}
         self.loose: dict[str, int] = {}
 
     def find(self, cell: object) -> int | None:
-        text = clean(str(cell)).replace("\\", "/")
+        text = str(cell).replace("\\", "/")
         tails = list(_tails(text))
         for tail in tails:
             if tail in self.exact:
@@ -79,7 +83,8 @@ def _tails(path: str) -> Iterator[str]:
 
 def _loosen(name: str) -> str:
     """Spreadsheets drop the leading zeros of a name that looks like a number."""
-    return name.lstrip("0") or "0" if name.isdecimal() else name.casefold()
+    name = clean(name)
+    return (name.lstrip("0") or "0") if name.isdecimal() else name.casefold()
 
 
 def _text(data: bytes, where: str) -> str:
@@ -87,9 +92,6 @@ def _text(data: bytes, where: str) -> str:
     if match is None or data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise UserError(f"{where} is not a text file. Save the table as CSV in UTF-8.")
     return str(match)
-
-
-_STYLEGAN = "\0file"
 
 
 def _json_rows(text: str, where: str) -> tuple[list[str], Rows]:
@@ -132,23 +134,29 @@ def _csv_rows(text: str, finder: _Finder, where: str) -> tuple[list[str], Rows]:
 
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     rows = split(max("\t;,| ", key=fitness), text)
+    if len(rows) < 2 and not any(is_image(cell) for _, row in rows for cell in row):
+        raise UserError(f"{where} has no rows. Give it one for each image, such as `a.jpg,cat`.")
     key = _name_column(rows, finder, where)
-    cells = (_cell(row, key) for _, row in rows)
-    first = next(at for at, cell in enumerate(cells) if is_image(cell) or finder.find(cell) is not None)
+    # A lone cell is a title, even one that reads like a name: CelebA's list opens with the count of its images.
+    cells = (_cell(row, key) if _width(row) > 1 or is_image(row[0]) else "" for _, row in rows)
+    first = next((at for at, cell in enumerate(cells) if is_image(cell) or finder.find(cell) is not None), 0)
     # Above the header there may be titles, which fill one cell.
     top = next((at for at in range(first) if _cell(rows[at][1], key + 1) or (key and _cell(rows[at][1], key))), None)
     body = rows[first:]
     width = max(_width(row) for _, row in body)
     if top is None:
         return ["label" if width == 2 and _is_text(body, 1 - key) else f"column_{n + 1}" for n in range(width)], body
-    top = max(range(top, first), key=lambda at: (_width(rows[at][1]), at))
+    top = max(
+        range(top, first), key=lambda at: (bool(_NAME_TITLE.search(_cell(rows[at][1], key))), _width(rows[at][1]), -at)
+    )
     header = [clean(cell) for cell in rows[top][1]]
     if _width(header) == width - 1 and key == 0 and all(_width(row) == width for _, row in body) and width > 3:
         header = ["file", *header]  # as in CelebA's list of attributes
     for line, row in body:
         if _width(row) > len(header):
             raise UserError(f"{where}, line {line} has more cells than the header. Put values with commas in quotes.")
-    return header, [(line, row) for line, row in rows[top + 1 :] if row != rows[top][1] and not _is_note(row, finder)]
+    below = top + 1 + (top + 1 < first and _cell(rows[top + 1][1], key) in ("", "-"))  # a row of units
+    return header, [(line, row) for line, row in rows[below:] if row != rows[top][1] and not _is_note(row, finder)]
 
 
 def _is_text(rows: Rows, column: int) -> bool:

@@ -18,7 +18,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,18 +48,26 @@ class Workers:
 
     def __init__(self, job: Callable[[Any], Any], count: int) -> None:
         self.job, self.count = job, count
-        self.threads = ThreadPoolExecutor(max(count, 1))
+        self.tasks: queue.SimpleQueue[tuple[Future[Any], Any, Sequence[Any]] | None] = queue.SimpleQueue()
+        self.closed = False
         self.processes = [_Process(job) for _ in range(count)]
-        self.idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
-        for process in self.processes:
-            self.idle.put(process)
+        # Daemons, since Python would wait for an executor's threads before it runs any exit handler.
+        calls = [process.call for process in self.processes] or [self._call_here]
+        self.threads = [threading.Thread(target=self._relay, args=(call,), daemon=True) for call in calls]
+        for thread in self.threads:
+            thread.start()
 
     def submit(self, task: Any, into: Sequence[Any] = ()) -> Future[Any]:
         """With `into`, the job returns contiguous arrays like those, and they are received in place."""
-        return self.threads.submit(self._call, task, into)
+        future: Future[Any] = Future()
+        self.tasks.put((future, task, into))
+        return future
 
     def map(self, tasks: Iterable[Any]) -> Iterator[Any]:
         """Results in order. Takes tasks only a little ahead of them."""
+        if not self.count:
+            yield from map(self.job, tasks)
+            return
         pending: deque[Future[Any]] = deque()
         for task in tasks:
             pending.append(self.submit(task))
@@ -69,9 +77,15 @@ class Workers:
             yield pending.popleft().result()
 
     def close(self) -> None:
-        self.threads.shutdown(wait=False, cancel_futures=True)
+        self.closed = True
         for process in self.processes:
             process.stop()
+        for _ in self.threads:
+            self.tasks.put(None)
+        for thread in self.threads:  # none may be freeing a tensor while Python shuts down
+            thread.join()
+        for process in self.processes:
+            process.socket.close()
 
     def __enter__(self) -> Self:
         return self
@@ -79,17 +93,19 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, task: Any, into: Sequence[Any]) -> Any:
-        if not self.count:
-            result = self.job(task)
-            for target, array in zip(into, result if into else (), strict=True):
-                target[...] = array
-            return result
-        process = self.idle.get()
-        try:
-            return process.call(task, into)
-        finally:
-            self.idle.put(process)
+    def _relay(self, call: Callable[[Any, Sequence[Any]], Any]) -> None:
+        for future, task, into in iter(self.tasks.get, None):
+            try:
+                if not self.closed:
+                    future.set_result(call(task, into))
+            except Exception as error:
+                future.set_exception(error)
+
+    def _call_here(self, task: Any, into: Sequence[Any]) -> Any:
+        result = self.job(task)
+        for target, array in zip(into, result, strict=False):
+            target[...] = array
+        return result
 
 
 class _Process:
@@ -136,7 +152,6 @@ class _Process:
     def stop(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.socket.close()
 
 
 def serve() -> None:

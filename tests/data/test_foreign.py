@@ -1,0 +1,174 @@
+import io
+import json
+import tarfile
+
+import numpy as np
+import pytest
+import webdataset
+from PIL import Image
+
+from distgan.config.data import DataSettings
+from distgan.data import foreign
+from distgan.data.dataset import open_dataset
+from distgan.data.images import decode
+from distgan.data.packing import pack
+from distgan.data.sources import open_source
+from distgan.errors import UserError
+from tests.data.making import encoded, numbered, take, write_tar
+
+
+def dataset(path, **settings):
+    return open_dataset(DataSettings(path=str(path), **settings))
+
+
+def shard(path, numbers, mode="w", **members):
+    """Each keyword is a suffix, with a function from the number to that member's bytes."""
+    members = {"png": numbered, **members}
+    return write_tar(path, {f"{n}.{suffix}": make(n) for n in numbers for suffix, make in members.items()}, mode)
+
+
+def npy(values):
+    np.save(buffer := io.BytesIO(), values)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("pattern", ["", "train-{00..02}.tar", "*.tar"])
+def test_uneven_shards_sorted_by_class(tmp_path, pattern):
+    for label, numbers in enumerate((range(60), range(60, 100), range(100, 128))):
+        with webdataset.TarWriter(str(tmp_path / f"train-{label:02d}.tar")) as writer:
+            for n in numbers:
+                writer.write({"__key__": f"n{n}", "png": numbered(n, 40 + n % 9, 33 + n % 5), "cls": label})
+    shares = [take(tmp_path / pattern, 4, batch=32, rank=rank, ranks=2) for rank in range(2)]
+    numbers, classes = (np.concatenate(parts) for parts in zip(*shares, strict=True))
+    assert sorted(numbers.ravel()) == list(range(128))
+    np.testing.assert_array_equal(classes, np.digitize(numbers, [60, 100]))
+    assert all(len(set(batch.ravel())) > 1 for batch in classes)
+    assert dataset(tmp_path / pattern).spec.size == 32
+
+
+def test_one_shard_for_two_ranks_of_four_workers(tmp_path):
+    path = shard(tmp_path / "a.tar", range(16), cls=lambda n: b"%d\n" % (n % 2))
+    shares = [take(path, 2, batch=8, rank=rank, ranks=2, workers=4 - 4 * rank)[0] for rank in range(2)]
+    assert sorted(np.ravel(shares)) == list(range(16))
+
+
+def test_jpg_and_json_as_img2dataset_writes_them(tmp_path):
+    files = {}
+    for n in range(4):
+        files[f"{n}.jpg"] = encoded(Image.new("L", (16, 16), 60 * n), "JPEG")
+        files[f"{n}.json"] = json.dumps({"key": n, "label": n % 2, "class_name": "ab"[n % 2], "age": n + 0.5}).encode()
+    path = write_tar(tmp_path / "00000.tar", files)
+    assert (dataset(path).spec.condition.names, dataset(path).spec.channels) == (("0", "1"), 1)
+    assert dataset(path, label="class_name").spec.condition.names == ("a", "b")
+    assert dataset(path, label="age").spec.condition.mean == (2,)
+    assert [(decode(item)[0, 0, 0], item.condition) for item in open_source(path).items()] == [
+        (0, 0),
+        (60, 1),
+        (120, 0),
+        (180, 1),
+    ]
+    with pytest.raises(UserError, match=r"data\.condition=vector"):
+        dataset(path, label="key")
+    with pytest.raises(UserError, match=r"no member or JSON key 'size'.*age"):
+        dataset(path, label="size")
+
+
+def test_vectors_in_members(tmp_path, capsys):
+    path = shard(tmp_path / "a.tar", range(4), **{"clip.npy": lambda n: npy([n / 2, 1.5])})
+    assert dataset(path).spec.condition.kind == "none"
+    assert "clip.npy" in capsys.readouterr().err
+    numbers, vectors = take(path, 1, label="clip.npy")
+    assert vectors.reshape(4, 2).tolist() == [[n / 2, 1.5] for n in numbers.ravel()]
+
+
+def test_pickled_labels_are_never_loaded(tmp_path):
+    with pytest.raises(UserError, match="pickle"):
+        dataset(shard(tmp_path / "a.tar", range(2), pkl=lambda n: b"x"), label="pkl")
+
+
+def test_dots_litter_masks_and_scattered_members(tmp_path):
+    files = {"img.v1.png": numbered(0), "img.v2.png": numbered(1), "._img.v1.png": b"x", "b.png": numbered(2)}
+    files |= {"b.mask.png": numbered(99), "img.v2.cls": b"1", "b.cls": b"2", "img.v1.cls": b"0"}
+    numbers, classes = take(write_tar(tmp_path / "a.tar", files), 1, batch=3)
+    assert sorted(numbers.ravel()) == [0, 1, 2]
+    np.testing.assert_array_equal(numbers, classes)
+
+
+def test_compressed_shards_and_repacking(tmp_path):
+    shard(tmp_path / "in/0.tar.gz", range(6), "w:gz", cls=lambda n: b"%d" % (n % 2))
+    assert sorted(take(tmp_path / "in", 1, batch=6)[0].ravel()) == list(range(6))
+    assert pack(tmp_path / "in", tmp_path / "out", 8).class_counts == (3, 3)
+
+
+def test_the_index_is_built_once_for_each_content(tmp_path, monkeypatch):
+    path = shard(tmp_path / "a.tar", range(4))
+    first = dataset(path).fingerprint
+    with monkeypatch.context() as patch:
+        patch.delattr(foreign, "_Scan")
+        assert dataset(path).fingerprint == first
+    assert dataset(shard(tmp_path / "b.tar", range(4))).fingerprint == first
+    assert dataset(shard(path, range(1, 5))).fingerprint != first
+
+
+@pytest.mark.parametrize("harm", ["cut between samples", "cut in a sample", "header", "zeroed header", "zeroed tail"])
+def test_a_harmed_shard_is_never_a_shorter_one(tmp_path, harm):
+    shard(tmp_path / "good.tar", range(3))
+    path = shard(tmp_path / "harmed.tar", range(30))
+    with tarfile.open(path) as tar:
+        at = tar.getmembers()[10].offset
+    data = path.read_bytes()
+    tails = {"header": b"?" * 512 + data[at + 512 :], "zeroed header": bytes(512) + data[at + 512 :]}
+    tails |= {"cut between samples": b"", "cut in a sample": data[at : at + 540], "zeroed tail": bytes(len(data) - at)}
+    path.write_bytes(data[:at] + tails[harm])
+    with pytest.raises(UserError, match=r"harmed\.tar"):
+        dataset(tmp_path)
+
+
+def test_damaged_images_are_named_at_the_start(tmp_path):
+    path = shard(tmp_path / "a.tar", range(5), png=lambda n: numbered(n)[: 50 if n == 3 else None], cls=lambda n: b"1")
+    with pytest.raises(UserError, match=r"(?s)3\.png in a\.tar.*data\.skip_damaged=true"):
+        dataset(path)
+    assert sorted(take(path, 1, skip_damaged=True)[0].ravel()) == [0, 1, 2, 4]
+    with pytest.raises(UserError, match=r"3\.png in a\.tar"):
+        pack(path, tmp_path / "out", 8)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"0.png": numbered(0), "0.cls": b"0", "1.png": numbered(1)}, r"no value in 'cls' for 1\.png"),
+        ({"0.png": numbered(0), "0.cls": b"-1"}, "a class number from 0"),
+        ({"0.png": numbered(0), "0.cls": b"0", "1.cls": b"0"}, r"1\.cls in a\.tar has no image"),
+        ({"notes.txt": b""}, "no usable images"),
+    ],
+)
+def test_bad_samples(tmp_path, files, message):
+    with pytest.raises(UserError, match=message):
+        dataset(write_tar(tmp_path / "a.tar", files))
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("missing", "does not exist"),
+        ("a-{0..1}.tar", r"a-1\.tar does not exist"),
+        ("b*.tar", "No shard matches"),
+        ("a-{0..1.tar", "braces"),
+        ("photos", "distgan pack photos"),
+        ("pipe:cat a-0.tar", "`pipe:` is not read"),
+        ("", "data.path"),
+    ],
+)
+def test_bad_paths(tmp_path, monkeypatch, path, message):
+    monkeypatch.chdir(tmp_path)
+    shard(tmp_path / "a-0.tar", range(2))
+    (tmp_path / "photos").mkdir()
+    with pytest.raises(UserError, match=message):
+        dataset(path)
+
+
+def test_an_archive_of_class_folders_does_not_train_as_unlabelled(tmp_path):
+    path = write_tar(tmp_path / "photos.tar", {f"{name}/1.png": numbered(0) for name in ("cat", "dog")})
+    with pytest.raises(UserError, match="distgan pack"):
+        dataset(path)
+    assert len(dataset(path, condition="none")) == 2

@@ -1,0 +1,162 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+import webdataset
+from PIL import Image
+
+from distgan.config.data import DataSettings
+from distgan.data import packing, spool
+from distgan.data.cache import locked
+from distgan.data.dataset import open_dataset
+from distgan.data.images import decode, fit
+from distgan.data.packing import pack
+from distgan.data.presence import check_data_present
+from distgan.data.sources import open_source
+from distgan.errors import UserError
+from tests.data.making import class_files, contents, encoded, numbered, numbers_of, take, write_files
+from tests.helpers import distgan, refusal, run
+
+
+def test_stock_webdataset_reads_the_shards(packed):
+    shards = sorted(map(str, packed.glob("*.tar")))
+    samples = list(webdataset.WebDataset(shards, shardshuffle=False).decode("rgb8").to_tuple("png", "cls"))
+    numbers = numbers_of([image for image, _ in samples])
+    assert sorted(numbers) == list(range(103))
+    assert [label for _, label in samples] == [number % 3 for number in numbers]
+    assert len({label for _, label in samples[:10]}) == 3
+
+
+@pytest.mark.parametrize("encoding", ["raw", "png"])
+def test_lossless_encodings_keep_the_fitted_pixels(tmp_path, imagenet_sample, encoding):
+    pack(imagenet_sample, tmp_path / "out", 48, encoding=encoding, workers=0)
+    stored = {item.condition: decode(item) for item in open_source(tmp_path / "out").items()}
+    for item in open_source(imagenet_sample).items():
+        np.testing.assert_array_equal(stored[item.condition], fit(decode(item), 48, 3))
+
+
+def test_the_bytes_depend_on_neither_workers_nor_place(tmp_path, packed):
+    shutil.copytree(packed.parent / "photos", tmp_path / "copy")
+    pack(tmp_path / "copy", tmp_path / "out", 8, shard_size=40, workers=3)
+    assert contents(tmp_path / "out") == contents(packed)
+
+
+@pytest.mark.parametrize("encoding", ["raw", "png", "jpg"])
+def test_grey_sets_get_one_channel_and_mixed_sets_three(tmp_path, encoding):
+    grey = {"a.png": encoded(Image.new("L", (64, 16), 90))}
+    assert pack(write_files(tmp_path / "in", grey), tmp_path / "grey", 8, encoding=encoding).spec.channels == 1
+    pack(write_files(tmp_path / "in", {"b.png": numbered(1)}), tmp_path / "mixed", 8, encoding=encoding)
+    with tarfile.open(tmp_path / "mixed/shard-000000.tar") as tar:
+        assert [Image.open(tar.extractfile(member)).mode for member in tar] == ["RGB", "RGB"]
+
+
+def test_damaged_files_are_all_named_and_left_out_only_on_request(tmp_path):
+    photos = write_files(tmp_path / "in", class_files(6) | {"c0/cut.png": numbered(0)[:45], "c1/empty.jpg": b""})
+    (photos / "c2/gone.png").symlink_to("nowhere")
+    with pytest.raises(UserError, match=r"(?s)c0/cut\.png.*c1/empty\.jpg.*c2/gone\.png.*--skip-damaged"):
+        pack(photos, tmp_path / "new/out", 8)
+    assert not (tmp_path / "new").exists()
+    manifest = pack(photos, tmp_path / "out", 8, skip_damaged=True)
+    assert (manifest.class_counts, len(manifest.left_out)) == ((2, 2, 2), 3)
+
+
+KILLED_PACK = """
+import os, sys
+from distgan.data import packing, spool
+def die(*_): os.kill(os.getpid(), 9)
+if sys.argv[3] == "encoding":
+    append = spool.Spool.append
+    spool.Spool.append = lambda self, *rest: die() if self.count > 50 else append(self, *rest)
+else:
+    packing.write_json = die
+packing.pack(sys.argv[1], sys.argv[2], 8, shard_size=40, workers=0)
+"""
+
+
+@pytest.mark.parametrize("moment", ["encoding", "publishing"])
+def test_a_killed_pack_is_refused_and_then_goes_on(tmp_path, packed, monkeypatch, moment):
+    photos, out = packed.parent / "photos", tmp_path / "out"
+    assert subprocess.run([sys.executable, "-c", KILLED_PACK, photos, out, moment]).returncode == -signal.SIGKILL
+    for path in [out, *[out / "*.tar"] * (moment == "publishing")]:
+        for opener in (check_data_present, open_source, lambda path: take(path, 1)):
+            with pytest.raises(UserError, match="partly packed"):
+                opener(path)
+    os.truncate(out / ".packing/images", (out / ".packing/images").stat().st_size - 5)
+    with open(out / ".packing/journal", "ab") as journal:
+        journal.write(b"torn")
+    calls, encode = [], spool.encode
+    monkeypatch.setattr(spool, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    pack(photos, out, 8, shard_size=40, workers=0)
+    assert contents(out) == contents(packed)
+    assert 0 < len(calls) < 55
+
+
+def test_a_changed_source_starts_anew(tmp_path):
+    photos, out = write_files(tmp_path / "in", class_files(103)), tmp_path / "out"
+    subprocess.run([sys.executable, "-c", KILLED_PACK, photos, out, "encoding"])
+    write_files(photos, {"c0/0.png": numbered(999)})
+    pack(photos, out, 8, workers=0)
+    assert sorted(take(out, 1, batch=103)[0].ravel()) == [*range(1, 103), 999]
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    photos, out = write_files(tmp_path / "in", class_files(6)), tmp_path / "out"
+    first = pack(photos, out, 8, shard_size=2)
+    before = contents(out)
+    assert pack(photos, out, 8) == first
+    write_files(photos, {"c0/0.png": numbered(50)})
+    with pytest.raises(UserError, match="--overwrite"):
+        pack(photos, out, 8)
+    with pytest.raises(UserError, match="other files"):
+        pack(photos, photos, 8, overwrite=True)
+    write_files(photos, {"c0/bad.png": b"x"})
+    with pytest.raises(UserError, match="damaged"):
+        pack(photos, out, 8, overwrite=True)
+    assert contents(out) == before
+    fingerprint = open_dataset(DataSettings(path=str(out))).fingerprint
+    pack(photos, out, 8, overwrite=True, skip_damaged=True)
+    assert sorted(contents(out)) == ["index.bin", "manifest.json", "shard-000000.tar"]
+    assert open_dataset(DataSettings(path=str(out))).fingerprint != fingerprint
+
+
+def test_two_packs_cannot_share_a_folder(tmp_path, packed):
+    with locked(tmp_path / "out" / packing.UNFINISHED / "lock"), pytest.raises(UserError, match="Another"):
+        pack(packed.parent / "photos", tmp_path / "out", 8)
+
+
+def test_a_newer_format_is_refused(tmp_path, packed):
+    write_files(
+        tmp_path,
+        {"manifest.json": json.dumps(json.loads((packed / "manifest.json").read_text()) | {"version": 2}).encode()},
+    )
+    with pytest.raises(UserError, match=r"version 2.*Upgrade"):
+        check_data_present(tmp_path)
+
+
+def test_presence_needs_no_numpy(packed):
+    code = "import sys; from distgan.data.presence import *\n"
+    code += "check_data_present(sys.argv[1]); print('numpy' in sys.modules)"
+    assert run([sys.executable, "-c", code, packed]).stdout == "False\n"
+
+
+def test_the_commands(tmp_path):
+    write_files(tmp_path / "in", {f"{n}.png": numbered(n) for n in range(5)})
+    (tmp_path / "t.csv").write_text("file;kind\n" + "".join(f"{n}.png;{'cat' if n else 'dog'}\n" for n in range(5)))
+    (tmp_path / "empty").mkdir()
+    assert "does not exist" in refusal("pack", "missing", "out", "--size", 8, cwd=tmp_path)
+    assert "has no images" in refusal("pack", "empty", "out", "--size", 8, cwd=tmp_path)
+    assert not (tmp_path / "out").exists()
+    assert "2 classes (cat, dog)" in distgan("pack", "in", "out", "--size", 8, "--labels", "t.csv", cwd=tmp_path).stdout
+    report = distgan("inspect", "out", cwd=tmp_path).stdout
+    assert all(line in report for line in ("images     5", "8x8 (5)", "4  cat", "4.0 to 1", "damage     none"))
+    assert (np.asarray(Image.open(tmp_path / "contact-sheet.png")) == (3, 0, 7)).all(axis=2).sum() == 32 * 32
+    with open(tmp_path / "out/shard-000000.tar", "r+b") as shard:
+        shard.seek(600)
+        shard.write(b"rot")
+    assert "shard-000000.tar was changed" in refusal("inspect", "out", cwd=tmp_path)
