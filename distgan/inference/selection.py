@@ -85,9 +85,9 @@ def parse_number(word: str) -> float:
 def _value_groups(spec: DataSpec, prior: ConditionPrior, text: str) -> list[Group]:
     names = spec.condition.names
     if text.endswith(".npy"):
-        rows = _read_rows(Path(text).expanduser(), len(names))
-        named = [(f"{Path(text).stem}-{index}", _checked(spec, row)) for index, row in enumerate(rows)]
-        return [Group(name, name, row[None]) for name, row in named]
+        rows, stem = _checked(spec, _read_rows(Path(text).expanduser(), len(names))), Path(text).stem
+        # Each row has its own noise: with one image a row, a whole set would otherwise share a single z.
+        return [Group(f"{stem}-{at}", f"{stem}-{at}", row[None], stream=at) for at, row in enumerate(rows)]
     words = [text] if text in names else _words(text)
     if all("=" in word and word not in names for word in words):
         pairs = (word.rpartition("=") for word in words)

@@ -80,13 +80,13 @@ def vary(plan: Plan, shape: Sequence[int], spec: DataSpec, prior: ConditionPrior
     z, conditions = plan.noise(shape), plan.conditions()
 
     if name == "truncation" and name not in names:
-        first, last = _parse_span(span or "2:0.1")
+        first, last = _parse_span(span or "2:0")
         if min(first, last) < 0 or plan.truncation is not None:
             raise UserError("A sweep of the truncation takes thresholds of 0 or more, and no --truncation beside it.")
 
         def truncated(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
             threshold = first + share * (last - first)
-            return f"±{threshold:.2g}", truncate(z, threshold), conditions
+            return f"±{threshold:.3g}", truncate(z, threshold), conditions
 
         return Sweep(plan, 1, truncated)
 

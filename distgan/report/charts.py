@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,8 @@ WIDTH, HEIGHT = 440, 240
 LEFT, RIGHT, TOP, BOTTOM = 52, 424, 10, 204
 BUCKETS = RIGHT - LEFT
 MOST_DOTS = 60
+
+Scale = Literal["linear", "from zero", "log if wide"]
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Axis:
     ticks: list[tuple[float, str]]
 
 
-def chart(title: str, x_title: str, series: Sequence[Series], may_be_log: bool = False) -> dict[str, Any] | None:
+def chart(title: str, x_title: str, series: Sequence[Series], scale: Scale = "linear") -> dict[str, Any] | None:
     """All that the template needs to draw one. None if there is nothing to show."""
     series = [line for line in series if len(line.x) and np.isfinite(line.x).all()]
     if not series:
@@ -37,13 +39,13 @@ def chart(title: str, x_title: str, series: Sequence[Series], may_be_log: bool =
     x_axis = _axis(0, max(max(line.x[-1], *line.restarts, 0) for line in series), LEFT, RIGHT)
     summaries = [_summary(line, x_axis) for line in series]
     low, high = min(line.y.min() for line in series), max(line.y.max() for line in series)
-    log = may_be_log and low > 0 and high / low > 10
+    log = scale == "log if wide" and low > 0 and high / low > 10
     if not log:
         # One spike must not flatten the rest: the bands may leave the plot, the means never do.
         least, most = min(mean.min() for _, mean, _, _ in summaries), max(mean.max() for _, mean, _, _ in summaries)
         reach = most - least or math.inf
         low, high = max(low, least - reach), min(high, most + reach)
-    y_axis = _axis(low, high, BOTTOM, TOP, log)
+    y_axis = _axis(min(low, 0) if scale == "from zero" else low, high, BOTTOM, TOP, log)
 
     lines = []
     for line, (x, mean, lowest, highest) in zip(series, summaries, strict=True):
@@ -56,7 +58,7 @@ def chart(title: str, x_title: str, series: Sequence[Series], may_be_log: bool =
                 "dashed": line.dashed,
                 "points": _points(across, down),
                 "band": _points(*outline) if len(x) < len(line.x) else None,
-                "dots": list(zip(across.round(1), down.round(1), strict=True)) if len(x) <= MOST_DOTS else [],
+                "dots": list(zip(across.round(1), down.round(1), strict=True)) if len(line.x) <= MOST_DOTS else [],
                 "restarts": np.unique(x_axis.place(line.restarts).round()).tolist(),
                 "readings": " ".join(f"{a:.7g},{b:.4g}" for a, b in zip(x, mean, strict=True)),
             }

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from distgan.errors import UserError
 from distgan.files import write_text
 from distgan.report import charts, pictures
-from distgan.report.charts import Series, chart
+from distgan.report.charts import Scale, Series, chart
 from distgan.report.runs import SCORES, Run, find_run, method_of, read_run
 from distgan.run_folder import step_folders
 
@@ -29,20 +30,20 @@ CLASS_COLUMNS = {
     "diversity": "Diversity",
     "agreement": "Agreement",
 }
-# Title, whether a log scale may serve, and the log's keys with their labels.
-TRAINING_CHARTS: tuple[tuple[str, bool, dict[str, str]], ...] = (
-    ("Discriminator loss", False, {"d_loss": ""}),
-    ("Generator loss", False, {"g_loss": ""}),
-    ("Logits", False, {"real_logit": "real", "fake_logit": "fake"}),
-    ("Largest singular value, G", True, {"g_sigma_max": ""}),
-    ("Largest singular value, D", True, {"d_sigma_max": ""}),
-    ("Gradient norms", True, {"g_grad_norm": "G", "d_grad_norm": "D"}),
-    ("Speed, images a second", False, {"images_per_second": ""}),
-    ("Data wait, share of the time", False, {"data_wait": ""}),
-    ("Learning rates", False, {"g_lr": "G", "d_lr": "D"}),
-    ("Mean sign of real logits", False, {"real_sign": ""}),
-    ("Augmentation probability", False, {"augment_probability": ""}),
-    ("Loss scales", True, {"g_loss_scale": "G", "d_loss_scale": "D"}),
+# Title, scale, and the log's keys with their labels.
+TRAINING_CHARTS: tuple[tuple[str, Scale, dict[str, str]], ...] = (
+    ("Discriminator loss", "linear", {"d_loss": ""}),
+    ("Generator loss", "linear", {"g_loss": ""}),
+    ("Logits", "linear", {"real_logit": "real", "fake_logit": "fake"}),
+    ("Largest singular value, G", "log if wide", {"g_sigma_max": ""}),
+    ("Largest singular value, D", "log if wide", {"d_sigma_max": ""}),
+    ("Gradient norms", "log if wide", {"g_grad_norm": "G", "d_grad_norm": "D"}),
+    ("Speed, images a second", "from zero", {"images_per_second": ""}),
+    ("Data wait, share of the time", "from zero", {"data_wait": ""}),
+    ("Learning rates", "from zero", {"g_lr": "G", "d_lr": "D"}),
+    ("Mean sign of real logits", "linear", {"real_sign": ""}),
+    ("Augmentation probability", "from zero", {"augment_probability": ""}),
+    ("Loss scales", "log if wide", {"g_loss_scale": "G", "d_loss_scale": "D"}),
 )
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[\w-]*=[^\s\"]*")
 
@@ -94,21 +95,21 @@ def _score_charts(runs: Sequence[Run], name_methods: bool) -> Iterator[dict[str,
                 by_steps.append(Series(label, colour, steps, values, index > 0, run.restarts))
                 hours, restarts = run.hours_at(steps), run.hours_at(run.restarts)
                 by_hours.append(Series(label, colour, hours, values, index > 0, restarts))
-        yield chart(f"{title} against steps", "step", by_steps, may_be_log=metric == "fid")
+        yield chart(f"{title} against steps", "step", by_steps, "log if wide" if metric == "fid" else "linear")
         if metric == "fid":
-            yield chart("FID against hours", "hours of training", by_hours, may_be_log=True)
+            yield chart("FID against hours", "hours of training", by_hours, "log if wide")
 
 
 def _training_charts(runs: Sequence[Run]) -> Iterator[dict[str, Any] | None]:
     alone = len(runs) == 1
-    for title, may_be_log, keys in TRAINING_CHARTS:
+    for title, scale, keys in TRAINING_CHARTS:
         series = [
             Series(_label(runs, run, label), part if alone else colour, *curve, part > 0 and not alone, run.restarts)
             for colour, run in enumerate(runs)
             for part, (key, label) in enumerate(keys.items())
             if (curve := run.curves.get(key))
         ]
-        yield chart(title, "step", series, may_be_log)
+        yield chart(title, "step", series, scale)
 
 
 def _label(runs: Sequence[Run], run: Run, detail: str) -> str:
@@ -125,7 +126,7 @@ def _describe(run: Run, runs: int) -> dict[str, Any]:
         "step": max(int(last.get("step", 0)), run.status.get("step", 0)),
         "steps": run.settings.get("train.steps"),
         "hours": last["seconds"] / 3600 if "seconds" in last else None,
-        "speed": last.get("images_per_second"),
+        "speed": float(np.median(run.curves["images_per_second"][1][-20:])) if "images_per_second" in last else None,
         "best": fid and {"fid": float(fid[1].min()), "step": int(fid[0][fid[1].argmin()])},
         "attempts": run.attempts,
         "grids": pictures.sample_grids(run.folder, GRID_BYTES // runs),

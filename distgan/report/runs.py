@@ -129,8 +129,13 @@ def method_of(result: dict[str, Any]) -> str:
     words = [f"protocol {result.get('protocol', 'unknown')}"]
     if isinstance(result.get("count"), int):
         words.append(f"{result['count']:,} samples")
-    if result.get("reference"):
-        words.append(f"against {'/'.join(Path(str(result['reference']).partition('?')[0]).parts[-2:])}")
+    if result.get("truncation") is not None:
+        words.append(f"truncation {result['truncation']}")
+    if isinstance(result.get("real_count"), int):
+        words.append(f"against {result['real_count']:,} real images")
+    # By content, since one set has many paths, and a path may have held several sets.
+    hashes = {"reference": result.get("reference_fingerprint"), **result.get("weights_sha256", {})}
+    words += (f"{name} {digest[:8]}" for name, digest in hashes.items() if digest)
     return ", ".join(words)
 
 

@@ -57,8 +57,9 @@ def test_vector_values(tmp_path):
     _, values = arrays(model, tmp_path, values=["age=30"], count=20)
     assert set(values[:, 0]) == {30} and len(set(values[:, 1])) > 10 and values[:, 1].min() >= 20
     assert len(np.unique(arrays(model, tmp_path, count=40)[1], axis=0)) > 20
-    np.save(tmp_path / "rows.npy", [[30, -5], [70, -5]])
-    assert np.array_equal(arrays(model, tmp_path, values=[f"{tmp_path}/rows.npy"], count=4)[0], images)
+    np.save(tmp_path / "rows.npy", [[30, -5], [30, -5]])
+    first, second = arrays(model, tmp_path, values=[f"{tmp_path}/rows.npy"], count=2)[0]
+    assert np.array_equal(first, images[0]) and not np.array_equal(second, first)
     files = files_in(sample(model, tmp_path / "out", values=["age=30", "age=40"], count=2))
     assert list(files) == ["age=30/000000.png", "age=40/000000.png"]
 

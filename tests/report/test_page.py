@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import re
 
 import numpy as np
@@ -74,6 +75,13 @@ def test_several_runs_are_overlaid_with_the_settings_that_differ(tmp_path):
     differences = page.split('id="differences"')[1].split("</section>")[0]
     assert re.findall(r"<tr><td>(.*?)</td>", differences) == ["data.path", "optim.g_lr"]
     assert "x/run" in differences and "secret" not in page and "measured in different ways" in page
+
+
+@pytest.mark.parametrize("change", [{"truncation": 0.5}, {"reference_fingerprint": "other"}, {"count": 10}])
+def test_scores_that_do_not_compare_never_share_a_line(tmp_path, change):
+    path = make_run(tmp_path / "a") / "eval/200.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert [len(line) for line in readings(write_report([tmp_path / "a"]).read_text(), "FID against steps")] == [3, 1]
 
 
 def test_a_spike_survives_thinning():
