@@ -30,6 +30,7 @@ Columns = Annotated[str | None, Option(metavar="A,B", help="The columns, keys or
 Split = Annotated[str | None, Option(help="The split or sub-folder of the real images, such as train.")]
 Precision = Annotated[str, Option(help="Of the extractor: fp32, or the faster and less exact tf32, fp16 or bf16.")]
 BatchSize = Annotated[int | None, Option(help="Images in one pass of the extractor. It does not change the score.")]
+Workers = Annotated[int | None, Option(help="Processes that decode images. By default none on a CPU.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default the fastest.")]
 
 
@@ -72,6 +73,7 @@ def score(
     ] = None,
     precision: Precision = "fp32",
     batch_size: BatchSize = None,
+    workers: Workers = None,
     device: Device = None,
     cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True,
 ) -> None:
@@ -124,6 +126,7 @@ def stats(
     split: Split = None,
     precision: Precision = "fp32",
     batch_size: BatchSize = None,
+    workers: Workers = None,
     device: Device = None,
 ) -> None:
     """Write a set's statistics, to score against on any machine without the images."""

@@ -7,9 +7,10 @@ import psutil
 from distgan.errors import UserError
 from distgan.evaluation.classes import Pairing, has_classes
 from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.image_sets import Framing, StoredImages, size_text
+from distgan.evaluation.framing import Framing, size_text
+from distgan.evaluation.image_sets import StoredImages
 from distgan.evaluation.neighbours import NEIGHBOURS
-from distgan.evaluation.protocols import ALL, BY_CLASS, METRICS, PAIRED
+from distgan.evaluation.protocols import ALL, BY_CLASS, METRICS, PAIRED, needs_real_rows
 from distgan.evaluation.samples import Enlargements, Samples
 from distgan.evaluation.sides import Side
 from distgan.evaluation.statistics import Statistics
@@ -124,7 +125,7 @@ def choose_metrics(
             left_out.setdefault(obstacle, []).append(name)
     if not metrics:
         raise UserError(f"No metric can be computed. {next(iter(left_out))}")
-    rows = generated.rows + real.rows * any(METRICS[name].rows and name != "is" for name in metrics)
+    rows = generated.rows + real.rows * needs_real_rows(metrics)
     if any(METRICS[name].rows for name in metrics) and rows * BYTES_PER_ROW > 0.8 * psutil.virtual_memory().total:
         raise UserError(
             f"These metrics keep the features of {rows:,} images, {rows * BYTES_PER_ROW / 1e9:.0f} GB, which this "

@@ -1,5 +1,6 @@
 """The one pass over a set of images, shared between the ranks."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,11 +16,9 @@ from distgan.evaluation.image_sets import Batch, ImageSet
 from distgan.evaluation.progress import progress
 from distgan.evaluation.protocols import METRICS, Space, spaces_of
 from distgan.evaluation.statistics import Statistics
-from distgan.evaluation.tables import listed
 from distgan.runtime.ranks import Runtime
 
 MOST_VECTORS = 50_000
-FEW_ODD_SIZES = 5
 ROWS_PER_MESSAGE = 8192
 
 
@@ -82,14 +81,12 @@ def extract(
     if not all(runtime.gather(all(np.isfinite(total).all() for total in totals))):
         raise UserError(f"The features of '{images.name}' are not finite in {extractors.precision}. Use fp32.")
 
-    notes = images.provenance.notes
-    if 0 < len(odd_names := sorted(name for names in odd for name in names)) <= FEW_ODD_SIZES:
-        notes += (f"Counted in '{images.name}', though its other images have another size: {listed(odd_names)}.",)
-    method = {"protocol": extractors.protocol, "weights": extractors.hashes, "precision": extractors.precision}
+    made = {"protocol": extractors.protocol, "weights": extractors.hashes, "precision": extractors.precision}
+    provenance = images.provenance.model_copy(update=made | images.findings(sorted(itertools.chain(*odd))))
     is_vector = images.provenance.condition.kind == "vector"
     return Statistics(
         images.name,
-        images.provenance.model_copy(update=method | {"notes": notes}),
+        provenance,
         moments,
         features=None if features is None else torch.from_numpy(features),
         conditions=images.conditions[:: -(-len(images) // MOST_VECTORS) if is_vector else 1],

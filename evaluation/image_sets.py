@@ -3,45 +3,30 @@
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from distgan.data.images import decode, fit, load
+from distgan.data.images import load
 from distgan.data.items import Item, Source
+from distgan.data.workers import Workers, usable_cores
 from distgan.errors import UserError
+from distgan.evaluation.framing import Decoder, Framing
+from distgan.evaluation.options import Options
 from distgan.evaluation.statistics import Provenance
 from distgan.evaluation.tables import listed
 from distgan.runtime.ranks import Runtime
 
 SURVEYED = 24
 MOST_GRIDS = 64  # more files than this with "grid" in their names are pictures of grids
+FEW_ODD_SIZES = 5
 PIXELS_PER_BATCH = 2**25
-MOST_DECODERS = 8
-
-
-@dataclass(frozen=True)
-class Framing:
-    """What is done to an image before the protocol's own resize."""
-
-    size: int | None = None
-    channels: int | None = None
-    intensity_range: tuple[float, float] | None = None
-    bands: tuple[int, ...] | None = None
-    any_size: bool = False
-
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        if self.size:
-            return fit(pixels, self.size, self.channels or pixels.shape[2])
-        if self.channels == 1 and pixels.shape[2] == 3:
-            return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
-        return pixels
+MOST_WORKERS, FEWEST_FOR_WORKERS = 12, 1000
 
 
 @dataclass
@@ -79,10 +64,15 @@ class ImageSet(ABC):
         """The first few images of this rank's last pass whose size was not the set's."""
         return []
 
+    def findings(self, odd_sizes: list[str]) -> dict[str, Any]:
+        """What all ranks' odd sizes change in the provenance."""
+        return {}
+
 
 class StoredImages(ImageSet):
-    def __init__(self, name: str, source: Source, framing: Framing, count: int | None, seed: int) -> None:
+    def __init__(self, name: str, source: Source, framing: Framing, count: int | None, options: Options) -> None:
         self.name, self.source, self.framing = name, source, framing
+        self.workers, self._decode = options.workers, Decoder(name, framing).unframed
         self._odd: list[str] = []
         conditions = []
         grids: dict[int, Item] = {}
@@ -106,7 +96,7 @@ class StoredImages(ImageSet):
         if count and count > len(self.positions):
             notes.append(f"'{name}' has only {len(self.positions):,} images, not the {count:,} asked for.")
         elif count:
-            self.positions = np.sort(np.random.RandomState(seed % 2**32).permutation(self.positions)[:count])
+            self.positions = np.sort(np.random.RandomState(options.seed % 2**32).permutation(self.positions)[:count])
         self.conditions = torch.from_numpy(np.array(conditions)[self.positions])
         recorded = source.spec or framing
         self.provenance = Provenance(
@@ -125,16 +115,13 @@ class StoredImages(ImageSet):
         rows = np.arange(len(self))
         own = rows // size % runtime.world_size == runtime.rank
         items = self._items(rows[own])
-        # On the CPU the extractor has every core, and one thread keeps ahead of it.
-        threads = 1 if runtime.device.type == "cpu" else min(MOST_DECODERS, os.cpu_count() or 1)
+        starts = range(runtime.rank * size, len(self), runtime.world_size * size)
         self._odd.clear()
-        with ThreadPoolExecutor(threads) as pool:
-            ahead: deque[Future[Batch]] = deque()
-            for start in range(runtime.rank * size, len(self), runtime.world_size * size):
-                ahead.append(pool.submit(self._batch, start, list(itertools.islice(items, size))))
-                if len(ahead) > threads:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+        with Workers(Decoder(self.name, self.framing, self.usual_shape), self._worker_count(runtime)) as workers:
+            decoded = workers.map(list(itertools.islice(items, size)) for _ in starts)
+            for start, (groups, odd) in zip(starts, decoded, strict=True):
+                self._odd += odd[: SURVEYED - len(self._odd)]
+                yield Batch(start, groups)
 
     def pictures(self, rows: Collection[int]) -> dict[int, np.ndarray]:
         return {row: self.framing(self._decode(item)) for row, item in self._by_row(rows)}
@@ -144,6 +131,21 @@ class StoredImages(ImageSet):
 
     def odd_sizes(self) -> list[str]:
         return self._odd
+
+    def findings(self, odd_sizes: list[str]) -> dict[str, Any]:
+        changes: dict[str, Any] = {"shape": "mixed"} if odd_sizes and not self.framing.size else {}
+        if 0 < len(odd_sizes) <= FEW_ODD_SIZES:
+            note = f"Counted in '{self.name}', though its other images have another size: {listed(odd_sizes)}."
+            changes["notes"] = (*self.provenance.notes, note)
+        return changes
+
+    def _worker_count(self, runtime: Runtime) -> int:
+        """On the CPU the extractor needs every core, and decoding is a small part of the work."""
+        if self.workers is not None:
+            return self.workers
+        if runtime.device.type == "cpu" or len(self) < FEWEST_FOR_WORKERS:
+            return 0
+        return max(0, min(MOST_WORKERS, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1))
 
     def _by_row(self, rows: Collection[int]) -> Iterator[tuple[int, Item]]:
         ordered = sorted(set(rows))
@@ -157,30 +159,6 @@ class StoredImages(ImageSet):
                 raise UserError(f"'{self.name}' became shorter while it was read. Score it when it is complete.")
             passed = position + 1
             yield item
-
-    def _batch(self, start: int, items: list[Item]) -> Batch:
-        images = []
-        for item in items:
-            pixels = self._decode(item)
-            if self.usual_shape and pixels.shape[:2] != self.usual_shape:
-                self._meet_odd_size(item, pixels)
-            images.append(self.framing(pixels))
-        return Batch(start, [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)])
-
-    def _meet_odd_size(self, item: Item, pixels: np.ndarray) -> None:
-        if not self.framing.size and not self.framing.any_size:
-            raise UserError(
-                f"'{item.name}' in '{self.name}' is {size_text(pixels.shape[:2])}, but the set's other images are "
-                f"{size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to one size with --size."
-            )
-        if len(self._odd) < SURVEYED:
-            self._odd.append(item.name)
-
-    def _decode(self, item: Item) -> np.ndarray:
-        try:
-            return decode(item, self.framing.intensity_range, self.framing.bands)
-        except UserError as error:  # two sets are open, and an item's name is relative
-            raise UserError(f"In '{self.name}': {error}") from None
 
     def _survey(self, items: list[Item]) -> list[str]:
         """Learn from the first images what can be said before the long pass. Returns notes."""
@@ -230,7 +208,3 @@ def range_doubts(name: str, values: np.ndarray, intensity_range: tuple[float, fl
         f"The first values of '{name}' run from {values.min():.3g} to {values.max():.3g}. "
         f"Check that the declared range, {low:g} to {high:g}, is right."
     ]
-
-
-def size_text(shape: object) -> str:
-    return f"{shape[1]}×{shape[0]}" if isinstance(shape, tuple) else "of mixed sizes"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from distgan.config.data import Condition, DataSettings
+from distgan.config.data import DataSettings
 from distgan.config.settings import Settings
 from distgan.data.conditions import Choice
 from distgan.data.dataset import Dataset, open_dataset
@@ -16,7 +16,7 @@ from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL, METRICS
 from distgan.evaluation.scorer import Scorer
 from distgan.inference.snapshots import Snapshot
-from distgan.models.build import build_generator
+from distgan.models.build import build_generator, model_spec
 from distgan.run_folder import RunFolder
 from distgan.runtime.ranks import Runtime
 
@@ -76,9 +76,7 @@ def _training_images(data: DataSettings) -> Source:
 
 def _untrained_snapshot(settings: Settings, dataset: Dataset) -> Snapshot:
     """Stands in for the run's snapshots, so that the start meets every refusal that the first score would."""
-    spec = dataset.spec
-    if settings.generator.architecture == "superres":
-        spec = spec.model_copy(update={"condition": Condition(kind="image")})
+    spec = model_spec(settings, dataset.spec)
     generator = build_generator(settings.generator, spec, initialise=False)
     prior = dataset.condition_prior(settings.data.balanced)
     return Snapshot(generator, settings.generator, None, spec, prior, step=0, folder=Path(), networks=("generator",))

@@ -12,7 +12,7 @@ from distgan.evaluation.progress import progress
 
 PRECISION_K = 3  # Kynkäänniemi et al. (2019)
 NEIGHBOURS = 5  # Naeem et al. (2020), for density and coverage
-COPY_RATIO = 0.5
+COPY_RATIO = 2 / 3  # recompressed, noisy, shifted and mirrored copies fall below it
 BLOCK = 2048
 
 

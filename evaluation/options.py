@@ -38,6 +38,7 @@ class Options:
     picture: str | Path | None = None
     precision: str = "fp32"
     batch_size: int | None = None
+    workers: int | None = None
     cache: bool = True
 
     def __post_init__(self) -> None:
@@ -48,6 +49,7 @@ class Options:
             ("real-count", self.real_count, 2, MAX_COUNT),
             ("size", self.size, 8, MAX_SIZE),
             ("batch-size", self.batch_size, 1, 4096),
+            ("workers", self.workers, 0, 256),
             ("seed", self.seed, 0, 2**63 - 1),
         ):
             if value is not None and not least <= value <= most:

@@ -95,3 +95,7 @@ def check_protocol(name: str) -> str:
 def spaces_of(metrics: Iterable[str]) -> frozenset[Space]:
     spaces = (METRICS[name].space if name != ALL else "inception" for name in metrics)
     return frozenset(space for space in spaces if space)
+
+
+def needs_real_rows(metrics: Iterable[str]) -> bool:
+    return any(name == ALL or (METRICS[name].rows and name != "is") for name in metrics)

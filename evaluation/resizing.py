@@ -23,7 +23,8 @@ def _taps(source: int, target: int, kind: Filter, device: torch.device) -> Tenso
     """The (target, source) matrix of each input pixel's share in each output pixel."""
     scale = source / target
     inputs = torch.arange(source, dtype=torch.float64)
-    outputs = torch.arange(target, dtype=torch.float64)[:, None]
+    # Pillow finds positions in float64, and the two bilinear filters in float32.
+    outputs = torch.arange(target, dtype=torch.float64 if kind == "bicubic" else torch.float32)[:, None]
     # TensorFlow 1 lines up the first pixels; the others line up the images' edges.
     centres = outputs * scale if kind == "tensorflow" else (outputs + 0.5) * scale - 0.5
     if kind == "bicubic":

@@ -13,7 +13,8 @@ from distgan.config.data import Condition
 from distgan.errors import UserError
 from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.classes import BY_POSITION, match_names
-from distgan.evaluation.image_sets import Batch, Framing, ImageSet, StoredImages, range_doubts
+from distgan.evaluation.framing import Framing
+from distgan.evaluation.image_sets import Batch, ImageSet, StoredImages, range_doubts
 from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.reconstruction import ms_ssim, psnr
 from distgan.evaluation.sampler import Sampler

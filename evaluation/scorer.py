@@ -11,17 +11,19 @@ from distgan.evaluation.classes import Pairing
 from distgan.evaluation.comparability import check_framing, check_statistics, choose_metrics
 from distgan.evaluation.extraction import Needs, extract
 from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.image_sets import Framing, StoredImages, size_text
+from distgan.evaluation.framing import Framing, size_text
+from distgan.evaluation.image_sets import StoredImages
 from distgan.evaluation.measures import Comparison, duplicate_notes, overlap_notes
 from distgan.evaluation.memorisation import draw_closest
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.protocols import ALL, METRICS, spaces_of
+from distgan.evaluation.protocols import needs_real_rows, spaces_of
 from distgan.evaluation.samples import Enlargements, Samples
 from distgan.evaluation.sides import Input, Side, framing_for
 from distgan.evaluation.statistics import Provenance, Statistics
 from distgan.runtime.ranks import Runtime
 
 RESULT_VERSION = 1
+_NOT_DECIDING = ("metrics", "picture", "batch_size", "workers", "cache")
 
 
 class _Arrangement(NamedTuple):
@@ -40,10 +42,9 @@ class Scorer:
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
         self.asked = options.metric_names
-        rows = [name for name in self.asked if name == ALL or METRICS[name].rows]
-        self.real = Input(real, options, runtime.device, real=True, features=bool(set(rows) - {"is"}))
+        self.real = Input(real, options, runtime.device, real=True, features=needs_real_rows(self.asked))
         self.extractors = Extractors(spaces_of(self.asked), options.protocol_name, runtime.device, options.precision)
-        self._wants_rows = bool(rows)
+        self._wants_rows = needs_real_rows(self.asked) or "is" in self.asked
         self._references: dict[Framing, Side] = {}
         self._statistics: dict[tuple[Framing, Needs], Statistics] = {}
         if self.real.stored:
@@ -111,14 +112,9 @@ class Scorer:
 
     def identity(self, generated_fingerprint: str | None) -> str:
         """Equal for two results whose common metrics are the same numbers."""
-        options = asdict(self.options) | {
-            "protocol": self.options.protocol_name,
-            "count": self.options.count or DEFAULT_COUNT,
-        }
-        deciding = [
-            value for name, value in options.items() if name not in ("metrics", "picture", "batch_size", "cache")
-        ]
-        return digest([RESULT_VERSION, *deciding, self.real.fingerprint, generated_fingerprint])
+        options = replace(self.options, protocol=self.options.protocol_name, count=self.options.count or DEFAULT_COUNT)
+        deciding = {name: value for name, value in asdict(options).items() if value and name not in _NOT_DECIDING}
+        return digest([RESULT_VERSION, sorted(deciding.items()), self.real.fingerprint, generated_fingerprint])
 
     def _generated_side(self, opened: Input, real: Side, framing: Framing) -> Side:
         if not opened.snapshot or opened.snapshot.spec.condition.kind != "image":
@@ -151,7 +147,7 @@ class Scorer:
             return extract(images, needs, self.extractors, self.options.batch_size, self.runtime)
 
         if cached and isinstance(images, StoredImages):
-            fingerprint = self.runtime.on_main(images.source.fingerprint)
+            fingerprint = self.runtime.on_main(lambda: self.real.fingerprint)
             found = cached_statistics(images, fingerprint, needs, self.extractors, from_images, self.runtime)
         else:
             found = from_images(needs)
@@ -160,7 +156,7 @@ class Scorer:
     def _method(
         self, opened: Input, ours: Provenance, theirs: Provenance, generated: Side, real: Side
     ) -> dict[str, Any]:
-        shapes = [side.provenance.shape for side in (generated, real)]
+        shapes = ours.shape or generated.provenance.shape, theirs.shape or real.provenance.shape
         sizes = list(dict.fromkeys(_size_label(shape) for shape in shapes if shape))
         snapshot = (
             {"step": opened.snapshot.step, "identity": self.identity(opened.fingerprint)} if opened.snapshot else {}

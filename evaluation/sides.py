@@ -20,9 +20,10 @@ from distgan.data.items import Held, Item, Source, digest
 from distgan.data.locations import shown
 from distgan.data.sources import open_source
 from distgan.errors import UserError
-from distgan.evaluation import published
+from distgan.evaluation import foreign, published
 from distgan.evaluation.downloads import sha256_of
-from distgan.evaluation.image_sets import SURVEYED, Framing, ImageSet, StoredImages, stored_shape
+from distgan.evaluation.framing import Framing
+from distgan.evaluation.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.options import Options
 from distgan.evaluation.sampler import Sampler
 from distgan.evaluation.samples import Samples, channels_last, function_maker, model_maker
@@ -87,9 +88,9 @@ class Input:
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
-        if self.file:
-            return sha256_of(self.file)
-        return self.source.fingerprint() if self.source else None
+        if self.source:
+            return self.source.fingerprint()
+        return sha256_of(self.file) if self.file else None
 
     def side(self, framing: Framing, count: int | None) -> Side:
         if self.snapshot and self.snapshot.spec.condition.kind == "image":
@@ -103,7 +104,7 @@ class Input:
             maker = function_maker(self.name, self.sampler, self.options, self.device)
             images = Samples(self.name, maker, framing, count, self.options)
         elif self.source:
-            images = StoredImages(self.name, self.source, self._own_framing(framing), count, self.options.seed)
+            images = StoredImages(self.name, self.source, self._own_framing(framing), count, self.options)
         elif count and self.stored and count != self.stored.provenance.count:
             raise UserError(f"'{self.name}' holds statistics, of which no subset can be taken. Leave the count out.")
         return Side(self.name, images, self.stored)
@@ -112,14 +113,14 @@ class Input:
         text, path = str(target), Path(target).expanduser()
         self.name = shown(text)
         if text.startswith(published.PREFIX):
-            self.file, self.stored = published.fetch_published(text), published.load_published(text, features)
+            self.file, self.stored = published.fetch_published(text), foreign.load_published(text, features)
         elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
             self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
         elif is_statistics(path):
             self.file, self.stored = path, read_statistics(path, features)
             if self.stored.provenance.protocol is None:
-                published.vouch_for(self.stored, path, self.options.protocol)
+                foreign.vouch_for(self.stored, path, self.options.protocol)
             if "arr_0" in array_names(path):
                 self.source = open_source(path)
         elif real:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from distgan.config.evaluation import EvalSettings
 from distgan.errors import UserError
+from distgan.evaluation import published
 from distgan.evaluation.downloads import download_once, sha256_of
-from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, parse_metrics, spaces_of
+from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, needs_real_rows, parse_metrics, spaces_of
 from distgan.files import cache_root
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
@@ -32,7 +33,11 @@ def check_weights_present(settings: EvalSettings) -> None:
     if not settings.every:
         return
     check_protocol(settings.protocol or DEFAULT_PROTOCOL)
-    spaces = spaces_of(parse_metrics(settings.metrics))
+    metrics = parse_metrics(settings.metrics)
+    if settings.reference and settings.reference.startswith(published.PREFIX):
+        for with_features in {False, needs_real_rows(metrics)}:
+            published.fetch_published(settings.reference, with_features)
+    spaces = spaces_of(metrics)
     if spaces - {"dinov2"}:
         find_inception()
     if "dinov2" in spaces:

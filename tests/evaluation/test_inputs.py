@@ -63,11 +63,18 @@ def test_every_container_gives_the_same_score():
         assert fid(REAL, container) == pytest.approx(fid(images), rel=1e-6)
 
 
-def test_a_damaged_image_is_named():
+def test_worker_processes_give_the_same_score():
+    pack(write("set", pixels(30)), Path("shards"), 32, workers=0)
+    for container in ("set", "shards"):
+        assert fid(container, workers=2) == fid(container)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_damaged_image_is_named(workers):
     path = Path(write("set", pixels(40)), "033.png")
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(UserError, match=r"'set'.*033\.png"):
-        fid("set")
+        fid("set", workers=workers)
 
 
 def test_different_sizes_need_a_size_which_is_recorded():
@@ -96,6 +103,7 @@ def test_any_other_odd_image_is_named():
     with pytest.raises(UserError, match=r"040\.png.*128×64.*--size"):
         fid("set")
     assert "040.png" in notes(score("set", REAL, size=32))
+    assert score("set", REAL, any_size=True)["size"] == "mixed against 32"
 
 
 def test_pictures_of_grids_are_no_strays():
@@ -175,7 +183,9 @@ def test_memorisation_finds_and_pictures_near_copies():
     generated = pixels(20)
     generated[[3, 11]] = REAL[[5, 20]] ^ 1
     result = score(write("a", generated), write("b", REAL), metrics="memorisation", picture="nearest.png")
-    assert result["memorisation"] == 0.1
+    ratios = [pair["ratio"] for pair in result["closest"]]
+    assert ratios[1] < 0.05 < 0.5 < ratios[2]
+    assert result["memorisation"] == sum(ratio < 2 / 3 for ratio in ratios) / 20
     found = {(pair["sample"], pair["real"]) for pair in result["closest"][:2]}
     assert found == {("003.png", "005.png"), ("011.png", "020.png")}
     sheet = np.asarray(Image.open("nearest.png")).reshape(-1, 3)

@@ -31,8 +31,8 @@ def test_resizes_equal_the_peers(shape):
     tensorflow = interpolate_bilinear_2d_like_tensorflow1x(nchw(image).float(), (299, 299), align_corners=False)
     for kind, expected, tolerance in (
         ("bicubic", nchw(build_resizer("clean")(image)), 1e-3),
-        ("bilinear", nchw(build_resizer("legacy_pytorch")(image)), 0.03),  # these two find positions in float32
-        ("tensorflow", tensorflow, 0.03),
+        ("bilinear", nchw(build_resizer("legacy_pytorch")(image)), 0.02),  # torch fuses a multiply-add in the position
+        ("tensorflow", tensorflow, 1e-3),
     ):
         assert (resize(nchw(image), 299, kind) - expected).abs().max() < tolerance
     pillow = nchw(np.array(Image.fromarray(image).resize((224, 224), Image.Resampling.BICUBIC)))
