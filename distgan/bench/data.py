@@ -40,33 +40,58 @@ _CPU = Runtime(torch.device("cpu"))
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    photos, count = scratch / "photos", 3200 if large else 320
-    make_photos(photos, count)
-    yield from compare(photos, scratch, (32, 128, 256) if large else (settings.data.size or 32,), large)
+    yield from measure_pack(settings, scratch, large)
+    yield from measure_stream(settings, scratch, large)
 
 
-def compare(photos: Path, scratch: Path, sizes: tuple[int, ...], large: bool) -> Iterator[Timing]:
+def measure_pack(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    photos = make_photos(scratch / "photos", 4000 if large else 400)
+    for size in _sizes(settings, large):
+        yield time_pack(photos, scratch, size)
+
+
+def measure_stream(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
+    photos = make_photos(scratch / "few-photos", 1280 if large else 320)
     encodings: tuple[Encoding, ...] = ("raw", "png", "jpg") if large else ("raw",)
-    for size, encoding in itertools.product(sizes, encodings):
-        shards = scratch / f"{encoding}-{size}"
-        with redirect_stderr(io.StringIO()):
-            seconds = median_seconds(partial(pack, photos, shards, size, encoding=encoding), repeats=1)
-        dataset = open_dataset(DataSettings(path=str(shards)))
-        if encoding == "raw":
-            details: dict[str, float | str] = {"cores": usable_cores()}
-            for kind in ("PNG", "JPEG"):
-                plain = median_seconds(partial(_pillow_pack, photos, scratch / "plain.tar", size, kind), repeats=1)
-                details[f"times Pillow to {kind}"] = plain / seconds
-            yield Timing("pack", f"{size} pixels", len(dataset) / seconds, "images/s", details)
-        batches = min(len(dataset) // _BATCH, 640 // size * 3)
-        pairs = [(_stream_rate(shards, batches), _webdataset_rate(shards, batches)) for _ in range(3 if large else 1)]
-        ours, stock = np.median(pairs, axis=0).tolist()
-        details = {"times webdataset": ours / stock, "kB an image": dataset.shards.stored_bytes / len(dataset) / 1000}
-        yield Timing("stream", f"{size} pixels, {encoding}", ours, "images/CPU-s", details)
-        shutil.rmtree(shards)
+    for size, encoding in itertools.product(_sizes(settings, large), encodings):
+        yield time_stream(photos, scratch, size, encoding, repeats=3 if large else 1)
 
 
-def make_photos(folder: Path, count: int) -> None:
+def time_pack(photos: Path, scratch: Path, size: int) -> Timing:
+    shards, plain = scratch / "packed", scratch / "plain.tar"
+    began = time.perf_counter()
+    count = _pack_quietly(photos, shards, size, "raw")
+    seconds = time.perf_counter() - began
+    details: dict[str, float | str] = {"cores": usable_cores()}
+    for kind in ("PNG", "JPEG"):
+        details[f"times Pillow to {kind}"] = (
+            median_seconds(partial(_pillow_pack, photos, plain, size, kind), 1) / seconds
+        )
+    shutil.rmtree(shards)
+    plain.unlink()
+    return Timing("pack", f"{size} pixels", count / seconds, "images/s", details)
+
+
+def time_stream(photos: Path, scratch: Path, size: int, encoding: Encoding, repeats: int) -> Timing:
+    shards = scratch / "streamed"
+    count = _pack_quietly(photos, shards, size, encoding)
+    ours, stock = np.median([(_stream_rate(shards), _webdataset_rate(shards)) for _ in range(repeats)], axis=0).tolist()
+    stored = sum(path.stat().st_size for path in shards.glob("*.tar"))
+    shutil.rmtree(shards)
+    details = {"times webdataset": ours / stock, "kB an image": stored / count / 1000}
+    return Timing("stream", f"{size} pixels, {encoding}", ours, "images/CPU-s", details)
+
+
+def _sizes(settings: Settings, large: bool) -> tuple[int, ...]:
+    return (32, 128, 256) if large else (settings.data.size or 32,)
+
+
+def _pack_quietly(photos: Path, shards: Path, size: int, encoding: Encoding) -> int:
+    with redirect_stderr(io.StringIO()):
+        return pack(photos, shards, size, encoding=encoding).count
+
+
+def make_photos(folder: Path, count: int) -> Path:
     """JPEG files of ImageNet's usual size. Noise with a 1/f spectrum compresses about as photographs do."""
     random = np.random.default_rng(0)
     frequency = np.hypot(np.fft.fftfreq(_PHOTO[1])[:, None], np.fft.rfftfreq(_PHOTO[0])).clip(0.004)
@@ -79,6 +104,7 @@ def make_photos(folder: Path, count: int) -> None:
     for number in range(count):
         (folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
         (folder / str(number % 10) / f"{number}.jpg").write_bytes(files[number % _DISTINCT])
+    return folder
 
 
 def _pillow_pack(photos: Path, out: Path, size: int, kind: str) -> None:
@@ -99,30 +125,30 @@ def _pillow_file(path: Path, size: int, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def _stream_rate(shards: Path, batches: int) -> float:
+def _stream_rate(shards: Path) -> float:
     """Counts the worker's time and the trainer's."""
     settings = DataSettings(path=str(shards), workers=1, resident=False)
     others = set(psutil.Process().children())
     with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=_BATCH) as stream:
         (worker,) = set(psutil.Process().children()) - others
         next(stream)
-        return _rate(stream, 3 * batches, lambda: time.process_time() + sum(worker.cpu_times()[:2]))
+        return _rate(stream, lambda: time.process_time() + sum(worker.cpu_times()[:2]))
 
 
-def _webdataset_rate(shards: Path, batches: int) -> float:
+def _webdataset_rate(shards: Path) -> float:
     """At its best: in this process, with no transform and no loader to send the batches through."""
     import webdataset
 
     stock = webdataset.WebDataset(sorted(map(str, shards.glob("*.tar"))), shardshuffle=100).repeat()
     pipeline = iter(stock.shuffle(100).decode("rgb8").to_tuple("png;jpg", "cls").batched(_BATCH))
     next(pipeline)
-    return _rate(pipeline, batches, time.process_time)
+    return _rate(pipeline, time.process_time)
 
 
-def _rate(batches: Iterator, count: int, clock: Callable[[], float]) -> float:
-    """Over `count` batches, or more until the clock's ticks no longer matter."""
+def _rate(batches: Iterator, clock: Callable[[], float]) -> float:
+    """Runs until neither the clock's ticks nor the batches that were read ahead matter."""
     start, taken = clock(), 0
-    while taken < count or clock() - start < 0.3:
+    while taken < 32 or clock() - start < 0.5:
         taken += sum(1 for _ in itertools.islice(batches, 4))
     return taken * _BATCH / (clock() - start)
 
@@ -139,13 +165,13 @@ def measure_scale(scratch: Path, counts: tuple[int, ...] = (128_000, 1_280_000))
         yield Timing("pack", f"{count:,} images", count / seconds, "images/s", {"MB in all processes": peak / 1e6})
         settings = DataSettings(path=str(shards), workers=1, resident=False)
         for case, start in (("start", 0), ("resume", 70 * count + count * 9 // 10)):
-            began = time.perf_counter()
+            others, began = set(psutil.Process().children()), time.perf_counter()
             with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=256, start=start) as stream:
                 next(stream)
                 seconds = time.perf_counter() - began
                 for _ in range(200):
                     next(stream)
-                memory = max(child.memory_info().rss for child in psutil.Process().children())
+                memory = max(child.memory_info().rss for child in set(psutil.Process().children()) - others)
             yield Timing("first batch", f"{count:,} images, {case}", seconds, "s", {"reader MB": memory / 1e6})
 
 

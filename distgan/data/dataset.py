@@ -15,7 +15,7 @@ from distgan.data.opening import open_shards, refuse_damage, size_faults
 from distgan.data.order import Shuffled
 from distgan.data.presence import NO_PATH
 from distgan.data.prior import MAX_ROWS, ConditionPrior
-from distgan.data.reader import Reader
+from distgan.data.reader import Reader, is_compressed
 from distgan.data.shardset import ShardSet
 from distgan.errors import UserError, notify
 
@@ -60,6 +60,12 @@ def open_dataset(settings: DataSettings) -> Dataset:
         if not settings.skip_damaged:
             refuse_damage(shards.manifest.left_out, "data.skip_damaged=true")
         _tell("Left out: " + " ".join(shards.manifest.left_out[:20]))
+    if shards.manifest.obstacle:
+        raise UserError(f"{shards.manifest.obstacle} That is an option of `distgan pack`: pack these shards first.")
+    if any(map(is_compressed, shards.urls)) and shards.stored_bytes > cache.limit:
+        raise UserError(
+            "Compressed shards are unpacked into the cache, and these do not fit. Raise data.cache_gb, or pack them."
+        )
     stored = shards.manifest.spec
     size, channels = settings.size or stored.size, settings.channels or stored.channels
     sizes = list(shards.manifest.sizes)

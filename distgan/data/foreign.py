@@ -18,10 +18,11 @@ from distgan.config.data import Condition, DataSpec
 from distgan.data import tars
 from distgan.data.cache import Cache
 from distgan.data.conditions import Choice, Labels, interpret, is_class_column
+from distgan.data.decoding import stored_values
 from distgan.data.images import decode
 from distgan.data.items import DamagedImage, Held, Item, is_image, is_litter, some, suffix_of
-from distgan.data.locations import MANIFEST, shown
-from distgan.data.manifest import INDEX, Manifest, ShardEntry
+from distgan.data.locations import INDEX, MANIFEST, shown
+from distgan.data.manifest import Manifest, ShardEntry
 from distgan.data.reader import open_whole
 from distgan.data.shardset import class_counts, index_checksum, record_type
 from distgan.data.workers import Workers, usable_cores
@@ -44,6 +45,7 @@ class _Found:
     shapes: Counter[tuple[int, int, int]] = field(default_factory=Counter)
     unused: set[str] = field(default_factory=set)
     damaged: list[str] = field(default_factory=list)
+    obstacle: str | None = None
 
 
 def group_members(members: Sequence[TarInfo]) -> list[tuple[TarInfo | None, dict[str, TarInfo]]]:
@@ -93,7 +95,7 @@ class _Scan:
                 name = f"{(image or others['cls']).name} in {os.path.basename(shown(shard[0]))}"
                 try:
                     data = _content(file, image) if image else b""
-                    shape = self._shape(name, data)
+                    shape = self._shape(name, data, found)
                     found.labels.append(self._labels(file, name, others, found.unused))
                 except DamagedImage as error:
                     found.damaged.append(str(error))
@@ -103,11 +105,17 @@ class _Scan:
                 found.shapes[shape] += 1
         return found
 
-    def _shape(self, name: str, data: bytes) -> tuple[int, int, int]:
+    def _shape(self, name: str, data: bytes, found: _Found) -> tuple[int, int, int]:
         """A bad image must not end a run hours in, so each is decoded now."""
         if not data:
             raise DamagedImage(f"{name} has no image, or an empty one.")
-        height, width, channels = decode(Item(name, 0, Held(data))).shape
+        try:
+            height, width, channels = decode(Item(name, 0, Held(data))).shape
+        except DamagedImage:
+            raise
+        except UserError as error:  # `pack` and `eval` can read these, given a range or bands
+            found.obstacle = found.obstacle or str(error)
+            height, width, channels = stored_values(data).shape
         return height, width, channels
 
     def _labels(self, file: BinaryIO, name: str, members: dict[str, TarInfo], unused: set[str]) -> dict[str, Any]:
@@ -166,6 +174,7 @@ def build_index(shards: Sequence[tuple[str, str, int]], folder: Path, choice: Ch
             whole.shapes += found.shapes
             whole.unused |= found.unused
             whole.damaged += found.damaged
+            whole.obstacle = whole.obstacle or found.obstacle
     if not whole.names:
         raise UserError(f"{where} holds no usable images. {' '.join(whole.damaged[:3])}".strip())
     labels = _interpret(columns, whole, choice, where)
@@ -184,6 +193,7 @@ def build_index(shards: Sequence[tuple[str, str, int]], folder: Path, choice: Ch
         class_counts=class_counts(labels.condition, labels.values),
         sizes=dict(sizes.most_common()),
         left_out=tuple(whole.damaged),
+        obstacle=whole.obstacle,
         index_checksum=index_checksum(folder / INDEX),
         shards=tuple(
             ShardEntry(name=os.path.basename(shown(url)), count=len(block), bytes=size)
@@ -223,9 +233,9 @@ def _interpret(columns: dict[str, list[Any]], whole: _Found, choice: Choice, whe
 
 
 def _spec(shapes: Counter[tuple[int, int, int]], condition: Condition) -> DataSpec:
-    """Images of mixed sizes are trained at the power of two that half of them reach."""
+    """Unless all are one square, the size is the power of two that half of the images reach."""
     sides = np.repeat([min(height, width) for height, width, _ in shapes], list(shapes.values()))
     size = int(np.median(sides))
-    if sides.min() != sides.max():
+    if {shape[:2] for shape in shapes} != {(size, size)} or size > 2 * _LARGEST_DEFAULT_SIZE:
         size = min(max(2 ** (size.bit_length() - 1), 32), _LARGEST_DEFAULT_SIZE)
     return DataSpec(size=size, channels=3 if any(shape[2] == 3 for shape in shapes) else 1, condition=condition)

@@ -10,6 +10,7 @@ from braceexpand import braceexpand
 from distgan.errors import UserError
 
 MANIFEST = "manifest.json"
+INDEX = "index.bin"
 UNFINISHED = ".packing"
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MAX_SHARDS = 200_000
@@ -67,6 +68,8 @@ def local_shards(path: str) -> list[str]:
     """The shards that a folder, a file, a glob or a brace pattern stands for."""
     if os.path.isdir(path):
         refuse_unfinished(path)
+        if os.path.exists(join(path, INDEX)) and os.path.exists(join(path, "shard-000000.tar")):
+            raise UserError(f"{path} is a packed set that has lost its {MANIFEST}. Copy or pack it again.")
         shards = [join(path, name) for name in sorted(os.listdir(path)) if is_shard(name) and name[0] != "."]
     elif os.path.exists(path):
         shards = [path] if is_shard(path) else []

@@ -14,7 +14,6 @@ from distgan.errors import UserError
 
 FORMAT = "distgan-shards"
 VERSION = 1
-INDEX = "index.bin"
 
 
 class ShardEntry(Section):
@@ -37,6 +36,8 @@ class Manifest(Section):
     seed: int | None = None
     source_checksum: str | None = None
     left_out: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why another tool's shards must be packed before training."""
     index_checksum: str
     shards: tuple[ShardEntry, ...]
 

@@ -11,6 +11,7 @@ from distgan.data.cache import Cache, locked
 from distgan.data.conditions import Choice
 from distgan.data.items import digest, stamp
 from distgan.data.locations import (
+    INDEX,
     MANIFEST,
     as_folder,
     is_remote,
@@ -21,7 +22,7 @@ from distgan.data.locations import (
     shown,
     split_query,
 )
-from distgan.data.manifest import INDEX, VERSION, Manifest, local_manifest, local_size, parse_manifest, size_fault
+from distgan.data.manifest import VERSION, Manifest, local_manifest, local_size, parse_manifest, size_fault
 from distgan.data.shardset import ShardSet, index_checksum
 from distgan.errors import UserError
 from distgan.files import PARTIAL_PREFIX, atomic, cache_root

@@ -17,8 +17,8 @@ from distgan.data.cache import locked
 from distgan.data.conditions import Choice, Kind, with_moments
 from distgan.data.images import Range, flattened
 from distgan.data.items import Source, digest, is_litter, some
-from distgan.data.locations import MANIFEST, UNFINISHED
-from distgan.data.manifest import INDEX, VERSION, Manifest, ShardEntry, local_manifest, local_size
+from distgan.data.locations import INDEX, MANIFEST, UNFINISHED
+from distgan.data.manifest import VERSION, Manifest, ShardEntry, local_manifest, local_size
 from distgan.data.opening import refuse_damage
 from distgan.data.shardset import class_counts, index_checksum
 from distgan.data.sources import open_source

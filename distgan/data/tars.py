@@ -32,7 +32,7 @@ def scan(file: IO[bytes], where: str, end: int | None = None) -> Iterator[tarfil
             archive.members.clear()  # type: ignore[attr-defined]
             yield info
         file.seek(archive.offset)
-        most = tarfile.RECORDSIZE + len(END)
+        most = tarfile.RECORDSIZE + BLOCK  # the end mark, padded to a record
         tail = file.read(most + 1 if end is None else min(most + 1, end - archive.offset))
     except (tarfile.TarError, EOFError, ValueError) as error:
         raise UserError(f"{where} is cut, damaged or no tar file ({error}). Copy it again.") from None

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from distgan.data.conditions import Choice, Labels, named_classes
-from distgan.data.items import Item, Source, digest, is_image, some, suffix_of
+from distgan.data.items import Item, Source, digest, is_image, is_litter, some, suffix_of
 from distgan.data.tables import read_labels
 from distgan.errors import UserError, notify
 
 STYLEGAN_TABLE = "dataset.json"
 _SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev)([ _-]?(set|data|images|\d+))?", re.IGNORECASE)
+_NO_CLASS = ("images", "imgs", "img", "photos", "data", "all")
 _MOST_STRAYS = 3
 
 
@@ -117,7 +118,11 @@ class TreeSource(Source):
         loose = [name for name in names if "/" not in name]
         folders = [name.partition("/")[0] for name in names if "/" in name]
         tops = sorted(set(folders))
-        wrapper = len(tops) == 1 and not loose and (_SPLIT.fullmatch(tops[0]) or not path.is_dir())
+        wrapper = (
+            len(tops) == 1
+            and not loose
+            and (_SPLIT.fullmatch(tops[0]) or tops[0].lower() in _NO_CLASS or not path.is_dir())
+        )
         if not tops or (wrapper and not asked):
             if asked:
                 raise UserError(f"{path} has no class folders. Give the classes in a table, with --labels.")
@@ -133,9 +138,14 @@ class TreeSource(Source):
         if doubt:
             return Labels.none(len(names))
         if loose:
-            notify(f"Left out, since they lie beside the class folders of {path}: {some(loose)}.")
             self.strays = loose
             self.indices = [index for index, name in zip(self.indices, names, strict=True) if "/" in name]
+        if self.options.strict and path.is_dir():
+            below = {
+                entry.name for entry in (path / self.root).iterdir() if entry.is_dir() and not is_litter(entry.name)
+            }
+            if empty := sorted(below - set(tops)):
+                notify(f"These folders have no images, and so are no classes: {some(empty)}.")
         return named_classes(folders)
 
     def _too_high(self, names: Sequence[str], tops: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import tarfile
 
 import numpy as np
@@ -172,3 +173,19 @@ def test_an_archive_of_class_folders_does_not_train_as_unlabelled(tmp_path):
     with pytest.raises(UserError, match="distgan pack"):
         dataset(path)
     assert len(dataset(path, condition="none")) == 2
+
+
+def test_scientific_shards_must_be_packed_and_can_be(tmp_path):
+    path = shard(
+        tmp_path / "0.tar", range(2), png=lambda n: encoded(np.full((8, 8), 4095, np.uint16)), cls=lambda n: b"0"
+    )
+    with pytest.raises(UserError, match=r"--intensity-range.*pack these shards"):
+        dataset(path)
+    pack(path, tmp_path / "out", 8, intensity_range=(0, 4095))
+    assert decode(next(open_source(tmp_path / "out").items())).min() == 255
+
+
+def test_a_packed_set_without_its_manifest_is_not_taken_for_foreign(packed, tmp_path):
+    shutil.copytree(packed, tmp_path / "copy", ignore=lambda *_: ["manifest.json", "shard-000002.tar"])
+    with pytest.raises(UserError, match=r"lost its manifest\.json"):
+        dataset(tmp_path / "copy")
