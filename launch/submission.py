@@ -57,7 +57,7 @@ class Submission:
         return indices if self.is_sweep else None
 
 
-def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str]) -> Submission:
+def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains: bool) -> Submission:
     """Resolve the settings, and hold them against what the run folders hold. Writes nothing."""
     root = run_folder_of(load_settings(config, overrides)).root.absolute()
     members = sweeps.expand(sweep)
@@ -70,9 +70,9 @@ def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str]) -> Subm
         try:
             settings = settings_for_folder(settings, origin)
         except RepeatsDivergence:
-            if not sweep:
+            if trains and not sweep:
                 raise
-            notify(f"Leaving out {name}, which diverged.")
+            notify(f"{root / name} has diverged, and is not trained further.")
         else:
             status = run_folder_of(settings).read_status()
             if (status.get("state"), status.get("step")) != ("finished", settings.train.steps):

@@ -10,8 +10,8 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch.utils.flop_counter import FlopCounterMode
 
+from distgan.bench.step import step_flops
 from distgan.bench.timing import Timing
 from distgan.config.batches import BatchPlan, plan_batches
 from distgan.config.data import Condition, DataSpec
@@ -40,18 +40,17 @@ class Traffic:
     everywhere: list[int]
     in_bn_groups: list[int]
     """Only where a BN group spans ranks."""
-    flops_per_sample: float
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    traffic = count_traffic(settings, scratch)
+    traffic, flops = count_traffic(settings, scratch), step_flops(settings, assumed_spec(settings))
     for gpus in GPUS:
         try:
             plan = plan_batches(settings.train, gpus)
         except UserError:
             continue
         messages = traffic.everywhere + (traffic.in_bn_groups if plan.group_ranks > 1 else [])
-        fast, slow = (100 * efficiency(traffic, plan, bandwidth) for bandwidth in NETWORKS.values())
+        fast, slow = (100 * efficiency(traffic, flops, plan, bandwidth) for bandwidth in NETWORKS.values())
         details: dict[str, float | str] = {
             "collectives": len(messages),
             "MB": sum(messages) / 1e6,
@@ -60,14 +59,14 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
         yield Timing("scaling", f"{gpus} GPUs, {next(iter(NETWORKS))}", fast, "% (estimate)", details)
 
 
-def efficiency(traffic: Traffic, plan: BatchPlan, network: float) -> float:
+def efficiency(traffic: Traffic, flops: float, plan: BatchPlan, network: float) -> float:
     """Computing as a share of the step, if no collective overlaps with it."""
 
     def seconds(messages: list[int], ranks: int) -> float:
         bandwidth = network if ranks > GPUS_PER_NODE else NVLINK_BYTES_PER_SECOND
         return sum(SECONDS_PER_HOP * math.log2(ranks) + 2 * (1 - 1 / ranks) * size / bandwidth for size in messages)
 
-    computing = traffic.flops_per_sample * plan.local / FLOPS
+    computing = flops / plan.world_size / FLOPS
     waiting = seconds(traffic.everywhere, plan.world_size) + seconds(traffic.in_bn_groups, plan.group_ranks)
     return computing / (computing + waiting)
 
@@ -102,9 +101,9 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         return all_reduce(tensor, group=group, **options)
 
     images = torch.zeros(settings.train.d_steps, 1, spec.size, spec.size, spec.channels, dtype=torch.uint8)
-    with mock.patch.object(dist, "all_reduce", counted), FlopCounterMode(display=False) as flops:
+    with mock.patch.object(dist, "all_reduce", counted):
         trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
         Ballot(runtime).vote(False, False)
     if runtime.is_main:
-        write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups, flops.get_total_flops())))
+        write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups)))
     dist.destroy_process_group()

@@ -64,7 +64,7 @@ def submit(
         warning=warning,
         max_stalls=max_stalls,
     )
-    plan = submission.prepare(config, overrides or (), sweep or ())
+    plan = submission.prepare(config, overrides or (), sweep or (), trains=not score_only)
     training = scoring = None
     if plan.todo and not score_only:
         submission.check_trainable(plan, job)

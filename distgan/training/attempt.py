@@ -92,9 +92,9 @@ class Attempt:
         if self.runtime.is_main:
             self.telemetry.bar.update()
 
-    def stop(self, reason: str) -> None:
-        """Say so at once, since a kill may follow."""
-        self.state, self.reason = "preempted", reason
+    def end(self, reason: str | None) -> None:
+        """Early, if there is a reason. The status is written at once, since a kill may follow."""
+        self.state, self.reason = "preempted" if reason else "finished", reason
         self.runtime.on_main(lambda: self.telemetry.end(self.state, self.step, reason))
 
     def conclude(self) -> str:
@@ -122,9 +122,9 @@ class Attempt:
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
         self.telemetry = Telemetry(self.settings, self.folder, self.step)
-        held.callback(self._end)
+        held.callback(self._close)
 
-    def _end(self) -> None:
+    def _close(self) -> None:
         if self.state == "running":  # a failure; the run can go on from its last checkpoint
             self.state = "preempted"
         with suppress(UserError, OSError):  # the folder may be another job's by now, or full

@@ -1,15 +1,16 @@
 """What a run leaves in its folder: checkpoints, snapshots, sample grids and lines of the log."""
 
+import math
 import os
 from functools import cached_property, partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from distgan.data.stream import Stream
 from distgan.errors import notify
 from distgan.inference.enlarging import save_comparison_grid
-from distgan.inference.grids import save_sample_grid
+from distgan.inference.grids import overview_shape, save_sample_grid
 from distgan.inference.snapshots import save_snapshot
 from distgan.run_history import newest_records
 from distgan.runtime.ranks import Runtime
@@ -18,8 +19,10 @@ from distgan.training.checkpoint import Position, write_checkpoint
 from distgan.training.health import CollapseAlarm, check_tensors
 from distgan.training.retention import describe_disk_need, prune, size_of
 from distgan.training.saving import BackgroundSaver
+from distgan.training.schedule import Due, due_after
 from distgan.training.scores import Evaluator, Scoreboard
 from distgan.training.trainer import Trainer
+from distgan.training.watchdog import Watchdog
 
 NAMED_CLASSES = 50
 
@@ -27,8 +30,8 @@ NAMED_CLASSES = 50
 class Outputs:
     """The main rank writes. All ranks call the public methods together, and all get its errors."""
 
-    def __init__(self, attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None) -> None:
-        self._attempt, self._trainer, self._evaluator = attempt, trainer, evaluator
+    def __init__(self, attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, watchdog: Watchdog) -> None:
+        self._attempt, self._trainer, self._evaluator, self._watchdog = attempt, trainer, evaluator, watchdog
         self._settings, self._folder = attempt.settings, attempt.folder
         self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
         self._on_main(self._prepare)
@@ -48,32 +51,52 @@ class Outputs:
             self._alarm.observe(images, conditions)
 
     def checkpoint(self, position: Position) -> None:
+        self._begin("saving")
         self._trainer.synchronise()
         self._on_main(lambda: self._start_checkpoint(position))
 
     def snapshot(self) -> None:
+        self._begin("taking a snapshot")
         self._on_main(self._write_snapshot)
 
-    def log(self, line: dict[str, float], score: bool) -> None:
-        snapshot = self._folder.snapshots / str(self._trainer.step)
-        scores = self._evaluator(snapshot) if score and self._evaluator else None
+    def publish(self, due: Due, line: dict[str, float] | None) -> None:
+        if due.snapshot:
+            self.snapshot()
+        if line is None:
+            return
+        scores = None
+        if due.score and self._evaluator:
+            self._begin("scoring")
+            scores = self._evaluator(self._folder.snapshots / str(self._trainer.step))
         self._on_main(lambda: self._write_line(line, scores))
 
-    def is_logged(self, step: int) -> bool:
-        return self._on_main(lambda: next(newest_records(self._folder.metrics), (0, {}))[1].get("step") == step)
+    def catch_up(self, resumed: Position) -> None:
+        """The last attempt may have ended between a step's checkpoint and its snapshot, score and line."""
+        if resumed.step:
+            _, newest = self._on_main(lambda: next(newest_records(self._folder.metrics), (0, {"step": 0})))
+            line = resumed.line if newest["step"] < resumed.step else None
+            self.publish(due_after(resumed.step, self._settings), line)
 
     def settle(self) -> None:
         """Wait until the last checkpoint is on disk."""
+        self._begin("saving")
         self._on_main(self._settle)
+
+    def _begin(self, doing: str) -> None:
+        self._watchdog.enter(doing, self._trainer.step, unhurried=True)
 
     def _prepare(self) -> None:
         trainer, state = self._trainer, self._trainer.state()
         self._saver = BackgroundSaver(state, self._settings.checkpoint.minutes)
         self._alarm = CollapseAlarm(trainer.spec, trainer.prior, self._attempt.runtime.device)
         self._scoreboard = Scoreboard(self._settings, self._folder)
-        stored = [trainer.generator] + [trainer.generator, trainer.discriminator] * self._settings.snapshot.trainable
-        snapshot_bytes = sum(size_of(network.state_dict()) for network in stored)
-        notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes))
+        snapshot_bytes = sum(size_of(network.state_dict()) for network in self._snapshot_networks(trainer.generator))
+        grid_bytes = math.prod(overview_shape(trainer.spec.size)) * trainer.spec.size**2 * trainer.spec.channels
+        notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes, grid_bytes))
+
+    def _snapshot_networks(self, averaged: nn.Module) -> list[nn.Module]:
+        trainable = [self._trainer.generator, self._trainer.discriminator]
+        return [averaged, *trainable] if self._settings.snapshot.trainable else [averaged]
 
     def _start_checkpoint(self, position: Position) -> None:
         self._saver.save(self._trainer.state(), partial(self._write_checkpoint, position, self._scoreboard.best_steps))
@@ -99,7 +122,8 @@ class Outputs:
         if folder.exists():
             return
         generator = trainer.averaged_generator()
-        check_tensors(generator.state_dict())
+        for network in self._snapshot_networks(generator):
+            check_tensors(network.state_dict())
         self._attempt.claim.check()
         grid = self._folder.samples / f"{step}.png"
         if trainer.spec.condition.kind == "image":

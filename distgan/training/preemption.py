@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from types import FrameType
 
 import torch
@@ -16,15 +17,17 @@ STOP_FILE = "DISTGAN_STOP_FILE"
 
 
 class StopRequests:
-    """Ctrl-C, SIGTERM, SIGUSR1 and the batch script's stop file."""
+    """Ctrl-C, SIGTERM, SIGUSR1, a closed terminal and the batch script's stop file."""
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._interrupted = False
+        self._interrupted_at: float | None = None
         self._next_look = 0.0
 
     def __enter__(self) -> "StopRequests":
-        heard = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+        heard = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            heard.append(signal.SIGHUP)
         may_listen = threading.current_thread() is threading.main_thread()
         self._handlers = {number: signal.signal(number, self._hear) for number in heard if may_listen}
         return self
@@ -42,11 +45,14 @@ class StopRequests:
 
     def _hear(self, number: int, _: FrameType | None) -> None:
         self.reason = signal.Signals(number).name
-        if number == signal.SIGINT and not self._interrupted:
-            self._interrupted = True
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            if os.isatty(2):  # not `print`: the handler may have interrupted one
+        if number != signal.SIGINT:
+            return
+        if self._interrupted_at is None:
+            self._interrupted_at = time.monotonic()
+            with suppress(OSError):  # not `print`: the handler may have interrupted one
                 os.write(2, b"\nSaving after this step. Press Ctrl-C again to quit without.\n")
+        elif time.monotonic() - self._interrupted_at > 1:  # sooner, it is the first one, passed on by a parent
+            os._exit(128 + number)
 
 
 class Ballot:

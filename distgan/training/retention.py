@@ -12,6 +12,8 @@ from distgan.config.settings import Settings
 from distgan.files import remove
 from distgan.run_folder import RunFolder, step_folders
 
+LINE_BYTES = 1500  # in metrics.jsonl and TensorBoard together
+
 
 def steps_to_keep(steps: Iterable[int], newest: int, milestones: int, best: Collection[int] = ()) -> set[int]:
     """Milestones are thinned where they lie closest, so they cover the run so far wherever it ends."""
@@ -33,16 +35,19 @@ def size_of(tensors: dict[str, Tensor]) -> int:
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
-def describe_disk_need(settings: Settings, folder: RunFolder, checkpoint_bytes: int, snapshot_bytes: int) -> str:
+def describe_disk_need(
+    settings: Settings, folder: RunFolder, checkpoint_bytes: int, snapshot_bytes: int, grid_bytes: int
+) -> str:
     checkpoints = _most_at_once(settings, settings.checkpoint, timed=settings.checkpoint.minutes > 0)
     snapshots = _most_at_once(settings, settings.snapshot, timed=False)
     need = checkpoints * checkpoint_bytes + snapshots * snapshot_bytes
+    need += _written(settings, settings.snapshot) * grid_bytes + settings.train.steps // settings.log.every * LINE_BYTES
     free = shutil.disk_usage(folder.root).free
     used = len(step_folders(folder.checkpoints)) * checkpoint_bytes
     used += len(step_folders(folder.snapshots)) * snapshot_bytes
     text = (
         f"The run needs up to {_bytes(need)} of disk ({checkpoints} checkpoints of {_bytes(checkpoint_bytes)}, "
-        f"{snapshots} snapshots of {_bytes(snapshot_bytes)}), and {_bytes(free)} is free."
+        f"{snapshots} snapshots of {_bytes(snapshot_bytes)}, grids and logs), and {_bytes(free)} is free."
     )
     if need - used > free:
         text += " That is too little: make room, or lower checkpoint.milestones and snapshot.milestones."
@@ -51,8 +56,11 @@ def describe_disk_need(settings: Settings, folder: RunFolder, checkpoint_bytes: 
 
 def _most_at_once(settings: Settings, policy: CheckpointSettings | SnapshotSettings, timed: bool) -> int:
     kept = policy.keep + policy.milestones + bool(settings.eval.every) + 1  # the new one comes before the old one goes
-    written = 1 + sum(settings.train.steps // every for every in (policy.every, settings.eval.every) if every)
-    return kept if timed else min(kept, written)
+    return kept if timed else min(kept, _written(settings, policy))
+
+
+def _written(settings: Settings, policy: CheckpointSettings | SnapshotSettings) -> int:
+    return 1 + sum(settings.train.steps // every for every in (policy.every, settings.eval.every) if every)
 
 
 def _bytes(count: int) -> str:

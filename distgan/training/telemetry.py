@@ -75,7 +75,8 @@ class Telemetry:
         self._trackers = Trackers(settings.log.trackers, folder.logs, folder.root.name, run_id, step + 1, config)
         self._aside = ThreadPoolExecutor(1)  # for writes that training need not wait for
         self._status_write: Future[None] | None = None
-        self.bar = tqdm(total=self._steps, initial=step, unit="step", dynamic_ncols=True, disable=None)
+        terminal = sys.stderr if sys.stderr.isatty() else sys.stdout  # `accelerate launch` may pipe the first
+        self.bar = tqdm(total=self._steps, initial=step, unit="step", dynamic_ncols=True, file=terminal, disable=None)
         self._printed = -float(PRINT_SECONDS)
         self._waits: list[tuple[float, float]] = []
         self.data_advice = ""
@@ -111,7 +112,7 @@ class Telemetry:
         self.bar.set_postfix_str(text, refresh=False)
         if self.bar.disable and line["seconds"] - self._printed > PRINT_SECONDS:
             self._printed = line["seconds"]
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 print(f"step {line['step']}/{self._steps}: {text}", file=sys.stderr, flush=True)
 
     def _advise(self, line: dict[str, float]) -> None:

@@ -7,7 +7,8 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -16,6 +17,7 @@ from distgan.run_folder import RunFolder, read_object
 from distgan.runtime.ranks import Runtime
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
+MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
 
 
 class Watchdog:
@@ -107,6 +109,29 @@ class Watchdog:
             print(f"error: {cause} If that is normal here, raise run.hang_minutes.", file=sys.stderr, flush=True)
             faulthandler.dump_traceback(2)
         os._exit(1)
+
+
+@contextmanager
+def meeting_deadline(minutes: float) -> Iterator[None]:
+    """Around the first collective, which hangs for good where ranks cannot reach each other."""
+    minutes = max(minutes, MEETING_MINUTES)
+
+    def give_up() -> None:
+        print(
+            f"error: rank {os.environ.get('RANK', 0)} on {socket.gethostname()} has not reached the other ranks in "
+            f"{minutes:g} minutes. Check the network with `distgan doctor` under the same launcher; "
+            "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME may have to name its interface.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(1)
+
+    timer = threading.Timer(minutes * 60, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def note_failure(folder: RunFolder, rank: int, cause: str) -> None:

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from distgan.training.retention import steps_to_keep
-from tests.cluster.runs import lines, outcome, signal_at, status, steps_in
+from tests.cluster.runs import assert_same_outcome, lines, outcome, signal_at, status, steps_in
 from tests.cluster.warm import Command, fail, succeed
 
 LEAN = ["checkpoint.keep=1", "checkpoint.milestones=0", "snapshot.keep=1", "snapshot.milestones=0"]
@@ -112,3 +112,13 @@ def test_status_shows_how_far_a_run_is(train, run, tmp_path):
     report = json.loads(succeed("status", run, "--json"))
     assert report["seconds_left"] == pytest.approx(5 * 8 / report["images_per_second"])
     assert "holds no run" in fail("status", tmp_path / "nothing")
+
+
+def test_super_resolution_pictures_the_same_images_after_a_resume(shards, run, tmp_path):
+    model = ["generator.width=4", "discriminator.width=4", "data.size=32", "train.batch_size=2", "train.d_steps=1"]
+    rest = ["train.steps=3", "run.execution=eager", "snapshot.standing_batches=1", "log.trackers=[]", "eval.every=0"]
+    words = ["train", "superres-imagenet128", *model, *rest, f"data.path={shards}"]
+    succeed(*words, f"run.dir={tmp_path / 'alone'}")
+    succeed(*words, f"run.dir={run}", prelude=signal_at(2, "SIGTERM"))
+    succeed(*words, f"run.dir={run}")
+    assert_same_outcome(run, tmp_path / "alone")

@@ -35,9 +35,10 @@ def test_a_run_leaves_its_files(left_alone):
     assert attempt["data_fingerprint"] and attempt["choices"]["precision"] == "fp32"
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP"])
 def test_a_signal_saves_and_the_same_command_ends_with_the_same_bits(name, train, run, left_alone):
-    assert name in succeed(*train(), prelude=signal_at(5, name))
+    twice = at_step(5, f"os.kill(os.getpid(), signal.{name}); os.kill(os.getpid(), signal.{name})")  # as by `timeout`
+    assert name in succeed(*train(), prelude="import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)" + twice)
     assert (status(run)["state"], status(run)["step"]) == ("preempted", 5)
     assert steps_in(run / "checkpoints") == [4, 5]
     succeed(*train())
@@ -85,11 +86,8 @@ def test_the_ranks_of_a_killed_launcher_save_and_make_way(train, run):
     first = Command(*train("train.steps=100000", "checkpoint.every=0"), ranks=2).until(lambda: lines(run))
     os.kill(first.pid, signal.SIGKILL)
     first.wait()
-    succeed(*train("train.steps=100000"), prelude="from distgan.training.preemption import *\n" + STOP_AT_ONCE)
+    succeed(*train("train.steps=100000"), env={"DISTGAN_STOP_FILE": run})  # any path that exists stops it
     assert attempts(run)[1]["step"] >= 3
-
-
-STOP_AT_ONCE = "StopRequests.reason = property(lambda _: 'a test', lambda *_: None)"
 
 
 def test_other_ranks_and_workers_see_the_same_images(train, shards, run, tmp_path, left_alone):

@@ -2,6 +2,7 @@ import pytest
 
 from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
+from tests.helpers import free_port
 
 QUICK = "run.hang_minutes=0.03"
 BUSY = "end = time.monotonic() + 4; any(time.monotonic() > end for _ in iter(int, 1))"
@@ -52,3 +53,10 @@ def test_a_crashed_rank_ends_the_job_and_status_says_so(fault, cause, train, run
     assert cause in fail(*train(), ranks=2, prelude=fault)
     state = succeed("status", run).splitlines()[1]
     assert "interrupted" in state and cause in state
+
+
+def test_ranks_that_never_meet_give_up(train, run):
+    alone = {"WORLD_SIZE": 2, "RANK": 0, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    impatient = "import distgan.training.watchdog as watchdog; watchdog.MEETING_MINUTES = 0"
+    assert "has not reached the other ranks" in fail(*train(QUICK), env=alone, prelude=impatient)
+    assert not run.exists()
