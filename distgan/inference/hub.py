@@ -26,15 +26,29 @@ def fetch(name: str, file: str, commit: str | None = None) -> Path:
     from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
     repository, _, revision = name.partition("@")
+    offline = not commit and not _answers(repository, file)
     try:
-        path = hf_hub_download(repository, file, revision=commit or revision or None, library_name="distgan")
+        path = hf_hub_download(repository, file, revision=commit or revision or None, local_files_only=offline)
     except (OSError, EntryNotFoundError, HFValidationError) as error:
+        cause = "it cannot be reached" if offline else type(error).__name__
         raise UserError(
             f"There is no run or snapshot at '{name}', and the Hugging Face Hub gave no {file} under that name "
-            f"({type(error).__name__}). Check the path; for a Hub model, check the network "
+            f"({cause}). Check the path; for a Hub model, check the network "
             "and, if it is private, HF_TOKEN."
         ) from None
     return Path(path).parent
+
+
+def _answers(repository: str, file: str) -> bool:
+    """One try. A download would retry for half a minute, and on a cluster the name is mostly a mistyped path."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, file))
+    except Exception as error:  # those of the network belong to whichever HTTP library the Hub's client uses
+        return isinstance(error, HfHubHTTPError | HFValidationError)
+    return True
 
 
 def fetch_beside(name: str, folder: Path, file: str) -> None:

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -6,7 +7,7 @@ import torch
 from distgan.cli import checks
 from distgan.config.loading import load_settings
 from distgan.runtime.ranks import Runtime
-from tests.helpers import distgan
+from tests.helpers import distgan, free_port, run
 
 
 def finding(name, *overrides):
@@ -67,3 +68,9 @@ def test_a_run_folder_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     found = finding("storage", f"run.dir={tmp_path}/file/run")
     assert found.level == "STOP" and "run.dir" in found.text and os.listdir(tmp_path) == ["file"]
+
+
+def test_a_rank_whose_partner_never_comes_gives_up():
+    script = "from distgan.cli import checks; checks.PATIENCE_SECONDS = 2; checks.examine(['ranks'], None)"
+    job = {"WORLD_SIZE": 2, "RANK": 0, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    assert "Rank 0 cannot reach the others" in run([sys.executable, "-c", script], job, ok=False).stdout

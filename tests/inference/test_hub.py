@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from distgan import load_generator
-from tests.helpers import refusal, run
+from tests.helpers import free_port, refusal, run
 
 COMMIT = "a" * 40
 SCRIPT = """
@@ -62,3 +62,9 @@ def test_a_name_that_is_neither_here_nor_there(tmp_path, hub):
     environment = hub[0] | {"HF_TOKEN": "hf_secret"}
     message = refusal("sample", "runs/a", "--out", "grid.png", env=environment, cwd=tmp_path)
     assert "no run or snapshot at 'runs/a'" in message and "Hub" in message and "hf_secret" not in message
+
+
+def test_with_no_network_a_mistyped_path_is_not_retried(tmp_path, hub):
+    environment = hub[0] | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    message = refusal("sample", "runs/a", "--out", "grid.png", env=environment, cwd=tmp_path)
+    assert message.startswith("error: There is no run or snapshot at 'runs/a'") and "cannot be reached" in message

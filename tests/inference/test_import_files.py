@@ -96,16 +96,24 @@ def test_one_of_several_checkpoints_is_chosen_by_a_file(copy):
     assert len(imported(folder, folder / "D_best1.pth").networks) == 3
 
 
-def test_standing_statistics_that_are_stored_as_sums(copy):
+@pytest.mark.parametrize("count", [16.0, 9.7])
+def test_standing_statistics_that_are_stored_as_sums(copy, tmp_path, count):
     def as_sums(weights):
         for key in [key for key in weights if ".stored_" in key]:
             layer, _, name = key.rpartition(".")
             weights[f"{layer}.bn.{name}"] = weights.pop(key) * 16
-            weights[f"{layer}.bn.accumulation_counter"] = torch.tensor([16.0])
+            weights[f"{layer}.bn.accumulation_counter"] = torch.tensor([count])
 
     folder = copy(BROCK)
     edit(folder / "G_ema.pth", as_sums)
-    imported(folder)
+    if count == 16:
+        imported(folder)
+        return
+    assert "taken anew" in import_checkpoint(folder, tmp_path / "out")
+    generator = load_snapshot(tmp_path / "out").generator
+    inputs = torch.randn(500, 16, generator=torch.Generator().manual_seed(1)), torch.arange(500) % 10
+    with_standing, with_own = generator(*inputs), generator.train()(*inputs)
+    assert (with_standing - with_own).std() < 0.1 * with_own.std()
 
 
 def test_studiogans_config_and_the_class_names_from_elsewhere(copy, tmp_path):
