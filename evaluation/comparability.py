@@ -145,7 +145,7 @@ def _obstacle(name: str, generated: Side, real: Side, extractors: Extractors, pa
                 f"`distgan-eval stats --metrics {ALL if metric.space != 'dinov2' else name}`."
             )
     if name == "is" and extractors.inception and extractors.inception.classifier is None:
-        return f"The weights '{extractors.inception.weights.path}' have no classifier (fc.weight), as the official do."
+        return f"The weights '{extractors.inception.weights.path}' have no classifier. Use the official file."
     if name in _BY_NEIGHBOURS and min(generated.rows, real.rows) <= NEIGHBOURS:
         return f"Each side needs more than {NEIGHBOURS} images."
     if name in BY_CLASS:

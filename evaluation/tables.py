@@ -52,8 +52,9 @@ def describe_method(result: dict[str, Any]) -> str:
 
 def worst_classes(classes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """By excess over the floor if there is one. A class with no samples leads; one too rare to judge comes last."""
-    column, sign = next(pair for pair in (("excess", -1), ("agreement", 1), ("diversity", 1)) if pair[0] in classes[0])
-    return sorted(classes, key=lambda row: (row["count"] > 0, row[column] is None, sign * (row[column] or 0)))
+    signs = {"excess": -1, "agreement": 1, "fid": -1, "diversity": 1}
+    column = next((name for name in signs if any(row.get(name) is not None for row in classes)), "diversity")
+    return sorted(classes, key=lambda row: (row["count"] > 0, row[column] is None, signs[column] * (row[column] or 0)))
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

@@ -85,11 +85,13 @@ def find_dinov2() -> Weights:
         f"and set {DINOV2_VARIABLE} to its path."
     )
     if not folder.is_dir():
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+        cache = cache_root() / "weights"
         try:
             for file in files:
-                folder = Path(hf_hub_download(model, file)).parent
+                held = try_to_load_from_cache(model, file, cache)  # a compute node may have no network to ask
+                folder = Path(held if isinstance(held, str) else hf_hub_download(model, file, cache_dir=cache)).parent
         except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
             raise UserError(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
     if missing := [file for file in files if not (folder / file).is_file()]:

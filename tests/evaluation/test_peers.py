@@ -16,6 +16,8 @@ from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.resizing import resize
 from tests.evaluation.making import write
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the peers' own
+
 
 def read(paths):
     return [np.array(Image.open(path).convert("RGB")) for path in sorted(paths)]

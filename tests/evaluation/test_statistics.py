@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from distgan.config.evaluation import EvalSettings
 from distgan.data.packing import pack
 from distgan.errors import UserError
-from distgan.evaluation import published, save_statistics, score
+from distgan.evaluation import published, save_statistics, score, weights
 from tests.evaluation.making import notes, pixels, write
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -110,6 +111,9 @@ def test_published_statistics_load_by_name_and_download_once(server, monkeypatch
     monkeypatch.setattr(published, "BASE_URL", server.url)
     as_another_tools(server.folder / "toy_clean_train_32.npz")
     np.savez(server.folder / "toy_clean_train_32_kid.npz", feats=np.load("ours.npz")["features"])
+    monkeypatch.setattr(weights, "find_inception", lambda: None)
+    weights.check_weights_present(EvalSettings(every=1, metrics=("kid",), reference="clean-fid:toy_clean_train_32"))
+    assert len(server.requests) == 2  # before a job is queued
     for _ in range(2):
         result = score(GENERATED, "clean-fid:toy_clean_train_32", metrics="fid,kid")
         assert values(result) == values(score(GENERATED, REAL, metrics="fid,kid"))
