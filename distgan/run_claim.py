@@ -61,7 +61,7 @@ class Claim:
         if self._number == 1 or self.holder.get("released"):
             return False
         if self.holder.get("machine") == _machine():
-            return _is_running(self.holder["process"])
+            return _is_running(self.holder["process"]) and not self._is_copy()
         job, restarts = _slurm_job()
         if job and job == self.holder.get("job") and restarts > self.holder["restarts"]:
             return False
@@ -74,10 +74,14 @@ class Claim:
             file = self._path.open("x")
         except FileExistsError:
             raise self._lost() from None
-        ended = threading.Event()
         try:
             with file:
-                json.dump(_identity(), file)
+                json.dump(_identity() | {"inode": os.fstat(file.fileno()).st_ino}, file)
+        except OSError:
+            self._path.unlink()  # an empty claim would keep the next job waiting
+            raise
+        ended = threading.Event()
+        try:
             self.check()
             for number, path in step_folders(self._folder.claims).items():
                 if number < self._number:
@@ -106,6 +110,12 @@ class Claim:
             time.sleep(BEAT_SECONDS / 4)
             if _last_beat(self._previous) != first:
                 return not read_object(self._previous).get("released")
+        return False
+
+    def _is_copy(self) -> bool:
+        """The copy of a live run's folder is nobody's."""
+        with suppress(FileNotFoundError):
+            return self._previous.stat().st_ino != self.holder["inode"]
         return False
 
     def _holder_is_orphan(self) -> bool:

@@ -11,6 +11,7 @@ from distgan.config.resuming import (
     Origin,
     RepeatsDivergence,
     find_origin,
+    load_for_run,
     run_folder_of,
     settings_for_folder,
     with_absolute_paths,
@@ -59,7 +60,7 @@ class Submission:
 
 def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains: bool) -> Submission:
     """Resolve the settings, and hold them against what the run folders hold. Writes nothing."""
-    root = run_folder_of(load_settings(config, overrides)).root.absolute()
+    root = run_folder_of(load_for_run(config, overrides)).root.absolute()
     members = sweeps.expand(sweep)
     if sweep and RunFolder(root).attempts.exists():
         raise UserError(f"{root} holds a single run. A sweep needs a run.dir of its own, with a folder for each run.")

@@ -24,7 +24,7 @@ PYTHON=python3
 
 # ---------------------------------------------------------------------------------------------------------------------
 
-set +e
+set +eu # whatever the set-up has switched on
 say() { echo "[$(date '+%F %T')] $*"; }
 job=$SLURM_JOB_ID
 # The last task of an array has the id of the whole array.

@@ -23,17 +23,18 @@ def train(
     ] = False,
 ) -> None:
     """Train a GAN. The same command again resumes."""
-    from distgan.config.loading import load_settings
-    from distgan.config.resuming import find_origin, run_folder_of, settings_for_folder, with_absolute_paths
+    from distgan.config import resuming
     from distgan.run_claim import end_with_launcher
 
     end_with_launcher()
-    settings = load_settings(config, overrides or ())
-    origin = find_origin(config, overrides or ())
+    settings = resuming.load_for_run(config, overrides or ())
+    origin = resuming.find_origin(config, overrides or ())
     if dry_run:
-        _describe(settings_for_folder(settings, origin) if settings.run.dir and settings.data.path else settings)
+        complete = settings.run.dir and settings.data.path
+        _describe(resuming.settings_for_folder(settings, origin) if complete else settings)
         return
-    run_folder_of(with_absolute_paths(settings))  # the plainest mistakes, before torch takes seconds to load
+    # The plainest mistakes come before torch, which takes seconds to load.
+    resuming.run_folder_of(resuming.with_absolute_paths(settings))
 
     from distgan.training import loop
 

@@ -42,6 +42,13 @@ class Origin:
     given: tuple[str, ...]
 
 
+def load_for_run(config: str, overrides: Sequence[str]) -> Settings:
+    """A run's own config.yaml means the folder that it lies in, even if that has been moved or copied."""
+    beside = RunFolder(Path(config).parent)
+    is_own = Path(config) == beside.config and _is_resolved(beside.config) and beside.attempts.exists()
+    return load_settings(config, [f"run.dir={beside.root.absolute()}", *overrides] if is_own else overrides)
+
+
 def find_origin(config: str, overrides: Sequence[str]) -> Origin | None:
     """Of a config that `load_settings` has accepted. A run's own config.yaml has none: it spells out every value."""
     if _is_resolved(Path(config)):

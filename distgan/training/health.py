@@ -1,6 +1,8 @@
 """Noticing that a run has diverged, or that classes have collapsed."""
 
 import math
+import time
+from collections import deque
 
 import torch
 import torch.nn.functional as F
@@ -38,20 +40,26 @@ class CollapseAlarm:
     SIDE = 8
     SAMPLES = 6
     BATCH = 48
+    OBSERVED = 256
+    SECONDS = 20
+    """For one look. Classes that it does not reach keep their last verdict, and come first the next time."""
     SHARE = 0.15
     """A class has collapsed when its samples' standard deviation is below this share of the real one."""
 
     def __init__(self, spec: DataSpec, prior: ConditionPrior, device: torch.device) -> None:
-        self._kind, self._prior, self._device = spec.condition.kind, prior, device
+        self._kind, self._device = spec.condition.kind, device
         self._names = spec.condition.names if self._kind == "class" else ("all samples",)
         self._counts = torch.zeros(len(self._names), dtype=torch.float64)
         self._sums = torch.zeros(len(self._names), spec.channels * self.SIDE**2, dtype=torch.float64)
         self._squares = torch.zeros_like(self._counts)
+        self._low = torch.zeros(len(self._names), dtype=torch.bool)
+        self._batches = deque(self._plan(prior))
 
     def observe(self, images: Tensor, conditions: Tensor) -> None:
         """Take in one item of the stream."""
-        real = self._thumbnails(images.flatten(0, 1).permute(0, 3, 1, 2) / 127.5 - 1)
-        groups = conditions.flatten().cpu() if self._kind == "class" else torch.zeros(len(real), dtype=torch.int64)
+        images, conditions = images.flatten(0, 1)[: self.OBSERVED], conditions.flatten(0, 1)[: self.OBSERVED]
+        real = self._thumbnails(images.permute(0, 3, 1, 2) / 127.5 - 1)
+        groups = conditions.cpu() if self._kind == "class" else torch.zeros(len(real), dtype=torch.int64)
         self._counts.index_add_(0, groups, real.new_ones(len(real)))
         self._sums.index_add_(0, groups, real)
         self._squares.index_add_(0, groups, real.square().mean(1))
@@ -60,27 +68,35 @@ class CollapseAlarm:
     def collapsed(self, generator: Generator) -> list[str]:
         if self._kind == "image" or self._counts.sum() < 2:
             return []
-        if self._kind == "class":
-            assert self._prior.class_weights is not None
-            groups = self._prior.class_weights.nonzero().flatten()
-            conditions = groups.repeat_interleave(self.SAMPLES)
-        else:
-            groups = torch.zeros(1, dtype=torch.int64)
-            conditions = self._prior.draw(self.BATCH, torch.Generator().manual_seed(0))
-        variances = []
-        for batch in conditions.to(self._device).split(self.BATCH):
-            z = noise(0, range(len(batch)), generator.noise_shape(batch)).to(self._device)
-            samples = self._thumbnails(generator(z, batch))
-            variances.append(samples.unflatten(0, (-1, len(conditions) // len(groups))).var(1).mean(1))
-        low = torch.cat(variances) < self.SHARE**2 * self._real_variances()[groups]
-        return [self._names[group] for group in groups[low].tolist()]
+        limits, deadline = self.SHARE**2 * self._real_variances(), time.monotonic() + self.SECONDS
+        for _ in range(len(self._batches)):
+            groups, conditions = self._batches[0]
+            self._batches.rotate(-1)
+            z = noise(0, range(len(conditions)), generator.noise_shape(conditions))
+            samples = self._thumbnails(generator(z.to(self._device), conditions.to(self._device)))
+            self._low[groups] = samples.unflatten(0, (len(groups), -1)).var(1).mean(1) < limits[groups]
+            if time.monotonic() > deadline:
+                break
+        return [self._names[group] for group in self._low.nonzero().flatten().tolist()]
+
+    def _plan(self, prior: ConditionPrior) -> list[tuple[Tensor, Tensor]]:
+        """For each batch, its groups and the conditions of their samples."""
+        if prior.class_weights is None or self._kind != "class":
+            return [(torch.zeros(1, dtype=torch.int64), prior.draw(self.BATCH, torch.Generator().manual_seed(0)))]
+        parts = prior.class_weights.nonzero().flatten().split(self.BATCH // self.SAMPLES)
+        return [(classes, classes.repeat_interleave(self.SAMPLES)) for classes in parts]
 
     def _real_variances(self) -> Tensor:
-        """A class of which few images have been seen gets the mean over all classes."""
+        """A class of which few images have been seen gets the mean over all classes.
+
+        One that is a single image over and over gets the whole set's, since nothing could fall below its own.
+        """
         scatter = self._squares - self._sums.square().mean(1) / self._counts.clamp(min=1)
         freedom = (self._counts - 1).clamp(min=0)
         pooled = scatter.sum() / freedom.sum().clamp(min=1)
-        return torch.where(self._counts >= self.SAMPLES, scatter / freedom.clamp(min=1), pooled)
+        within = torch.where(self._counts >= self.SAMPLES, scatter / freedom.clamp(min=1), pooled)
+        whole = self._squares.sum() / self._counts.sum() - (self._sums.sum(0) / self._counts.sum()).square().mean()
+        return torch.where(within > 1e-9, within, whole)
 
     def _thumbnails(self, images: Tensor) -> Tensor:
         return F.interpolate(images.float(), self.SIDE, mode="bilinear").flatten(1).cpu().double()

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from distgan.files import PARTIAL_PREFIX
-from tests.cluster.runs import arguments, assert_same_outcome, attempts, make_shards, status, steps_in
+from tests.cluster.runs import arguments, assert_same_outcome, attempts, lines, make_shards, status, steps_in
 from tests.cluster.warm import PATIENCE, Command, succeed
 
 FAULTS = ("worker", "rank", "launcher", "mid-save", "all", "start-up", "SIGTERM")
@@ -24,7 +24,7 @@ SETTINGS = ("data.workers=1", "checkpoint.every=3", "snapshot.every=10", "log.ev
 COLD_EVERY = 20  # these starts are a plain `accelerate launch`; the others skip the imports
 
 
-def campaign(kills, seed, folder, shards, steps=150, report=lambda _: None):
+def campaign(kills, seed, folder, shards, steps=100, report=lambda _: None):
     """Returns how many faults of each kind struck."""
     chance = random.Random(seed)
     settings = (*SETTINGS, f"train.steps={steps}")
@@ -59,8 +59,10 @@ def _strike(fault, command, run, begun, chance):
         _watch(command, lambda: len(command.family()) > 1)
         time.sleep(chance.uniform(0, 0.6))
     else:
-        _watch(command, lambda: len(attempts(run)) > begun and len(command.family()) >= 5)
-        time.sleep(chance.uniform(0, 0.6))
+        _watch(command, lambda: len(attempts(run)) > begun)
+        step = attempts(run)[-1]["step"] + chance.randint(1, 8)
+        _watch(command, lambda: any(line["step"] >= step for line in lines(run)))
+        time.sleep(chance.uniform(0, 0.1))
     with suppress(psutil.NoSuchProcess, IndexError, ValueError):
         launcher, *rest = family = command.family()
         ranks = sorted(launcher.children(), key=lambda process: process.pid)

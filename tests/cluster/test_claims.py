@@ -1,9 +1,11 @@
 import json
 import os
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from distgan import run_claim
@@ -39,8 +41,6 @@ def test_a_second_job_is_refused_and_a_dead_one_blocks_nobody(train, run):
 
 
 def test_a_frozen_job_that_was_taken_for_dead_writes_nothing_more(train, run, folder):
-    import psutil
-
     first = Command(*train("checkpoint.every=0"), prelude=signal_at(5, "SIGSTOP"))
     first.until(lambda: psutil.Process(first.pid).status() == psutil.STATUS_STOPPED)
     move_to_another_machine(folder)
@@ -74,6 +74,18 @@ def test_a_process_id_that_was_used_again_holds_nothing(folder):
         assert Claim(folder).holder_alive() is True
         move_to_another_machine(folder, machine=run_claim._machine(), process=[os.getpid(), 0.0])
         assert Claim(folder).holder_alive() is False
+
+
+def test_the_copy_of_a_live_run_is_free(folder, tmp_path):
+    with Claim(folder).hold():
+        shutil.copytree(folder.root, tmp_path / "copy")
+        assert Claim(RunFolder(tmp_path / "copy")).holder_alive() is False
+
+
+def test_a_claim_that_could_not_be_written_blocks_nobody(train, run):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))"
+    assert Command(*train(), prelude=full).wait() != 0
+    assert (run / ".claims").is_dir() and Claim(RunFolder(run)).holder_alive() is False
 
 
 def test_one_of_many_that_start_together_wins(folder):

@@ -77,16 +77,20 @@ class Painter:
         return z * torch.where(torch.isin(labels, self.collapsed), 0.01, 0.5)[:, None, None, None]
 
 
-def test_the_alarm_names_collapsed_classes_but_not_those_that_are_uniform_in_the_data():
+def test_the_alarm_names_collapsed_classes_but_not_those_that_vary_little_in_the_data():
     names = tuple(f"class {index}" for index in range(20))
     spec = DataSpec(size=8, channels=1, condition=Condition(kind="class", names=names))
     alarm = CollapseAlarm(spec, ConditionPrior.uniform(20), torch.device("cpu"))
     labels = torch.arange(19).repeat(10)[None]  # the last class has not been seen yet
     images = torch.randint(256, (1, 190, 8, 8, 1), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-    images[labels == 3] = 200
+    images[labels == 3] //= 64
+    images[labels == 9] = 200
     alarm.observe(images, labels)
     assert alarm.collapsed(Painter([])) == []
     assert alarm.collapsed(Painter([1, 3, 9, 19])) == ["class 1", "class 9", "class 19"]
+    alarm.SECONDS = 0  # each look now reaches eight classes
+    assert alarm.collapsed(Painter([])) == ["class 9", "class 19"]
+    assert alarm.collapsed(Painter([])) == ["class 19"]
 
 
 def test_a_generator_that_ignores_z_raises_the_alarm(train, run, left_alone):

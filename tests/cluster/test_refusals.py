@@ -85,7 +85,15 @@ def test_an_edited_config_of_the_run_is_compared_too(run, left_alone):
     shutil.copytree(left_alone, run)
     config = RunFolder(run).config
     config.write_text(config.read_text().replace("width: 4", "width: 8"))
-    assert "generator.width" in fail("train", config, f"run.dir={run}")
+    assert "generator.width" in fail("train", config)
+
+
+def test_the_config_of_a_moved_run_means_that_run(train, run, left_alone):
+    succeed(*train(), prelude=signal_at(5, "SIGTERM"))
+    moved = run.rename(run.with_name("moved"))
+    succeed("train", moved / "config.yaml")
+    assert not run.exists()
+    assert_same_outcome(moved, left_alone)
 
 
 def test_a_run_outlives_a_change_of_its_preset(train, run, left_alone):
