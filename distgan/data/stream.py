@@ -24,6 +24,8 @@ from distgan.runtime.ranks import Runtime
 Batch = tuple[Tensor, Tensor]
 
 _ITEMS_AHEAD = 3
+# A small part stays in the CPU's cache on its way to the trainer. A large one keeps many connections busy.
+_PART_BYTES, _REMOTE_PART_BYTES = 2**21, 2**26
 _MOST_WORKERS = 8
 _PLANNED_SAMPLES = 16_384
 _LOADED_AT_ONCE = 2048
@@ -141,7 +143,8 @@ class Stream:
         """All workers share each item, so the first comes soon and memory does not grow with their number."""
         # Allocated on the trainer's thread: a CUDA call from another one would break the capture of a graph.
         batch = self._empty(len(numbers), pin_memory=self.device.type == "cuda")
-        parts = min(max(workers.count, 1), len(numbers))
+        most_bytes = _REMOTE_PART_BYTES if self.dataset.shards.remote else _PART_BYTES
+        parts = min(max(workers.count, 1, batch[0].nbytes // most_bytes), len(numbers))
         columns = [np.array_split(array, parts) for array in (numbers, batch[0].numpy(), batch[1].numpy())]
         return batch, [workers.submit(part, into) for part, *into in zip(*columns, strict=True)]
 

@@ -6,9 +6,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import charset_normalizer
+import numpy as np
 
 from distgan.data.cells import clean
 from distgan.data.conditions import Choice, Labels, interpret, pick_columns
@@ -55,24 +57,31 @@ class _Finder:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.exact = {name: index for index, name in enumerate(names)}
-        self.loose: dict[str, int] = {}
 
     def find(self, cell: object) -> int | None:
-        text = str(cell).replace("\\", "/")
-        tails = list(_tails(text))
+        tails = list(_tails(str(cell).replace("\\", "/")))
         for tail in tails:
             if tail in self.exact:
                 return self.exact[tail]
-        self.loose = self.loose or self._loose_forms()
-        return next((self.loose[form] for form in map(_loosen, tails) if form in self.loose), None)
+        hashes, images = self._loose_forms
+        for form in map(hash, map(_loosen, tails)):
+            first, end = hashes.searchsorted(form), hashes.searchsorted(form, "right")
+            if first < end:
+                return int(images[first]) if images[first] == images[end - 1] else _SEVERAL
+        return None
 
-    def _loose_forms(self) -> dict[str, int]:
-        forms: dict[str, int] = {}
-        for name, index in self.exact.items():
-            for tail in _tails(name):
-                for form in (_loosen(tail), _loosen(tail.rpartition(".")[0])):
-                    forms[form] = index if forms.get(form, index) == index else _SEVERAL
-        return forms
+    @cached_property
+    def _loose_forms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted hashes, and the image of each. As strings, the forms of ImageNet's names would take a gigabyte."""
+        pairs = (
+            (hash(_loosen(form)), index)
+            for index, name in enumerate(self.names)
+            for tail in _tails(name)
+            for form in (tail, tail.rpartition(".")[0])
+        )
+        hashes, images = np.fromiter(pairs, (np.int64, 2)).T
+        order = hashes.argsort(kind="stable")
+        return hashes[order], images[order]
 
 
 def _tails(path: str) -> Iterator[str]:
