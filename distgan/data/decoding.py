@@ -5,6 +5,7 @@ import io
 import math
 import struct
 import warnings
+from contextlib import suppress
 
 import imagecodecs
 import numpy as np
@@ -129,7 +130,9 @@ def _through_pillow(data: bytes) -> np.ndarray:
 def _eight_bits(image: Image.Image) -> np.ndarray:
     mode = "L" if _is_grey(image) else "RGB"
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode=mode)  # type: ignore[assignment]
+        with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that does not fit
+            screen = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode=mode) or image
     if image.has_transparency_data:
         return over_white(np.asarray(image.convert(mode + "A")))
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

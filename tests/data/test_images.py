@@ -59,7 +59,10 @@ def test_formats_give_the_same_pixels(kind):
     np.testing.assert_array_equal(pixels(data), expected)
 
 
-@pytest.mark.parametrize(("mode", "options"), [("RGB", {}), ("RGB", {"progressive": True}), ("L", {}), ("CMYK", {})])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [("RGB", {}), ("RGB", {"progressive": True}), ("L", {}), ("CMYK", {}), ("CMYK", {"icc_profile": b"broken"})],
+)
 def test_jpeg_equals_pillow(mode, options):
     data = encoded(Image.fromarray(COLOUR).convert(mode), "JPEG", **options)
     expected = Image.open(io.BytesIO(data)).convert("L" if mode == "L" else "RGB")
