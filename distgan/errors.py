@@ -1,21 +1,14 @@
-"""Mistakes that a user can mend, and how a command reports them."""
+"""Mistakes that a user can mend, and messages to the user."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 
 class UserError(Exception):
     """One message that names the cause and the remedy."""
 
 
-@contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """End a command with a message and no traceback when the cause lies outside the program."""
-    try:
-        yield
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+class PassingFault(UserError):
+    """A fault of the machine or the network, which the same command may not meet again."""
 
 
 def notify(message: str) -> None:

@@ -1,5 +1,6 @@
 """Writes that are whole or absent, and the root of all caches."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from distgan.waits import waiting_for
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -30,6 +33,21 @@ def atomic(target: Path) -> Iterator[Path]:
         _sync(target.parent)
     finally:
         _delete(partial)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Keeps processes from doing the same work twice. A file system without locks gets none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab") as file:
+        try:
+            with waiting_for("outside"):
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass
+        yield
 
 
 def remove(target: Path) -> None:

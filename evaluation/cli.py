@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from distgan.errors import UserError, exit_on_user_error
+from distgan.entry import new_app, run_app
+from distgan.errors import UserError
 
 SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or saved statistics."
 
@@ -164,12 +164,9 @@ def _numbers(text: str | None, kind: type, lengths: tuple[int, ...], rule: str) 
 
 
 def main() -> None:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    words = sys.argv[1:]
-    with exit_on_user_error():
-        if words[:1] == ["stats"]:
-            app.command(no_args_is_help=True)(stats)
-            app(words[1:], prog_name="distgan-eval stats")
-        else:
-            app.command(no_args_is_help=True, epilog="To save statistics, see `distgan-eval stats --help`.")(score)
-            app(words, prog_name="distgan-eval")
+    app, words = new_app(), sys.argv[1:]
+    if words[:1] == ["stats"]:
+        app.command(no_args_is_help=True)(stats)
+        run_app(app, words[1:], "distgan-eval stats")
+    app.command(no_args_is_help=True, epilog="To save statistics, see `distgan-eval stats --help`.")(score)
+    run_app(app, words, "distgan-eval")

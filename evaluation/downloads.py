@@ -10,8 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from distgan.errors import UserError
+from distgan.errors import PassingFault
 from distgan.files import atomic
+from distgan.waits import waiting_for
 
 TIMEOUT_SECONDS = 20
 
@@ -26,15 +27,15 @@ def download_once(url: str, target: Path, is_sound: Callable[[Path], bool], reme
     if target.exists():
         return target
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{target}.lock"):
+    with waiting_for("outside"), FileLock(f"{target}.lock"):
         if not target.exists():
             with atomic(target) as partial:
                 try:
                     _fetch(url, partial, target.name)
                 except (OSError, http.client.HTTPException) as error:
-                    raise UserError(f"Could not download {url} ({error}). {remedy}") from None
+                    raise PassingFault(f"Could not download {url} ({error}). {remedy}") from None
                 if not is_sound(partial):
-                    raise UserError(f"The download of {url} failed its check: it is cut or another file. {remedy}")
+                    raise PassingFault(f"The download of {url} failed its check: it is cut or another file. {remedy}")
     return target
 
 

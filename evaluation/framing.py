@@ -55,7 +55,7 @@ class Decoder:
         try:
             return decode(item, self.framing.intensity_range, self.framing.bands)
         except UserError as error:  # two sets are open, and an item's name is relative
-            raise UserError(f"In '{self.set_name}': {error}") from None
+            raise type(error)(f"In '{self.set_name}': {error}") from None
 
 
 def size_text(shape: object) -> str:

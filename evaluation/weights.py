@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.evaluation import EvalSettings
-from distgan.errors import UserError
+from distgan.errors import PassingFault, UserError
 from distgan.evaluation import published
 from distgan.evaluation.downloads import download_once, sha256_of
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, needs_real_rows, parse_metrics, spaces_of
 from distgan.files import cache_root
+from distgan.waits import waiting_for
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
 INCEPTION_URL = (
@@ -73,6 +74,7 @@ def damaged_inception(path: Path) -> UserError:
     )
 
 
+@waiting_for("outside")
 def find_dinov2() -> Weights:
     """The weights' file. Its folder also holds the model's config.json."""
     if importlib.util.find_spec("transformers") is None:
@@ -93,7 +95,7 @@ def find_dinov2() -> Weights:
                 held = try_to_load_from_cache(model, file, cache)  # a compute node may have no network to ask
                 folder = Path(held if isinstance(held, str) else hf_hub_download(model, file, cache_dir=cache)).parent
         except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
-            raise UserError(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
+            raise PassingFault(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise UserError(f"'{folder}' has no {missing[0]}. {remedy}")
     return Weights(folder / files[1], sha256_of(folder / files[1]))

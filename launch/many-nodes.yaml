@@ -1,5 +1,5 @@
 # On each machine, with R from 0 and the address of machine 0:
-# accelerate launch --config_file launch/many-nodes.yaml --machine_rank R --main_process_ip ADDRESS -m distgan train …
+# accelerate launch --quiet --config_file launch/many-nodes.yaml --machine_rank R --main_process_ip ADDRESS -m distgan train …
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
 num_machines: 2

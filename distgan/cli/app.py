@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from distgan.errors import exit_on_user_error
+from distgan.entry import new_app, run_app
 
 COMMANDS = {
     "demo": "distgan.cli.demo:demo",
@@ -29,7 +29,7 @@ COMMANDS = {
 
 
 def build_app(names: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = new_app(no_args_is_help=True)
     app.callback(help="Train and score conditional GANs with the projection discriminator.")(lambda: None)
     for name in names:
         module, function = COMMANDS[name].split(":")
@@ -39,5 +39,4 @@ def build_app(names: list[str]) -> typer.Typer:
 
 def main() -> None:
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
-    with exit_on_user_error():
-        build_app(asked or list(COMMANDS))(prog_name="distgan")
+    run_app(build_app(asked or list(COMMANDS)), sys.argv[1:], "distgan")

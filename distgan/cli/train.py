@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from distgan.errors import UserError
+
 if TYPE_CHECKING:
     from distgan.config.settings import Settings
 
@@ -25,16 +27,17 @@ def train(
     """Train a GAN. The same command again resumes."""
     from distgan.config import resuming
     from distgan.run_claim import end_with_launcher
+    from distgan.training.verdicts import verdict_on
 
     end_with_launcher()
-    settings = resuming.load_for_run(config, overrides or ())
-    origin = resuming.find_origin(config, overrides or ())
-    if dry_run:
-        complete = settings.run.dir and settings.data.path
-        _describe(resuming.settings_for_folder(settings, origin) if complete else settings)
-        return
-    # The plainest mistakes come before torch, which takes seconds to load.
-    resuming.run_folder_of(resuming.with_absolute_paths(settings))
+    with verdict_on(UserError, "refused"):  # the plainest mistakes come before torch, which takes seconds to load
+        settings = resuming.load_for_run(config, overrides or ())
+        origin = resuming.find_origin(config, overrides or ())
+        if dry_run:
+            complete = settings.run.dir and settings.data.path
+            _describe(resuming.settings_for_folder(settings, origin) if complete else settings)
+            return
+        resuming.run_folder_of(resuming.with_absolute_paths(settings))
 
     from distgan.training import loop
 

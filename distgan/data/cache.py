@@ -1,6 +1,5 @@
 """A bounded folder of downloads that many processes share."""
 
-import fcntl
 import os
 import time
 import uuid
@@ -10,23 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from distgan.files import PARTIAL_PREFIX, cache_root
+from distgan.files import PARTIAL_PREFIX, cache_root, locked
 
 _ABANDONED_SECONDS = 3600
-
-
-@contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Keeps processes from doing the same work twice. A file system without locks gets none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise
-        except OSError:
-            pass
-        yield
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ import glob
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from distgan.data.cache import Cache, locked
+from distgan.data.cache import Cache
 from distgan.data.conditions import Choice
 from distgan.data.items import digest, stamp
 from distgan.data.locations import (
@@ -25,7 +26,8 @@ from distgan.data.locations import (
 from distgan.data.manifest import VERSION, Manifest, local_manifest, local_size, parse_manifest, size_fault
 from distgan.data.shardset import ShardSet, index_checksum
 from distgan.errors import UserError
-from distgan.files import PARTIAL_PREFIX, atomic, cache_root
+from distgan.files import PARTIAL_PREFIX, atomic, cache_root, locked
+from distgan.waits import waiting_for
 
 _MOST_REMOTE_CHECKS = 64
 
@@ -127,7 +129,8 @@ def _foreign(path: str, choice: Choice, cache: Cache) -> ShardSet:
         manifest = local_manifest(str(folder))
         if manifest is None or index_checksum(folder / INDEX) != manifest.index_checksum:
             shards = [(url, key, mark[0] or 0) for url, key, mark in zip(urls, keys, marks, strict=True)]
-            _index_once(folder, lambda partial: build_index(shards, partial, choice, cache, shown(path)))
+            with waiting_for("outside") if is_remote(path) else nullcontext():  # the workers may be downloading
+                _index_once(folder, lambda partial: build_index(shards, partial, choice, cache, shown(path)))
             manifest = local_manifest(str(folder))
     assert manifest is not None
     return ShardSet(manifest, folder / INDEX, tuple(urls), tuple(keys))

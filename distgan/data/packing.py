@@ -13,7 +13,6 @@ import numpy as np
 from tqdm import tqdm
 
 from distgan.config.data import DataSpec
-from distgan.data.cache import locked
 from distgan.data.conditions import Choice, Kind, with_moments
 from distgan.data.images import Range, flattened
 from distgan.data.items import Source, digest, is_litter, some
@@ -23,10 +22,10 @@ from distgan.data.opening import refuse_damage
 from distgan.data.shardset import class_counts, index_checksum
 from distgan.data.sources import open_source
 from distgan.data.spool import DAMAGED, Encoder, Encoding, Recipe, Spool, chunks, journal_type, origin, read_or_empty
-from distgan.data.workers import WorkerDied, Workers, usable_cores
+from distgan.data.workers import Workers, usable_cores
 from distgan.data.writer import ShardPlan, ShardWriter, SpoolDamaged
-from distgan.errors import UserError, notify
-from distgan.files import atomic, remove, write_json, write_text
+from distgan.errors import PassingFault, UserError, notify
+from distgan.files import atomic, locked, remove, write_json, write_text
 
 SIZES = range(8, 1025)
 _SHARD_BYTES = 128 * 10**6
@@ -85,7 +84,7 @@ def pack(
         except UserError as error:
             written = sum(path.stat().st_size for path in job.work.iterdir())
             if isinstance(error, SpoolDamaged) or (
-                written < _WORTH_KEEPING_BYTES and not isinstance(error, WorkerDied)
+                written < _WORTH_KEEPING_BYTES and not isinstance(error, PassingFault)
             ):
                 shutil.rmtree(job.work, ignore_errors=True)
                 for folder in created:

@@ -23,7 +23,7 @@ from distgan.data.items import Held, Item
 from distgan.data.locations import is_remote, shown, split_query
 from distgan.data.manifest import size_fault
 from distgan.data.shardset import ShardSet, record_type
-from distgan.errors import UserError
+from distgan.errors import PassingFault, UserError
 
 _CONNECTIONS = 16
 _GROUP = 256
@@ -180,10 +180,9 @@ class Reader:
         def fetch() -> tuple[BinaryIO, int]:
             data = remote.read(url, start, end)
             if len(data) != end - start and len(data) != size:
-                raise UserError(
-                    size_fault(shown(url), remote.describe(url)[0], size)
-                    or f"The server gave only a part of {shown(url)}. Check the server and the network."
-                )
+                if fault := size_fault(shown(url), remote.describe(url)[0], size):
+                    raise UserError(fault)
+                raise PassingFault(f"The server gave only a part of {shown(url)}. Check the server and the network.")
             if len(data) == size:  # the server knows no ranges
                 return self.cache.add(whole, size, lambda target: target.write_bytes(data)), 0
             if not self.whole_runs:

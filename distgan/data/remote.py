@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import fsspec
 
 from distgan.data.locations import expand_braces, is_shard, join, shown, split_query
-from distgan.errors import UserError
+from distgan.errors import PassingFault, UserError
+from distgan.waits import waiting_for
 
 T = TypeVar("T")
 
@@ -71,6 +72,7 @@ def find_shards(pattern: str) -> list[str]:
     return shards
 
 
+@waiting_for("outside")
 def _retry(url: str, attempts: int, work: Callable[[Any, str], T]) -> T:
     scheme = url.partition("://")[0]
     system = _filesystem(scheme)
@@ -93,7 +95,9 @@ def _retry(url: str, attempts: int, work: Callable[[Any, str], T]) -> T:
         if attempt + 1 < attempts:
             time.sleep(0.1 * 2**attempt)
     reason = f"status {status}" if status else type(problem).__name__
-    raise UserError(f"{shown(url)} could not be read in {attempts} attempts ({reason}). Check the server and network.")
+    raise PassingFault(
+        f"{shown(url)} could not be read in {attempts} attempts ({reason}). Check the server and network."
+    )
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
-from distgan.errors import UserError
+from distgan.errors import PassingFault, UserError
 
 _BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
 _SIZE = struct.Struct("<Q")
@@ -35,7 +35,7 @@ _ENVIRONMENT = {
 }
 
 
-class WorkerDied(UserError):
+class WorkerDied(PassingFault):
     pass
 
 

@@ -5,7 +5,8 @@ import re
 from os import PathLike
 from pathlib import Path
 
-from distgan.errors import UserError
+from distgan.errors import PassingFault, UserError
+from distgan.waits import waiting_for
 
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 
@@ -20,6 +21,7 @@ def name_in(model: str | PathLike[str]) -> str | None:
     return None
 
 
+@waiting_for("outside")
 def fetch(name: str, file: str, commit: str | None = None) -> Path:
     """Download one file, or find it in the Hub's cache, and return its folder, which is named after the commit."""
     from huggingface_hub import hf_hub_download
@@ -31,7 +33,7 @@ def fetch(name: str, file: str, commit: str | None = None) -> Path:
         path = hf_hub_download(repository, file, revision=commit or revision or None, local_files_only=offline)
     except (OSError, EntryNotFoundError, HFValidationError) as error:
         cause = "it cannot be reached" if offline else type(error).__name__
-        raise UserError(
+        raise (PassingFault if offline else UserError)(
             f"There is no run or snapshot at '{name}', and the Hugging Face Hub gave no {file} under that name "
             f"({cause}). Check the path; for a Hub model, check the network "
             "and, if it is private, HF_TOKEN."

@@ -70,11 +70,10 @@ def write_samples(request: SampleRequest, runtime: Runtime) -> int:
 
 
 def _load(model: str, runtime: Runtime) -> Snapshot:
-    snapshots: list[Snapshot] = []
-    runtime.on_each(lambda: snapshots.append(load_snapshot(model, runtime.device)))
-    if len(set(runtime.gather(snapshots[0].step))) > 1:
+    snapshot = runtime.together(lambda: load_snapshot(model, runtime.device))
+    if len(set(runtime.gather(snapshot.step))) > 1:
         raise UserError(f"'{model}' got a new snapshot while the ranks were opening it. Run the command again.")
-    return snapshots[0]
+    return snapshot
 
 
 def _check(request: SampleRequest) -> None:

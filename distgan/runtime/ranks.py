@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from distgan.errors import UserError
+from distgan.waits import waiting_for
 
 T = TypeVar("T")
 
@@ -40,7 +41,8 @@ class Runtime:
     def broadcast(self, tensor: Tensor) -> None:
         """Overwrite a contiguous tensor with the main rank's."""
         if self.world_size > 1:
-            dist.broadcast(tensor, 0)
+            with waiting_for("ranks"):
+                dist.broadcast(tensor, 0)
 
     def start_sum(self, tensor: Tensor) -> Callable[[], object]:
         """Like `sum`, in the background; call the result to wait."""
@@ -52,7 +54,8 @@ class Runtime:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.world_size
         if self.world_size > 1:
-            dist.all_gather_object(values, value)
+            with waiting_for("ranks"):
+                dist.all_gather_object(values, value)
         return values
 
     def barrier(self) -> None:
@@ -61,6 +64,12 @@ class Runtime:
     def on_main(self, work: Callable[[], T]) -> T:
         """Do work on the main rank alone. All ranks get its result, or its error."""
         return self.on_each(lambda: work() if self.is_main else None)[0]  # type: ignore[return-value]
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Like `on_each`, but each rank keeps its result to itself."""
+        own: list[T] = []
+        self.on_each(lambda: own.append(work()))
+        return own[0]
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
         """Do work without collectives on each rank and gather the results. One rank's user error is raised on all."""

@@ -28,9 +28,8 @@ from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.health import Diverged
 from distgan.training.resume import describe_data, find_start
 from distgan.training.telemetry import Telemetry
+from distgan.training.verdicts import leave_verdict
 from distgan.training.watchdog import note_failure
-
-VERDICT_FILE = "DISTGAN_VERDICT_FILE"
 
 
 class Attempt:
@@ -43,7 +42,7 @@ class Attempt:
         self.runtime, self._origin = runtime, origin
         self.settings = runtime.on_main(lambda: self._wait_for_folder(settings))
         self.folder = run_folder_of(self.settings)
-        self.dataset = open_dataset(self.settings.data)
+        self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self._data = describe_data(self.dataset.spec, len(self.dataset))
         self.start = runtime.on_main(
             lambda: find_start(self.settings, self.folder, self.dataset.fingerprint, self._data)
@@ -99,7 +98,7 @@ class Attempt:
 
     def conclude(self) -> str:
         if self.runtime.is_main and self.state == "finished":
-            _leave_verdict("finished")
+            leave_verdict("finished")
             notify(f"The run in {self.folder.root} has finished, at step {self.step}.")
         elif self.runtime.is_main:
             notify(f"Saved at step {self.step} and stopped, after {self.reason}. The same command goes on.")
@@ -164,22 +163,6 @@ class Attempt:
             "choices": choices,
             "settings": recorded_settings(self.settings),
         }
-
-
-@contextmanager
-def verdict_on(error_type: type[Exception], verdict: str) -> Iterator[None]:
-    try:
-        yield
-    except error_type:
-        _leave_verdict(verdict)
-        raise
-
-
-def _leave_verdict(verdict: str) -> None:
-    """Tell the batch script that a requeue would be of no use."""
-    if path := os.environ.get(VERDICT_FILE):
-        with suppress(OSError):
-            Path(path).write_text(verdict)
 
 
 def _commit() -> str | None:

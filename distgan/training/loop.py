@@ -2,14 +2,12 @@
 
 import time
 
-from torch import Tensor
-
 from distgan.config.batches import plan_batches
 from distgan.config.resuming import Origin
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
 from distgan.runtime.ranks import start_runtime
-from distgan.training.attempt import Attempt, verdict_on
+from distgan.training.attempt import Attempt
 from distgan.training.checkpoint import Position, read_tensors
 from distgan.training.health import Diverged, check_metrics
 from distgan.training.outputs import Outputs
@@ -18,6 +16,7 @@ from distgan.training.schedule import due_after
 from distgan.training.scores import MakeEvaluator
 from distgan.training.telemetry import Meter
 from distgan.training.trainer import Trainer
+from distgan.training.verdicts import verdict_on
 from distgan.training.watchdog import Watchdog, meeting_deadline
 
 
@@ -28,26 +27,27 @@ def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origi
         runtime = start_runtime()
         runtime.barrier()
 
-    with verdict_on(UserError, "refused"):  # nothing is written before all of this has passed
-        plan_batches(settings.train, runtime.world_size)
-        attempt = Attempt(settings, origin, runtime)
-        if attempt.start.finished:
-            return attempt.conclude()
-        settings = attempt.settings
-        evaluator = make_evaluator(settings, runtime) if make_evaluator and settings.eval.every else None
-        trainer = _restore_trainer(attempt)
+    with Watchdog(runtime, settings.run.hang_minutes) as watchdog:
+        with verdict_on(UserError, "refused"):  # nothing is written before all of this has passed
+            plan_batches(settings.train, runtime.world_size)
+            watchdog.enter("opening the data and the run folder", 0, unhurried=True)
+            attempt = Attempt(settings, origin, runtime)
+            if attempt.start.finished:
+                return attempt.conclude()
+            settings = attempt.settings
+            watchdog.enter("preparing to score", 0, unhurried=True)
+            evaluator = make_evaluator(settings, runtime) if make_evaluator and settings.eval.every else None
+            watchdog.enter("building and restoring the networks", 0, unhurried=True)
+            trainer = _restore_trainer(attempt)
 
-    with (
-        verdict_on(Diverged, "diverged"),
-        StopRequests() as requests,
-        attempt.running(trainer.choices),
-        Watchdog(attempt.folder, runtime, settings.run.hang_minutes) as watchdog,
-        Outputs(attempt, trainer, evaluator, watchdog) as outputs,
-    ):
-        finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
-        outputs.settle()
-        attempt.end(None if finished else next(filter(None, runtime.gather(requests.reason))))
-        outputs.snapshot()  # so that a stopped run can be sampled as it is
+        with verdict_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
+            watchdog.folder = attempt.folder
+            watchdog.enter("opening the stream", trainer.step, unhurried=True)
+            with Outputs(attempt, trainer, evaluator, watchdog) as outputs:
+                finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
+                outputs.settle()
+                attempt.end(None if finished else next(filter(None, runtime.gather(requests.reason))))
+                outputs.snapshot()  # so that a stopped run can be sampled as it is
     return attempt.conclude()
 
 
@@ -91,9 +91,7 @@ def _restore_trainer(attempt: Attempt) -> Trainer:
     prior = dataset.condition_prior(settings.data.balanced)
     trainer = Trainer(settings, dataset.spec, prior, attempt.runtime, recorded=start.choices)
     if checkpoint := start.checkpoint:
-        tensors: dict[str, Tensor] = {}
-        attempt.runtime.on_each(lambda: tensors.update(read_tensors(checkpoint)))
-        trainer.load_state(tensors, start.position.step)
+        trainer.load_state(attempt.runtime.together(lambda: read_tensors(checkpoint)), start.position.step)
         if attempt.runtime.is_main:
             notify(f"Resuming {attempt.folder.root} at step {trainer.step}.")
     return trainer

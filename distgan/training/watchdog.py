@@ -1,20 +1,20 @@
 """Ends a job in which a rank hangs, and says where."""
 
 import faulthandler
-import json
 import os
 import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psutil
 
-from distgan.run_folder import RunFolder, read_object
+from distgan.run_folder import RunFolder
+from distgan.runtime.bulletin import Bulletin, News
 from distgan.runtime.ranks import Runtime
+from distgan.waits import current_wait
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
 MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
@@ -23,18 +23,21 @@ MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks impo
 class Watchdog:
     """Three signs of a hang: a step that is late, a neighbour that falls silent, and a job in which nobody computes.
 
-    Compiling, scoring and saving have no deadline, so only the last two apply to them. Time is counted in this
-    thread's ticks, so a suspended job or a sleeping laptop is not taken for a hung one.
+    Starting, compiling, scoring and saving have no deadline, so only the last two apply to them. Time is counted in
+    this thread's ticks, so a suspended job or a sleeping laptop is not taken for a hung one.
     """
 
-    def __init__(self, folder: RunFolder, runtime: Runtime, minutes: float) -> None:
-        self._folder, self._runtime = folder, runtime
+    def __init__(self, runtime: Runtime, minutes: float) -> None:
+        self.folder: RunFolder | None = None
+        """Where the cause is noted, once the run may write there."""
+        self._runtime = runtime
         self._limit = minutes * 60
         self._tick = min(10.0, self._limit / 8)
         self._ticks = 0
         self._phase = ("starting", 0, 0, True)
         self._longest = self._last_step = 0
         self._ended = threading.Event()
+        self._bulletin = Bulletin(runtime, patience=max(self._tick, 2))
 
     def __enter__(self) -> "Watchdog":
         threading.Thread(target=self._watch, daemon=True).start()
@@ -45,6 +48,7 @@ class Watchdog:
             self._ended.set()
         else:  # leaving a process group can hang too
             self.enter("leaving after an error", self._phase[1])
+        self._bulletin.close()
 
     def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
         was_doing, _, since, was_unhurried = self._phase
@@ -55,23 +59,23 @@ class Watchdog:
         self._phase = (doing, step, self._ticks, unhurried)
 
     def _watch(self) -> None:
-        rank, world_size = self._runtime.rank, self._runtime.world_size
-        neighbour = (rank + 1) % world_size
-        heard, heard_at = self._read(neighbour), 0
+        everyone = range(self._runtime.world_size)
+        neighbour = (self._runtime.rank + 1) % len(everyone)
+        heard, heard_at = self._swap([neighbour]).get(neighbour), 0
         used, busy_at = _cpu_seconds(), 0
         while not self._ended.wait(self._tick):
             self._ticks += 1
-            doing, step, since, unhurried = self._phase
+            _, step, since, unhurried = self._phase
             before, used = used, _cpu_seconds()
-            if abs(used - before) > IDLE_SHARE * self._tick:
+            if abs(used - before) > IDLE_SHARE * self._tick and current_wait() != "ranks":  # NCCL spins as it waits
                 busy_at = self._ticks
-            idle = self._overdue(max(busy_at, since))
-            self._post(doing=doing, step=step, idle=idle)
-            if (news := self._read(neighbour)) and news != heard:
-                heard, heard_at = news, self._ticks
-            if heard_at and self._overdue(heard_at + 2):
+            idle = unhurried and self._overdue(max(busy_at, since))
+            news = self._swap(everyone if idle else [neighbour], idle)
+            if news.get(neighbour) != heard:
+                heard, heard_at = news.get(neighbour), self._ticks
+            if heard is not None and self._overdue(heard_at + 2):
                 self._end(f"{_name(neighbour, heard)} has stopped responding; it was {_activity(heard)}")
-            if idle and unhurried and all(self._read(other).get("idle") for other in range(world_size)):
+            if idle and _is_stalled([news.get(rank, {}) for rank in everyone]):
                 self._end(f"no rank has computed anything for {self._limit:.0f} s")
             if not unhurried and self._overdue(since + 3 * max(self._longest, self._last_step) + 4):
                 self._end(f"step {step} is more than {self._limit:.0f} s late")
@@ -79,35 +83,26 @@ class Watchdog:
     def _overdue(self, tick: int) -> bool:
         return (self._ticks - tick) * self._tick > self._limit
 
-    def _post(self, **news: object) -> None:
-        with suppress(OSError):
-            self._folder.ranks.mkdir(parents=True, exist_ok=True)
-            path = self._folder.ranks / f"{self._runtime.rank}.json"
-            new = path.with_suffix(".new")
-            new.write_text(json.dumps({"host": socket.gethostname(), "time": time.time(), **news}))
-            new.replace(path)
-
-    def _read(self, rank: int) -> dict[str, Any]:
-        try:
-            return read_object(self._folder.ranks / f"{rank}.json")
-        except OSError:
-            return {}
+    def _swap(self, ranks: Iterable[int], idle: bool = False) -> dict[int, News]:
+        doing, step, *_ = self._phase
+        own = {"host": socket.gethostname(), "tick": self._ticks, "doing": doing, "step": step}
+        return self._bulletin.swap(own | {"idle": idle, "wait": current_wait()}, ranks)
 
     def _end(self, sign: str) -> None:
         threading.Timer(30, os._exit, [1]).start()  # the file system may be what hangs
         activities: dict[str, list[str]] = {}
-        for rank in range(self._runtime.world_size):
-            if news := self._read(rank):
-                activities.setdefault(_activity(news), []).append(_name(rank, news))
+        for rank, news in sorted(self._swap(range(self._runtime.world_size), idle=True).items()):
+            activities.setdefault(_activity(news), []).append(_name(rank, news))
         whereabouts = "; ".join(
             f"{names[0] if len(names) == 1 else f'{len(names)} ranks'}: {activity}"
             for activity, names in activities.items()
         )
         cause = f"The job hangs: {sign} ({whereabouts})."
-        note_failure(self._folder, self._runtime.rank, cause)
         with suppress(OSError):
             print(f"error: {cause} If that is normal here, raise run.hang_minutes.", file=sys.stderr, flush=True)
             faulthandler.dump_traceback(2)
+        if self.folder:
+            note_failure(self.folder, self._runtime.rank, cause)
         os._exit(1)
 
 
@@ -141,12 +136,20 @@ def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
         (folder.ranks / f"{rank}.failure").write_text(f"rank {rank} on {socket.gethostname()}: {cause}", "utf-8")
 
 
-def _name(rank: int, news: dict[str, Any]) -> str:
-    return f"rank {rank} on {news['host']}"
+def _is_stalled(everyone: list[News]) -> bool:
+    """A wait for something outside the job excuses that rank and those that wait for the ranks, but no other."""
+    waits = {news.get("wait") for news in everyone}
+    return all(news.get("idle") for news in everyone) and (None in waits or "outside" not in waits)
 
 
-def _activity(news: dict[str, Any]) -> str:
-    return f"{news['doing']} at step {news['step']}"
+def _name(rank: int, news: News) -> str:
+    return f"rank {rank} on {news['host']}" if news else f"rank {rank}"
+
+
+def _activity(news: News) -> str:
+    if news.get("wait") == "ranks":
+        return "waiting for the other ranks"
+    return f"{news['doing']} at step {news['step']}" if news.get("step") else news.get("doing", "starting")
 
 
 def _cpu_seconds() -> float:

@@ -1,5 +1,9 @@
+import socket
+import time
+
 import pytest
 
+from distgan.files import locked
 from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
 from tests.helpers import free_port
@@ -28,6 +32,58 @@ def test_a_frozen_rank_is_named_even_while_the_others_have_no_deadline(train):
 def test_a_hang_with_no_deadline_is_found_by_the_silence_of_the_cores(train):
     command = Command(*train(QUICK), prelude=at_step(1, "time.sleep(1000)"))
     assert command.wait() == 1 and "no rank has computed anything" in command.output
+
+
+def before(module, function, action, rank=1):
+    """A prelude that runs one line of Python on one rank, ahead of a part of the start."""
+    return f"""
+import os, signal, time
+import distgan.training.{module} as module
+def act_first(*arguments, real=module.{function}, **options):
+    if os.environ.get("RANK", "0") == "{rank}":
+        {action}
+    return real(*arguments, **options)
+module.{function} = act_first
+"""
+
+
+@pytest.mark.parametrize(
+    "module, function, place", [("attempt", "open_dataset", "opening the data"), ("loop", "Trainer", "building")]
+)
+def test_a_hang_at_the_start_is_named_and_writes_nothing(module, function, place, train, run, tmp_path):
+    hang, verdict = before(module, function, "time.sleep(1000)"), tmp_path / "verdict"
+    output = fail(*train(QUICK), ranks=2, prelude=hang, env={"DISTGAN_VERDICT_FILE": verdict})
+    assert f"rank 1 on {socket.gethostname()}: {place}" in output
+    assert not run.exists() and not verdict.exists()
+
+
+def test_a_rank_that_freezes_at_the_start_is_named(train):
+    freeze = before("attempt", "open_dataset", "os.kill(os.getpid(), signal.SIGSTOP)")
+    command = Command(*train(QUICK), ranks=2, prelude=freeze)
+    command.until(lambda: "has stopped responding" in command.output).kill()
+    assert "The job hangs: rank 1" in command.output
+
+
+def test_a_hang_is_found_where_the_waiting_ranks_spin_as_in_nccl(train):
+    spin = """
+import torch.distributed as dist
+def gather(values, value, real=dist.all_gather_object, calls=[]):
+    calls.append(value)
+    while len(calls) > 2:
+        pass
+    real(values, value)
+dist.all_gather_object = gather
+"""
+    output = fail(*train(QUICK), ranks=2, prelude=spin + before("attempt", "open_dataset", "time.sleep(1000)"))
+    assert "no rank has computed anything" in output and "waiting for the other ranks" in output
+
+
+def test_waiting_for_the_lock_of_another_job_is_no_hang(train, tmp_path):
+    wait = f"import pathlib; from distgan.files import locked; locked(pathlib.Path('{tmp_path}/lock')).__enter__()"
+    with locked(tmp_path / "lock"):
+        command = Command(*train(QUICK), ranks=2, prelude=before("attempt", "open_dataset", wait))
+        time.sleep(8)
+    assert command.wait() == 0, command.output
 
 
 def test_long_compiling_and_scoring_are_no_hang(train):

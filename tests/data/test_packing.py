@@ -13,13 +13,13 @@ from PIL import Image
 
 from distgan.config.data import DataSettings
 from distgan.data import packing, spool
-from distgan.data.cache import locked
 from distgan.data.dataset import open_dataset
 from distgan.data.images import decode, fit
 from distgan.data.packing import pack
 from distgan.data.presence import check_data_present
 from distgan.data.sources import open_source
 from distgan.errors import UserError
+from distgan.files import locked
 from tests.data.making import class_files, contents, encoded, numbered, numbers_of, take, write_files
 from tests.helpers import distgan, refusal, run
 

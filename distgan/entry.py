@@ -1,0 +1,51 @@
+"""How `distgan` and `distgan-eval` run a command, and how they end when the cause lies outside the program."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import typer
+
+from distgan.errors import UserError
+from distgan.files import locked
+
+_UsageError: Any = typer.BadParameter.__base__  # Click's, or that of Typer's own copy of Click
+
+
+def new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **options)
+
+
+def run_app(app: typer.Typer, words: list[str], name: str) -> NoReturn:
+    """A mistake gives one message and no traceback."""
+    try:
+        sys.exit(app(list(map(_with_home, words)), prog_name=name, standalone_mode=False) or 0)
+    except _UsageError as error:
+        error.show(usage := io.StringIO())
+        message, code = usage.getvalue(), error.exit_code
+    except (UserError, OSError) as error:
+        message, code = f"error: {error}\n", 1
+    _say_once(message)
+    sys.exit(code)
+
+
+def _with_home(word: str) -> str:
+    """A shell leaves the tilde in --out=~/grid.png alone, which would make a folder of that name."""
+    option, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    return option + equals + (os.path.expanduser(value) if value.startswith("~/") else value)
+
+
+def _say_once(message: str) -> None:
+    """The ranks on a machine share their launcher's folder, also before they have met. The first one speaks."""
+    own = os.environ.get("TORCHELASTIC_ERROR_FILE")
+    if not own or not os.access(shared := Path(own).parent.parent, os.W_OK):
+        sys.stderr.write(message)
+        return
+    record, entry = shared / "distgan-errors", f"{message!a}\n"
+    with locked(record):  # until it is out: the launcher ends all ranks as soon as one has left
+        if entry not in record.read_text():
+            print(message, end="", file=sys.stderr, flush=True)
+            with record.open("a") as file:
+                file.write(entry)
