@@ -1,5 +1,6 @@
 """`distgan bench`, `compare` and `race`."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +36,7 @@ def bench(
     settings, rows = load_settings(config, overrides or ()), []
     for timing in run_stages(settings, stages.split(","), large):
         others = (time_beside(command, timing) for command in beside or () if timing.stage == "step")
-        for row in (timing, *others):
+        for row in itertools.chain([timing], others):
             print(format_row(row), flush=True)
             rows.append(vars(row))
             if json:

@@ -50,6 +50,13 @@ def test_spectral_norm_agrees_with_an_svd(layer):
     assert_close(largest_singular_value(layer), torch.linalg.svdvals(layer.weight.detach().flatten(1))[0])
 
 
+@pytest.mark.parametrize("channels", [8, 256])
+def test_orthogonal_weights_are_orthogonal(channels):
+    layer = Conv(channels, channels, 3, PLAIN)
+    layer.initialise("orthogonal")
+    assert_close(layer.weight.flatten(1) @ layer.weight.flatten(1).T, torch.eye(channels))
+
+
 def test_spectral_norm_stays_in_float32_under_autocast():
     layer = randomised(Conv(16, 16, 3, SPECTRAL)).float().eval()
     with torch.autocast("cpu", torch.bfloat16):
