@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ import typer
 from distgan.errors import UserError
 from distgan.files import locked
 
+_NO_MEMORY = re.compile("out of memory|can't allocate memory")  # torch on CUDA and MPS, and on the CPU
 _UsageError: Any = typer.BadParameter.__base__  # Click's, or that of Typer's own copy of Click
 
 
@@ -25,10 +27,26 @@ def run_app(app: typer.Typer, words: list[str], name: str) -> NoReturn:
     except _UsageError as error:
         error.show(usage := io.StringIO())
         message, code = usage.getvalue(), error.exit_code
-    except (UserError, OSError) as error:
-        message, code = f"error: {error}\n", 1
+    except Exception as error:
+        if not (cause := _outside_cause(error)):
+            raise
+        message, code = f"error: {cause}\n", 1
     _say_once(message)
     sys.exit(code)
+
+
+def _outside_cause(error: Exception) -> str | None:
+    """None for a fault of the program, which keeps its traceback."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"'{error.filename2 or error.filename}': {error.strerror}. Check the path, its permissions and the disk."
+    if isinstance(error, UserError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):
+        return (
+            f"Memory ran out ({str(error).partition(chr(10))[0] or 'on the host'}). Free some, or lower the batch "
+            "size (in training, first train.micro_batch), the networks' width or the count."
+        )
+    return None
 
 
 def _with_home(word: str) -> str:

@@ -1,15 +1,16 @@
-"""Writes that are whole or absent, and the root of all caches."""
+"""Writes that are checked first and are whole or absent, locks, and the root of all caches."""
 
 import fcntl
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from distgan.errors import UserError
 from distgan.waits import waiting_for
 
 PARTIAL_PREFIX = ".partial-"
@@ -20,11 +21,30 @@ def cache_root() -> Path:
     return Path(os.environ.get("DISTGAN_CACHE") or default).expanduser()
 
 
+def check_output_file(target: Path, option: str, suffixes: Sequence[str] = ()) -> None:
+    """Before the work is done. The suffix also keeps a slip from replacing a file of another kind."""
+    if suffixes and target.suffix.lower() not in suffixes:
+        raise UserError(f"{option} is '{target}', and must end in {' or '.join(suffixes)}.")
+    if target.exists() and not target.is_file():
+        raise UserError(f"'{target}' is a folder or a device. Give {option} the name of a file.")
+    check_writable(target, option)
+
+
+def check_writable(target: Path, option: str) -> None:
+    folder = nearest_existing(target)
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UserError(f"Cannot write in '{folder}'. Give {option} another place.")
+
+
+def nearest_existing(target: Path) -> Path:
+    return target if target.is_dir() else next(filter(os.path.lexists, target.absolute().parents))
+
+
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield an unused path to make a file or a folder at. It becomes `target` once it is whole and on disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{target.name}")
+    partial = _hidden_beside(target)
     try:
         yield partial
         for path in (*partial.rglob("*"), partial):
@@ -52,7 +72,7 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 def remove(target: Path) -> None:
     """Delete a file or a folder so that a crash never leaves half of it under its name."""
-    doomed = target.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{target.name}")
+    doomed = _hidden_beside(target)
     target.replace(doomed)
     _delete(doomed)
 
@@ -70,6 +90,11 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, value: Any) -> None:
     write_text(target, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def _hidden_beside(target: Path) -> Path:
+    """It keeps the suffix, from which writers take the format, and stays within the limit on a name's length."""
+    return target.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{target.name[-50:]}")
 
 
 def _delete(path: Path) -> None:

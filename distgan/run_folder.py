@@ -42,14 +42,17 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         for line in lines:
             try:
-                yield json.loads(line)
+                record = json.loads(line)
             except ValueError:
                 continue
+            if isinstance(record, dict):
+                yield record
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """A small JSON file; empty if it is absent or cut short."""
+    """A small JSON file; empty if it is absent, cut short or holds no object."""
     try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
+    return content if isinstance(content, dict) else {}

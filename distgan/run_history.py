@@ -28,7 +28,7 @@ def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             record = json.loads(content[start:end])
         except ValueError:
             record = None
-        if record:
+        if record and isinstance(record, dict):
             yield end, record
         end = start
 
@@ -69,7 +69,8 @@ def roll_back(folder: RunFolder, step: int) -> Path | None:
     claim.wait_until_free()
     steps = list(step_folders(folder.checkpoints))
     if step not in steps:
-        raise UserError(f"{folder.root} has no checkpoint of step {step}. Choose one of {steps}.")
+        remedy = f"Choose one of {steps}." if steps else "It has none at all; check the path."
+        raise UserError(f"{folder.root} has no checkpoint of step {step}. {remedy}")
     with claim.hold():
         write_json(folder.status, {"state": "preempted", "step": step, "checkpoint": step, "rolled_back": True})
         return rewind(folder, step, keep_later=True)

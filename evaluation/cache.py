@@ -4,12 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from distgan.data.arrays import array_names
 from distgan.data.items import digest
 from distgan.errors import UserError, notify
 from distgan.evaluation.extraction import Needs
 from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.image_sets import StoredImages
-from distgan.evaluation.statistics import VERSION, Statistics, array_names, read_statistics, write_statistics
+from distgan.evaluation.statistics import VERSION, Statistics, read_statistics, write_statistics
 from distgan.files import cache_root
 from distgan.runtime.ranks import Runtime
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from distgan.entry import new_app, run_app
 from distgan.errors import UserError
+from distgan.files import check_output_file, write_json
 
 SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or saved statistics."
 
@@ -80,10 +81,8 @@ def score(
     """Score generated images against real ones: FID, IS, KID, precision and recall, and each class."""
     picture = picture or (json or Path()).parent / "memorisation-grid.png"
     options = _options(locals())
-    if json and json.is_dir():
-        raise UserError(f"--json names the folder '{json}'. Name a file.")
-    if json and json.exists() and any(Path(side).exists() and json.samefile(side) for side in (generated, real)):
-        raise UserError(f"--json would overwrite the input '{json}'. Name another file.")
+    if json and str(json) != "-":
+        _check_result_file(json)
 
     from json import dumps
 
@@ -91,7 +90,6 @@ def score(
     from distgan.evaluation.history import score_snapshots
     from distgan.evaluation.scorer import Scorer
     from distgan.evaluation.tables import describe, describe_history
-    from distgan.files import write_json
 
     runtime = choose_runtime(device)
     scorer = Scorer(real, options, runtime)
@@ -141,6 +139,14 @@ def stats(
         print(f"{out}: {provenance.count:,} images, protocol {provenance.protocol}")
         for note in provenance.notes:
             print(f"note: {note}")
+
+
+def _check_result_file(path: Path) -> None:
+    check_output_file(path, "--json")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.read(1) not in b"{[" or b'"protocol":' not in file.read(2**26):
+                raise UserError(f"--json would overwrite '{path}', which is no earlier result. Name another file.")
 
 
 def _options(arguments: dict[str, Any]) -> Any:

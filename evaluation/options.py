@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from distgan.config.evaluation import MAX_COUNT
 from distgan.errors import UserError
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
 
 DEFAULT_COUNT = 50_000
-MAX_COUNT = 10_000_000
 MAX_SIZE = 4096
 
 

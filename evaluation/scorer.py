@@ -16,10 +16,11 @@ from distgan.evaluation.image_sets import StoredImages
 from distgan.evaluation.measures import Comparison, duplicate_notes, overlap_notes
 from distgan.evaluation.memorisation import draw_closest
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.protocols import needs_real_rows, spaces_of
+from distgan.evaluation.protocols import ALL, needs_real_rows, spaces_of
 from distgan.evaluation.samples import Enlargements, Samples
 from distgan.evaluation.sides import Input, Side, framing_for
 from distgan.evaluation.statistics import Provenance, Statistics
+from distgan.files import check_output_file
 from distgan.runtime.ranks import Runtime
 
 RESULT_VERSION = 1
@@ -42,6 +43,8 @@ class Scorer:
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
         self.asked = options.metric_names
+        if options.picture and {"memorisation", ALL} & set(self.asked):
+            check_output_file(Path(options.picture), "--picture", (".png", ".jpg", ".jpeg"))
         self.real = Input(real, options, runtime.device, real=True, features=needs_real_rows(self.asked))
         self.extractors = Extractors(spaces_of(self.asked), options.protocol_name, runtime.device, options.precision)
         self._wants_rows = needs_real_rows(self.asked) or "is" in self.asked
@@ -106,6 +109,8 @@ class Scorer:
                 notes.append(f"FID and sFID use the statistics in '{side.name}'; the rest its {side.rows:,} images.")
             if side.stored and (precision := side.stored.provenance.precision) not in (None, self.options.precision):
                 notes.append(f"The statistics '{side.name}' were computed in {precision}.")
+        if self.real.snapshot:
+            notes.append(f"'{real.name}' is a model, so the reference is its samples, not real images.")
         if self.extractors.inception and not self.extractors.inception.is_standard:
             notes.append("These weights are not the 2015 Inception's: the scores compare with no published ones.")
         return _Arrangement(opened, generated, real, framing, metrics, pairing, notes + left_out)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from distgan.config.data import Condition, DataSpec
+from distgan.data.arrays import array_names
 from distgan.data.conditions import Choice
 from distgan.data.images import load
 from distgan.data.items import Held, Item, Source, digest
@@ -27,7 +28,7 @@ from distgan.evaluation.image_sets import SURVEYED, ImageSet, StoredImages, stor
 from distgan.evaluation.options import Options
 from distgan.evaluation.sampler import Sampler
 from distgan.evaluation.samples import Samples, channels_last, function_maker, model_maker
-from distgan.evaluation.statistics import Provenance, Statistics, array_names, is_statistics, read_statistics
+from distgan.evaluation.statistics import Provenance, Statistics, is_statistics, read_statistics
 from distgan.inference import hub
 from distgan.inference.snapshots import Snapshot, is_model, load_snapshot
 from distgan.models.generator import Generator

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from distgan.config.base import Section
 from distgan.config.data import Condition
+from distgan.data.arrays import array_names
 from distgan.errors import UserError
 from distgan.evaluation.frechet import Moments
 from distgan.evaluation.protocols import Space
@@ -67,15 +68,6 @@ def write_statistics(statistics: Statistics, path: Path) -> None:
     arrays |= {name: rows.numpy() for name in _ROWS if (rows := getattr(statistics, name)) is not None}
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
-
-
-def array_names(path: Path) -> set[str]:
-    """What an .npz holds; nothing for any other path."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")}
-    except (OSError, zipfile.BadZipFile):
-        return set()
 
 
 def is_statistics(path: Path) -> bool:

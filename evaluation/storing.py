@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from distgan.data.arrays import array_names
 from distgan.errors import UserError
 from distgan.evaluation.extraction import Needs, extract
 from distgan.evaluation.extractors import Extractors
@@ -10,13 +11,15 @@ from distgan.evaluation.measures import duplicate_notes
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL, spaces_of
 from distgan.evaluation.sides import Input, framing_for
-from distgan.evaluation.statistics import Provenance, array_names, write_statistics
+from distgan.evaluation.statistics import Provenance, write_statistics
+from distgan.files import check_output_file
 from distgan.runtime.ranks import Runtime
 
 
 def store_statistics(source: Any, out: Path, options: Options, runtime: Runtime) -> Provenance:
     if out.exists() and "distgan" not in array_names(out):
         raise UserError(f"'{out}' exists and is no statistics file of distgan's. Name a new file, such as real.npz.")
+    check_output_file(out, "OUT")
     metrics = [name for name in options.metric_names if name != ALL]
     if ALL in options.metric_names:
         metrics += ["fid", "sfid", "kid"]

@@ -94,6 +94,7 @@ def _read_run(folder: RunFolder, job: tuple[str, str] | None) -> dict[str, Any]:
 def _read_best(folder: RunFolder, metric: str) -> dict[str, Any] | None:
     scored = {line["step"]: line for line in scored_records(folder)}
     best = scored.get(scored[max(scored)]["best_step"], {}) if scored else {}
+    metric = "fid" if metric.lower() == "all" else metric.lower().replace("-", "_")
     return {"metric": metric, "value": best[metric], "step": best["step"]} if metric in best else None
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from distgan.errors import UserError
+from distgan.files import check_output_file
 
 
 class ConditionKind(StrEnum):
@@ -94,6 +95,7 @@ def inspect(
     from distgan.data import inspection
     from distgan.data.conditions import Choice
 
+    check_output_file(sheet, "--sheet", [".png"])
     choice = Choice(condition.value if condition else None, _listed(columns, str.strip, "--columns") or ())
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from distgan.config.base import Section
 
 # These change how the data is read, but not what training sees. A run may go on with other values.
 READING_KEYS = ("path", "workers", "resident", "cache_gb")
+MAX_CLASSES = 100_000
 
 
 class DataSettings(Section):
@@ -17,7 +18,7 @@ class DataSettings(Section):
     """Side of the training images in pixels. By default the data's."""
     channels: Literal[1, 3] | None = None
     """Grey or colour. By default the data's."""
-    classes: PositiveInt | None = None
+    classes: int | None = Field(None, ge=1, le=MAX_CLASSES)
     """Number of classes. By default the data's."""
     workers: NonNegativeInt | None = None
     """Readers for each rank. By default as many as there are spare cores."""

@@ -74,6 +74,10 @@ def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> tuple[di
         identity, content = str(path.resolve()), path.read_bytes()
     elif name in preset_names():
         identity, content = name, (resources.files("distgan.configs") / f"{name}.yaml").read_bytes()
+    elif RunFolder(path).config.is_file():
+        raise UserError(f"'{name}' is a folder. To go on with its run, name {RunFolder(path).config}.")
+    elif name.partition("=")[0] in setting_fields():
+        raise UserError(f"A YAML file or a preset, such as tiny, must come before '{name}'.")
     else:
         raise UserError(
             f"'{name}' is neither a YAML file nor a preset. Did you mean '{nearest(name, preset_names())}'? "
@@ -93,9 +97,13 @@ def _networks_of(model: object) -> dict[str, Any]:
     """Fine-tuning takes the networks' settings from its source, except plug-ins, which only the user may name."""
     if not isinstance(model, str):
         return {}
-    folder = Path(model).expanduser()
-    stored = read_object([folder, *step_folders(RunFolder(folder).snapshots).values()][-1] / "config.json")
-    values = _dotted({name: stored.get(name) for name in ("generator", "discriminator")})
+    run = RunFolder(model)
+    stored = read_object([run.root, *step_folders(run.snapshots).values()][-1] / "config.json")
+    # A run's D lies in its checkpoints, so its snapshots need not describe it.
+    values = {
+        key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
+    }
+    values |= _dotted({name: stored.get(name) for name in ("generator", "discriminator")})
     known = setting_fields()
     return {
         key: value for key, value in values.items() if key in known and not (isinstance(value, str) and ":" in value)
@@ -117,6 +125,8 @@ def _parse_override(override: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, such as train.steps=1000.")
     types = _types(key)
+    if not text and str in types:
+        raise UserError(f"'{override}' has no value. Is a shell variable unset? To set nothing, write {key}=null.")
     if any(get_origin(option) is tuple for option in types) and text != "null":
         return key, _parse_yaml(text if text.startswith("[") else f"[{text}]", override)
     if str in types and get_origin(types[0]) is not dict and text != "null":

@@ -13,7 +13,7 @@ from distgan.config.data import READING_KEYS
 from distgan.config.loading import flatten, load_settings, to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.files import write_text
+from distgan.files import check_writable, write_text
 from distgan.run_folder import RunFolder, read_object, step_folders
 
 # These leave the mathematics alone. The data is compared by its content, not by its path.
@@ -165,8 +165,13 @@ def _stored_origin(folder: RunFolder) -> Origin | None:
 
 
 def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:
+    check_writable(folder.root, "run.dir")
     if _is_resolved(folder.config):
         return
+    # Other commands would take such a folder for the run, and score against its samples.
+    for pattern, what in (("index.bin", "data"), ("*.tar", "data"), ("generator.safetensors", "a snapshot")):
+        if any(folder.root.glob(pattern)):
+            raise UserError(f"run.dir={folder.root} holds {what}. Give the run a folder of its own, such as runs/a.")
     clashes = [path for path in (folder.status, folder.attempts, folder.samples, folder.eval) if path.exists()]
     if folder.config.exists() and not _gives(folder.config, settings):
         clashes.append(folder.config)

@@ -24,6 +24,15 @@ _CLASS_NAMES = ("class_names", "classes")
 Header = tuple[tuple[int, ...], bool, np.dtype]
 
 
+def array_names(path: Path) -> set[str]:
+    """What an .npz holds; nothing for any other path."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")}
+    except (OSError, zipfile.BadZipFile):
+        return set()
+
+
 class ArraySource(Source):
     def __init__(self, path: Path, options: SourceOptions) -> None:
         self.path = path

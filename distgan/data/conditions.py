@@ -8,13 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distgan.config.data import Condition
+from distgan.config.data import MAX_CLASSES, Condition
 from distgan.data.cells import FLAGS, clean, is_blank, is_list, looks_like_several, numbers_in, tags_in
 from distgan.data.items import Label, some
 from distgan.errors import UserError
 
 Kind = Literal["class", "multilabel", "vector", "none"]
-MAX_CLASSES = 100_000
 _CLASS_COLUMN = re.compile(r"(cls|class|label|category|synset)(e?s)?[ _-]?(id|idx|index|name|number)?", re.IGNORECASE)
 _REMARK_COLUMN = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -127,7 +126,7 @@ class _Table:
         if whole and np.isin(matrix, (-1, 0, 1)).all():
             return "multilabel"
         if whole or any((block == block.round()).all() for block in self.numbers.values() if block is not None):
-            raise self._ask(f"has whole numbers among {some(list(self.columns), 20)}", columns=True)
+            raise self._ask(f"has whole numbers among {some(list(self.columns), 20)}", not self.choice.columns)
         return "vector"
 
     def classes(self, numbered: bool) -> Labels:

@@ -52,6 +52,8 @@ def expand_braces(pattern: str) -> list[str]:
 
 def local_path(path: str) -> str:
     path = path.removeprefix("file://")
+    if not path:  # which would stand for the working directory
+        raise UserError("A path is empty. Is a shell variable unset?")
     if not os.path.exists(path) and (path.startswith("pipe:") or "://" in path):
         kind = path.partition(":")[0]
         raise UserError(f"`{kind}:` is not read. Give a path, or a URL with https://, s3://, gs:// or hf://.")

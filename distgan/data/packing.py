@@ -25,7 +25,7 @@ from distgan.data.spool import DAMAGED, Encoder, Encoding, Recipe, Spool, chunks
 from distgan.data.workers import Workers, usable_cores
 from distgan.data.writer import ShardPlan, ShardWriter, SpoolDamaged
 from distgan.errors import PassingFault, UserError, notify
-from distgan.files import atomic, locked, remove, write_json, write_text
+from distgan.files import atomic, check_writable, locked, remove, write_json, write_text
 
 SIZES = range(8, 1025)
 _SHARD_BYTES = 128 * 10**6
@@ -59,6 +59,8 @@ def pack(
     out, recipe = Path(out), Recipe(size, channels, encoding, intensity_range, bands, seed)
     _check_recipe(recipe)
     existing = _check_target(out)
+    if overwrite or not existing:
+        check_writable(out, "OUT")
     opened = open_source(source, labels, split, Choice(condition, columns), skip_unmatched=skip_unmatched, strict=True)
     if existing and not overwrite:
         if not _is_packed_already(existing, out, opened, recipe):

@@ -13,7 +13,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from distgan.errors import UserError
-from distgan.files import atomic
+from distgan.files import atomic, check_output_file
 from distgan.inference.snapshots import Snapshot, load_snapshot
 from distgan.models.spectral import weighted_layers
 
@@ -21,8 +21,7 @@ from distgan.models.spectral import weighted_layers
 def export_generator(model: str, out: Path) -> str:
     """Write `out`, and say how to call it."""
     suffix = out.suffix.lower()
-    if suffix not in (".onnx", ".pt2") or out.is_dir():
-        raise UserError(f"'{out}' names no file that distgan exports. End it in .onnx or .pt2.")
+    check_output_file(out, "OUT", (".onnx", ".pt2"))
     if suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
         raise UserError("ONNX export needs an extra. Run: pip install 'distgan[onnx]'")
     snapshot = load_snapshot(model)

@@ -10,6 +10,7 @@ from torch import nn
 from distgan.config.data import Condition, DataSpec
 from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError
+from distgan.files import check_writable
 from distgan.inference import peer_biggan, peer_shapes, peer_studiogan
 from distgan.inference.peer_checkpoint import CIFAR10, PeerCheckpoint
 from distgan.inference.snapshots import Network, save_snapshot
@@ -28,7 +29,12 @@ def import_checkpoint(
     """Write the snapshot, and say what went into it."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"'{out}' exists and is not empty. Name a new folder for the snapshot.")
+    check_writable(out, "OUT")
+    if bn_eps is not None and not 0 < bn_eps < 1:
+        raise UserError(f"--bn-eps must lie between 0 and 1, such as 1e-5, not {bn_eps}.")
     tool, files = _find_files(source)
+    if idle := (bn_eps and "--bn-eps") if tool == peer_studiogan.TOOL else (config and "--config"):
+        raise UserError(f"{idle} does not apply to a checkpoint of {tool}. Leave it out.")
     if tool == peer_studiogan.TOOL:
         peer = peer_studiogan.read(files, generator_only, config)
     else:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from distgan.data.arrays import array_names
 from distgan.errors import UserError
+from distgan.files import check_output_file, check_writable, nearest_existing
 from distgan.inference import grids, sweeps, writers
 from distgan.inference.plans import Group, Plan, data_groups, make_plan, overview_groups
 from distgan.inference.sampling import Renderer, sampling_precision
@@ -17,7 +18,7 @@ from distgan.runtime.ranks import Runtime
 
 PICTURES = (".png", ".jpg", ".jpeg")
 ANIMATIONS = (".gif", ".webp")
-OTHER_FILES = (".npy", ".zip", ".tar", ".pt", ".pth", ".mp4", ".pdf", ".svg", ".bmp", ".tif", ".tiff", ".h5")
+OTHER_FILES = (".npy", ".zip", ".tar", ".pt", ".pth", ".mp4", ".pdf", ".svg", ".bmp", ".tif", ".tiff", ".h5", ".json")
 MOST_IMAGES = 10_000_000
 MOST_PICTURE_PIXELS = 2**27
 DEFAULT_COUNT = 1000
@@ -89,16 +90,15 @@ def _check(request: SampleRequest) -> None:
         raise UserError(f"One command makes at most {MOST_IMAGES:,} images. Run several, with other seeds.")
     if request.suffix in OTHER_FILES:
         raise UserError(f"Cannot write '{request.suffix}' files. End --out in .png, .gif or .npz, or name a folder.")
-    if request.suffix not in (*PICTURES, *ANIMATIONS, ".npz"):
+    if request.suffix in (*PICTURES, *ANIMATIONS, ".npz"):
+        check_output_file(request.out, "--out")
+    else:
         writers.check_folder_is_free(request.out)
-    elif request.out.is_dir():
-        raise UserError(f"'{request.out}' is a folder. Give --out another name.")
-    if not os.access(existing := _nearest_existing(request.out), os.W_OK) or existing.is_file():
-        raise UserError(f"Cannot write in '{existing}'. Give --out another place.")
-
-
-def _nearest_existing(out: Path) -> Path:
-    return out if out.is_dir() else next(folder for folder in out.absolute().parents if folder.exists())
+        check_writable(request.out, "--out")
+    if request.suffix == ".npz" and array_names(request.out) not in (set(), {"arr_0", "arr_1"}):
+        raise UserError(
+            f"--out would overwrite '{request.out}', which holds other arrays than samples. Name a new file."
+        )
 
 
 def _write_grid(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
@@ -164,7 +164,7 @@ def _write_set(
 
 
 def _check_space(out: Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(_nearest_existing(out)).free):
+    if needed > (free := shutil.disk_usage(nearest_existing(out)).free):
         raise UserError(f"'{out}' needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. Write elsewhere.")
 
 

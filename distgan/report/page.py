@@ -13,7 +13,7 @@ import jinja2
 import numpy as np
 
 from distgan.errors import UserError
-from distgan.files import write_text
+from distgan.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
 from distgan.report.runs import SCORES, Run, find_run, method_of, read_run
@@ -51,8 +51,8 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[\w-]*=[^\s\"]*")
 def write_report(runs: list[Path], out: Path | None = None) -> Path:
     """Write report.html into the first run's folder, or to `out`."""
     folders = list({folder.root.resolve(): folder for folder in map(find_run, runs)}.values())
-    if out and out.suffix != ".html":
-        raise UserError(f"The report is one HTML file. End '{out}' in .html.")
+    target = out or folders[0].root / "report.html"
+    check_output_file(target, "--out", [".html"])
     names = _distinct_names([Path(os.path.abspath(folder.root)) for folder in folders])
     read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
     keys = dict.fromkeys(key for run in read for key in run.settings)
@@ -74,7 +74,6 @@ def write_report(runs: list[Path], out: Path | None = None) -> Path:
         settings=settings,
         differing={key: values for key, values in settings.items() if len(set(values)) > 1 and key != "run.dir"},
     )
-    target = out or folders[0].root / "report.html"
     write_text(target, page.encode(errors="replace").decode())  # a folder's name need not be valid Unicode
     return target
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from distgan.config.settings import Settings
+from distgan.data.locations import shown
 from distgan.run_folder import RunFolder
 from distgan.run_history import scored_records
 from distgan.runtime.ranks import Runtime
@@ -30,7 +31,7 @@ class Scoreboard:
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         way = settings.eval
         method = (way.metrics[0], way.protocol or "clean", way.precision)
-        sets = (way.count, way.seed, way.reference, way.real_count)
+        sets = (way.count, way.seed, way.reference and shown(way.reference), way.real_count)
         self._scoring = zlib.crc32(repr((method, sets)).encode())
         self._best: dict[int, dict[str, Any]] = {
             line["scoring"]: line for line in scored_records(folder) if line["best_step"] == line["step"]

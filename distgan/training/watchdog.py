@@ -121,7 +121,7 @@ def meeting_deadline(minutes: float) -> Iterator[None]:
         )
         os._exit(1)
 
-    timer = threading.Timer(minutes * 60, give_up)
+    timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), give_up)
     timer.start()
     try:
         yield
