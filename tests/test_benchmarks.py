@@ -1,0 +1,75 @@
+"""That the benchmarks run and do their arithmetic right. No timing is judged here."""
+
+import json
+import sys
+
+import pytest
+
+from distgan.bench import experiments
+from distgan.bench.step import step_flops
+from distgan.config.loading import load_settings
+from tests.helpers import distgan, refusal
+from tests.networks import spec_of
+
+NARROW = ("generator.width=2", "discriminator.width=2", "train.batch_size=4")
+
+
+@pytest.mark.parametrize(
+    ("preset", "size", "teraflop"), [("biggan-cifar10", 32, 2.50), ("biggan-imagenet128", 128, 55.5)]
+)
+def test_the_work_of_a_step_with_4x4_kernels_is_the_known_one(preset, size, teraflop, monkeypatch):
+    monkeypatch.setattr("distgan.models.layers.WIDE", 10**6)
+    settings = load_settings(preset, ["train.batch_size=256"] * (size == 128))
+    assert step_flops(settings, spec_of(size=size)) / 1e12 == pytest.approx(teraflop, rel=0.08)
+
+
+def test_bench_times_the_step_beside_another_command(demo_shards, tmp_path):
+    options = ["--stages", "step", "--beside", f"{sys.executable} -c print(2.5)", "--json", "rows", "--trace", "trace"]
+    distgan("bench", "tiny", f"data.path={demo_shards}", *NARROW, *options, cwd=tmp_path)
+    ours, other = json.loads((tmp_path / "rows").read_text())
+    assert ours["rate"] * ours["details"]["seconds"] == pytest.approx(4)
+    assert other["details"]["times ours"] * ours["details"]["seconds"] == pytest.approx(2.5)
+    assert "convolution" in (tmp_path / "trace").read_text()
+    assert "no stage 'steps'" in refusal("bench", "tiny", "--stages", "steps")
+
+
+def test_compare_trains_and_scores_each_variant(demo_shards, inception_weights, tmp_path):
+    words = [
+        f"data.path={demo_shards}",
+        *NARROW,
+        "train.steps=2",
+        "eval.count=4",
+        "eval.real_count=4",
+        "eval.metrics=fid",
+    ]
+    variants = [
+        "--variant",
+        "discriminator.head=acgan",
+        "--variant",
+        "optim.d_lr=1e6",
+        "--seeds",
+        "1",
+        "--out",
+        tmp_path,
+    ]
+    table = distgan("compare", "tiny", *words, *variants, env={"DISTGAN_INCEPTION_WEIGHTS": inception_weights}).stdout
+    fid = json.loads((tmp_path / "variant-0/seed-0/eval/2.json").read_text())["fid"]
+    rows = [line.split() for line in table.splitlines()[1:]]
+    assert rows == [
+        ["discriminator.head=acgan", f"{fid:.4g}", *["0", "of", "1"]],
+        ["optim.d_lr=1e6", "none", "1", "of", "1"],
+    ]
+
+
+def test_a_race_goes_to_the_baseline_s_mean_fid(monkeypatch, tmp_path):
+    def curve(*points):
+        return [{"seconds": seconds, "fid": fid} for seconds, fid in points]
+
+    curves = {
+        "biggan-cifar10": [curve((90, 18)), curve((110, 22))],
+        "tiny": [curve((10, 30), (25, 19.5), (40, 12)), curve((10, 30), (40, 20.5))],
+    }
+    monkeypatch.setattr(experiments.Entry, "curves", lambda entry, *_: curves[entry.name])
+    title, _, first, second = experiments.race("biggan-cifar10", "tiny", (), None, 2, tmp_path).splitlines()
+    assert "FID 20.00" in title and "100 s" in title
+    assert first.split()[3:] == ["25", "0.25", "12.00"] and second.split()[3:] == ["never", "20.50"]
