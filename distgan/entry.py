@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,6 +34,14 @@ def run_app(app: typer.Typer, words: list[str], name: str) -> NoReturn:
         message, code = f"error: {cause}\n", 1
     _say_once(message)
     sys.exit(code)
+
+
+def comma_list(text: str | None, convert: Callable[[str], Any], option: str) -> Any:
+    """The value of an option such as --bands 3,2,1 as a tuple; None if it was not given."""
+    try:
+        return None if text is None else tuple(map(convert, text.split(",")))
+    except ValueError:
+        raise UserError(f"{option} takes numbers with commas between them, not {text!r}.") from None
 
 
 def _outside_cause(error: Exception) -> str | None:

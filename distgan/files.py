@@ -1,6 +1,7 @@
 """Writes that are checked first and are whole or absent, locks, and the root of all caches."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -90,6 +91,11 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, value: Any) -> None:
     write_text(target, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hidden_beside(target: Path) -> Path:

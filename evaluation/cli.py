@@ -1,13 +1,12 @@
 """`distgan eval` and `distgan-eval`."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from distgan.entry import new_app, run_app
+from distgan.entry import comma_list, new_app, run_app
 from distgan.errors import UserError
 from distgan.files import check_output_file, write_json
 
@@ -153,20 +152,11 @@ def _options(arguments: dict[str, Any]) -> Any:
     from distgan.evaluation.options import Options
 
     values = {name: value for name, value in arguments.items() if name in Options.__dataclass_fields__}
-    for name in ("intensity_range", "real_range"):
-        values[name] = _numbers(values.get(name), float, (2,), "A range is LOW,HIGH, such as -1,1")
-    values["columns"] = tuple(name.strip() for name in values["columns"].split(",")) if values["columns"] else ()
-    values["bands"] = _numbers(values["bands"], int, (1, 3), "--bands takes one band or three, such as 3,2,1")
+    for name, option in (("intensity_range", "--range"), ("real_range", "--real-range")):
+        values[name] = comma_list(values.get(name), float, option)
+    values["columns"] = comma_list(values["columns"], str.strip, "--columns") or ()
+    values["bands"] = comma_list(values["bands"], int, "--bands")
     return Options(**values)
-
-
-def _numbers(text: str | None, kind: type, lengths: tuple[int, ...], rule: str) -> tuple | None:
-    if text is None:
-        return None
-    with suppress(ValueError):
-        if len(numbers := tuple(map(kind, text.split(",")))) in lengths:
-            return numbers
-    raise UserError(f"{rule}, not '{text}'.")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Files that are fetched once and kept in the cache."""
 
-import hashlib
 import http.client
 import shutil
 import urllib.request
@@ -15,11 +14,6 @@ from distgan.files import atomic
 from distgan.waits import waiting_for
 
 TIMEOUT_SECONDS = 20
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download_once(url: str, target: Path, is_sound: Callable[[Path], bool], remedy: str) -> Path:

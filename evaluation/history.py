@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from distgan.errors import UserError, notify
-from distgan.evaluation.downloads import sha256_of
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
-from distgan.files import write_json
+from distgan.files import sha256_of, write_json
 from distgan.run_folder import RunFolder, step_folders
 
 Result = dict[str, Any]

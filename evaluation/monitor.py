@@ -28,7 +28,7 @@ class Monitor:
         asked = settings.eval
         if settings.run.dir is None:
             raise UserError("Scoring in training needs run.dir.")
-        dataset = open_dataset(settings.data)
+        dataset = open_dataset(settings.data, quiet=True)
         options = Options(
             metrics=asked.metrics,
             protocol=asked.protocol,
@@ -67,8 +67,7 @@ class Monitor:
 
 def _training_images(data: DataSettings) -> Source:
     """The images and labels as the stream reads them."""
-    columns = tuple(name.strip() for name in data.label.split(",")) if data.label else ()
-    source = open_source(str(data.path), choice=Choice(data.condition, columns, "data.condition=", "data.label="))
+    source = open_source(str(data.path), choice=Choice.of(data))
     if data.skip_damaged and isinstance(source, ShardSource):
         source.damaged = ()
     return source

@@ -60,9 +60,9 @@ class Options:
             raise UserError(f"--precision must be one of {', '.join(PRECISIONS)}, not '{self.precision}'.")
         if self.truncation is not None and not 0 < self.truncation < math.inf:
             raise UserError(f"--truncation must be above 0, not {self.truncation}.")
-        for low, high in filter(None, (self.intensity_range, self.real_range)):
-            if not -math.inf < low < high < math.inf:
-                raise UserError("A range takes the values of black and of white, the lower first, such as -1,1.")
+        for ends in filter(None, (self.intensity_range, self.real_range)):
+            if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+                raise UserError("A range is LOW,HIGH: the values of black and of white, such as -1,1.")
         if self.bands and (len(self.bands) not in (1, 3) or min(self.bands) < 0):
             raise UserError("--bands takes one band or three, counted from 0, such as 3,2,1.")
         if self.condition not in (None, "class", "multilabel", "vector", "none"):

@@ -22,13 +22,13 @@ from distgan.data.locations import shown
 from distgan.data.sources import open_source
 from distgan.errors import UserError
 from distgan.evaluation import foreign, published
-from distgan.evaluation.downloads import sha256_of
 from distgan.evaluation.framing import Framing
 from distgan.evaluation.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.options import Options
 from distgan.evaluation.sampler import Sampler
 from distgan.evaluation.samples import Samples, channels_last, function_maker, model_maker
 from distgan.evaluation.statistics import Provenance, Statistics, is_statistics, read_statistics
+from distgan.files import sha256_of
 from distgan.inference import hub
 from distgan.inference.snapshots import Snapshot, is_model, load_snapshot
 from distgan.models.generator import Generator

@@ -9,9 +9,9 @@ from pathlib import Path
 from distgan.config.evaluation import EvalSettings
 from distgan.errors import PassingFault, UserError
 from distgan.evaluation import published
-from distgan.evaluation.downloads import download_once, sha256_of
+from distgan.evaluation.downloads import download_once
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, needs_real_rows, parse_metrics, spaces_of
-from distgan.files import cache_root
+from distgan.files import cache_root, sha256_of
 from distgan.waits import waiting_for
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
+from distgan.config.credentials import write_guarded
 from distgan.config.loading import load_settings
 from distgan.config.resuming import (
     Origin,
@@ -20,7 +21,7 @@ from distgan.config.resuming import (
 from distgan.config.settings import Settings
 from distgan.data.presence import check_data_present
 from distgan.errors import UserError, notify
-from distgan.files import write_json, write_text
+from distgan.files import write_json
 from distgan.launch import slurm, sweeps
 from distgan.launch.scripts import Job, scoring_script, training_script
 from distgan.run_claim import Claim
@@ -124,5 +125,5 @@ def queue_scoring(submission: Submission, script: str, after: str | None) -> str
 
 def _queue(path: Path, script: str, *options: str) -> str:
     RunFolder(path.parent).logs.mkdir(parents=True, exist_ok=True)
-    write_text(path, script)
+    write_guarded(path, script)
     return slurm.sbatch(path, *options)

@@ -39,6 +39,8 @@ def at(home):
         ("eval run photos --json pipe", "a device"),
         ("eval run photos --json labels.csv/scores.json", "Cannot write in"),
         ("eval run photos --metrics memorisation --picture labels.csv", "must end in .png"),
+        ("eval photos photos --range 1", "black and of white"),
+        ("eval photos photos --bands red", "--bands takes numbers"),
         ("eval photos ''", "shell variable"),
         ("pack '' new --size 8", "shell variable"),
         ("pack photos labels.csv/new --size 8", "Cannot write in"),
@@ -72,6 +74,12 @@ def test_a_tilde_that_the_shell_left_alone_and_a_long_name(home):
     for _ in range(2):  # samples may replace samples
         succeed("sample", "run", f"--out=~/{name}", "--count", 3, **at(home))
     assert (home / name).is_file() and not (home / "~").exists()
+
+
+def test_only_its_owner_can_read_a_config_that_holds_credentials(home, tmp_path):
+    succeed(*shlex.split(TRAIN), f"run.dir={tmp_path}", "eval.reference=https://data.invalid/a?token=x", **at(home))
+    assert (tmp_path / "config.yaml").stat().st_mode & 0o077 == 0
+    assert (home / "run/config.yaml").stat().st_mode == (home / "run/status.json").stat().st_mode
 
 
 def test_json_of_another_shape_counts_as_damaged(home, tmp_path):

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from distgan.config.batches import plan_batches
 from distgan.config.settings import Settings
 from distgan.errors import UserError
-from distgan.files import cache_root
+from distgan.files import cache_root, nearest_existing
 from distgan.runtime.precision import autocast, choose_precision
 from distgan.runtime.ranks import Runtime, start_runtime
 
@@ -107,7 +107,7 @@ def storage(settings: Settings, runtime: Runtime) -> Finding:
     places = {"DISTGAN_CACHE": cache_root(), "run.dir": Path(settings.run.dir or ".").expanduser().absolute()}
     free = {}
     for setting, place in places.items():
-        existing = next(folder for folder in (place, *place.parents) if folder.exists())
+        existing = nearest_existing(place)
         try:
             tempfile.TemporaryFile(dir=existing).close()
         except OSError as error:

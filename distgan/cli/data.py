@@ -1,12 +1,12 @@
 """`distgan pack` and `distgan inspect`."""
 
-from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from distgan.entry import comma_list
 from distgan.errors import UserError
 from distgan.files import check_output_file
 
@@ -62,11 +62,11 @@ def pack(
         labels=labels,
         split=split,
         condition=condition.value if condition else None,
-        columns=_listed(columns, str.strip, "--columns") or (),
+        columns=comma_list(columns, str.strip, "--columns") or (),
         channels=channels,
         encoding=encoding.value,
-        intensity_range=_listed(intensity_range, float, "--intensity-range"),
-        bands=_listed(bands, int, "--bands"),
+        intensity_range=comma_list(intensity_range, float, "--intensity-range"),
+        bands=comma_list(bands, int, "--bands"),
         seed=seed,
         shard_size=shard_size,
         workers=workers,
@@ -96,17 +96,10 @@ def inspect(
     from distgan.data.conditions import Choice
 
     check_output_file(sheet, "--sheet", [".png"])
-    choice = Choice(condition.value if condition else None, _listed(columns, str.strip, "--columns") or ())
+    choice = Choice(condition.value if condition else None, comma_list(columns, str.strip, "--columns") or ())
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
     found.save_sheet(sheet)
     typer.echo(f"sheet      {sheet}")
     if found.damage:
         raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")
-
-
-def _listed(text: str | None, convert: Callable[[str], Any], option: str) -> Any:
-    try:
-        return None if text is None else tuple(map(convert, text.split(",")))
-    except ValueError:
-        raise UserError(f"{option} takes numbers with commas between them, not {text!r}.") from None

@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
+from distgan.config.credentials import write_guarded
 from distgan.config.data import READING_KEYS
 from distgan.config.loading import flatten, load_settings, to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.files import check_writable, write_text
+from distgan.files import check_writable
 from distgan.run_folder import RunFolder, read_object, step_folders
 
 # These leave the mathematics alone. The data is compared by its content, not by its path.
@@ -94,7 +95,7 @@ def write_config(settings: Settings, origin: Origin | None) -> None:
     folder = run_folder_of(settings)
     origin = origin or _stored_origin(folder)
     note = f"{ORIGIN_MARK}{json.dumps(vars(origin))}\n" if origin else ""
-    write_text(folder.config, CONFIG_HEADER + to_yaml(settings) + note)
+    write_guarded(folder.config, CONFIG_HEADER + to_yaml(settings) + note)
 
 
 def earlier_start(folder: RunFolder) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from distgan.config.data import MAX_CLASSES, Condition
+from distgan.config.data import MAX_CLASSES, Condition, DataSettings
 from distgan.data.cells import FLAGS, clean, is_blank, is_list, looks_like_several, numbers_in, tags_in
 from distgan.data.items import Label, some
 from distgan.errors import UserError
@@ -27,6 +27,11 @@ class Choice:
     columns: tuple[str, ...] = ()
     kind_option: str = "--condition "
     columns_option: str = "--columns "
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "Choice":
+        columns = tuple(name.strip() for name in settings.label.split(",")) if settings.label else ()
+        return cls(settings.condition, columns, "data.condition=", "data.label=")
 
 
 @dataclass(frozen=True)

@@ -48,18 +48,21 @@ class Dataset:
         return ConditionPrior()
 
 
-def open_dataset(settings: DataSettings) -> Dataset:
+def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
+    def tell(message: str) -> None:
+        if not quiet and os.environ.get("RANK", "0") == "0":
+            notify(message)
+
     if not settings.path:
         raise UserError(NO_PATH)
-    columns = tuple(name.strip() for name in settings.label.split(",")) if settings.label else ()
     cache = Cache(int(settings.cache_gb * 1e9))
-    shards = open_shards(settings.path, Choice(settings.condition, columns, "data.condition=", "data.label="), cache)
+    shards = open_shards(settings.path, Choice.of(settings), cache)
     if faults := size_faults(shards):
         raise UserError("\n".join(faults[:10]))
     if not shards.packed and shards.manifest.left_out:
         if not settings.skip_damaged:
             refuse_damage(shards.manifest.left_out, "data.skip_damaged=true")
-        _tell("Left out: " + " ".join(shards.manifest.left_out[:20]))
+        tell("Left out: " + " ".join(shards.manifest.left_out[:20]))
     if shards.manifest.obstacle:
         raise UserError(f"{shards.manifest.obstacle} That is an option of `distgan pack`: pack these shards first.")
     if any(map(is_compressed, shards.urls)) and shards.stored_bytes > cache.limit:
@@ -70,7 +73,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
     size, channels = settings.size or stored.size, settings.channels or stored.channels
     sizes = list(shards.manifest.sizes)
     if sizes != [f"{size}x{size}"] or channels != stored.channels:
-        _tell(
+        tell(
             f"{shown(settings.path)} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
             f"{stored.channels} channel(s). They are fitted to {size}x{size} with {channels} as they are read "
             "(data.size, data.channels)."
@@ -92,8 +95,3 @@ def _condition(stored: Condition, settings: DataSettings) -> Condition:
     taken = set(condition.names)
     spare = (str(n) if str(n) not in taken else f"unused_{n}" for n in range(count, settings.classes or count))
     return condition.model_copy(update={"names": (*condition.names, *spare)})
-
-
-def _tell(message: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        notify(message)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from importlib import resources
@@ -12,6 +11,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from distgan.config.credentials import without_credentials
 from distgan.errors import UserError
 from distgan.files import check_output_file, write_text
 from distgan.report import charts, pictures
@@ -45,7 +45,6 @@ TRAINING_CHARTS: tuple[tuple[str, Scale, dict[str, str]], ...] = (
     ("Augmentation probability", "from zero", {"augment_probability": ""}),
     ("Loss scales", "log if wide", {"g_loss_scale": "G", "d_loss_scale": "D"}),
 )
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[\w-]*=[^\s\"]*")
 
 
 def write_report(runs: list[Path], out: Path | None = None) -> Path:
@@ -154,7 +153,7 @@ def _class_table(run: Run, seconds: float) -> dict[str, Any]:
 def _shown(value: Any) -> str:
     """A setting as text, less the credentials of a URL: reports get passed around."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return _URL_SECRETS.sub("", text) if "://" in text else text
+    return without_credentials(text)
 
 
 def _number(value: Any) -> str:

@@ -1,6 +1,5 @@
 """A checkpoint on disk: tensors, a description, and the checksums of both."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from distgan.errors import UserError
-from distgan.files import atomic
+from distgan.files import atomic, sha256_of
 from distgan.run_folder import read_object
 
 VERSION = 1
@@ -70,8 +69,4 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
 
 def _checksums(folder: Path) -> bytes:
     """As `sha256sum` prints them."""
-    lines = []
-    for name in (DESCRIPTION, TENSORS):
-        with (folder / name).open("rb") as file:
-            lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")
-    return "".join(lines).encode()
+    return "".join(f"{sha256_of(folder / name)}  {name}\n" for name in (DESCRIPTION, TENSORS)).encode()
