@@ -10,7 +10,8 @@ from distgan.config.settings import Settings
 INTRODUCTION = """# Settings
 
 Set these in a YAML file, or as `KEY=VALUE` after the config. A list is `a,b` or `[a, b]`, and `null` restores a default
-that depends on the data or the device. Presets replace many of the defaults. `make docs` writes this page from the types.
+that depends on the data or the device. Presets replace many of the defaults.
+`make docs` writes this page from the types.
 """
 
 

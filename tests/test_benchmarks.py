@@ -24,12 +24,21 @@ def test_the_work_of_a_step_with_4x4_kernels_is_the_known_one(preset, size, tera
 
 
 def test_bench_times_the_step_beside_another_command(demo_shards, tmp_path):
-    options = ["--stages", "step", "--beside", f"{sys.executable} -c print(2.5)", "--json", "rows", "--trace", "trace"]
+    options = [
+        "--stages",
+        "step",
+        "--beside",
+        f"{sys.executable} -c print(2.5)",
+        "--json",
+        "rows.json",
+        "--trace",
+        "trace.json",
+    ]
     distgan("bench", "tiny", f"data.path={demo_shards}", *NARROW, *options, cwd=tmp_path)
-    ours, other = json.loads((tmp_path / "rows").read_text())
+    ours, other = json.loads((tmp_path / "rows.json").read_text())
     assert ours["rate"] * ours["details"]["seconds"] == pytest.approx(4)
     assert other["details"]["times ours"] * ours["details"]["seconds"] == pytest.approx(2.5)
-    assert "convolution" in (tmp_path / "trace").read_text()
+    assert "convolution" in (tmp_path / "trace.json").read_text()
     assert "no stage 'steps'" in refusal("bench", "tiny", "--stages", "steps")
 
 

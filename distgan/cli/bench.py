@@ -31,8 +31,11 @@ def bench(
 
     from distgan.bench.stages import format_row, run_stages, time_beside
     from distgan.config.loading import load_settings
-    from distgan.files import write_json
+    from distgan.files import check_output_file, write_json
 
+    for option, target in (("--json", json), ("--trace", trace)):
+        if target:
+            check_output_file(target, option, [".json"])
     settings, rows = load_settings(config, overrides or ()), []
     for timing in run_stages(settings, stages.split(","), large):
         others = (time_beside(command, timing) for command in beside or () if timing.stage == "step")

@@ -10,8 +10,8 @@ from distgan.config.base import Section
 class NetworkSettings(Section):
     architecture: str = "resnet"
     """`resnet` (SNGAN and BigGAN), `deep`, `superres`, or your own as `file.py:Name`."""
-    width: PositiveInt = 64
-    """Channels for a multiplier of 1."""
+    width: int = Field(64, ge=1, le=2048)
+    """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """Of the width, stage by stage; by default BigGAN's for the image size. The 4×4 end stretches to fit the size."""
     depth: PositiveInt = 2

@@ -12,8 +12,8 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class TrainSettings(Section):
     steps: PositiveInt = 100_000
     """Generator steps."""
-    batch_size: PositiveInt = 64
-    """Real images in each D step, over all ranks and accumulation."""
+    batch_size: int = Field(64, ge=1, le=2**18)
+    """Real images in each D step, over all ranks and accumulation; at most 262,144."""
     g_batch_multiple: PositiveInt = 1
     """G's batch and BN group in its own step, as a multiple of D's."""
     d_steps: PositiveInt = 1

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from distgan.data.arrays import array_names
 from distgan.errors import UserError
 from distgan.files import check_output_file, check_writable, nearest_existing
 from distgan.inference import grids, sweeps, writers
@@ -95,10 +94,8 @@ def _check(request: SampleRequest) -> None:
     else:
         writers.check_folder_is_free(request.out)
         check_writable(request.out, "--out")
-    if request.suffix == ".npz" and array_names(request.out) not in (set(), {"arr_0", "arr_1"}):
-        raise UserError(
-            f"--out would overwrite '{request.out}', which holds other arrays than samples. Name a new file."
-        )
+    if request.suffix == ".npz":
+        writers.check_npz_is_replaceable(request.out)
 
 
 def _write_grid(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
@@ -157,7 +154,8 @@ def _write_set(
     batch_size = render.pass_size * min(passes, math.ceil(count / render.pass_size / runtime.world_size))
     if request.suffix == ".npz":
         runtime.on_main(lambda: _check_space(request.out, count * spec.size**2 * spec.channels))
-        writers.save_npz(render, plan, request.out, runtime, batch_size)
+        class_names = spec.condition.names if spec.condition.kind == "class" else ()
+        writers.save_npz(render, plan, class_names, request.out, runtime, batch_size)
     else:
         writers.save_folder(render, plan, request.out, runtime, batch_size)
     return count

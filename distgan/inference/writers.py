@@ -25,6 +25,7 @@ from distgan.runtime.ranks import Runtime
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. ]|[. ]$')
 _LONGEST_NAME = 200  # bytes
+_NPZ_MARK = b"distgan samples, version 1"
 _LITTER = (".DS_Store", "Thumbs.db")
 
 
@@ -91,7 +92,19 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
             shutil.rmtree(hidden, ignore_errors=True)
 
 
-def save_npz(render: Renderer, plan: Plan, path: Path, runtime: Runtime, batch_size: int) -> None:
+def check_npz_is_replaceable(path: Path) -> None:
+    """A data set often has the same arrays as a set of samples, so ours carry a mark."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if archive.comment != _NPZ_MARK:
+                raise UserError(
+                    f"--out would overwrite '{path}', which holds no samples of distgan's. Name a new file."
+                )
+
+
+def save_npz(
+    render: Renderer, plan: Plan, class_names: Sequence[str], path: Path, runtime: Runtime, batch_size: int
+) -> None:
     """`arr_0` is uint8 NHWC and `arr_1` holds the conditions, as guided-diffusion's evaluator reads them."""
     batches = (
         piece
@@ -105,6 +118,9 @@ def save_npz(render: Renderer, plan: Plan, path: Path, runtime: Runtime, batch_s
     with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         _write_array(archive, "arr_0", len(plan), batches)
         _write_array(archive, "arr_1", len(plan), conditions)
+        if class_names:
+            _write_array(archive, "class_names", len(class_names), iter([np.array(class_names)]))
+        archive.comment = _NPZ_MARK
 
 
 def _write_array(archive: zipfile.ZipFile, name: str, length: int, pieces: Iterator[np.ndarray]) -> None:

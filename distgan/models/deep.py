@@ -12,8 +12,8 @@ from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample, upsample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm
-from distgan.models.resnet import G_MULTIPLIERS, ResNetTrunk, ToImage, centre
-from distgan.models.stages import Stage, attending_stages, doublings, stretch
+from distgan.models.resnet import ResNetTrunk, ToImage, centre, generator_layout
+from distgan.models.stages import Stage, attending_stages, doublings
 from distgan.runtime.groups import Group
 
 BOTTLENECK = 4
@@ -45,10 +45,7 @@ class DeepGeneratorBlock(nn.Module):
 class DeepGenerator(Generator):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
-        count = doublings(spec.size)
-        multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
-        widths = [settings.width * multiplier for multiplier in multipliers]
-        self.first_side = -(-spec.size // 2**count)
+        count, widths, self.first_side = generator_layout(settings, spec.size)
 
         self.codes_condition = spec.condition.kind != "none"
         shared = settings.embedding > 0 and self.codes_condition

@@ -33,6 +33,13 @@ D_MULTIPLIERS = {
 }
 
 
+def generator_layout(settings: GeneratorSettings, size: int) -> tuple[int, list[int], int]:
+    """The number of doublings, the widths from the first map on, and that map's side."""
+    count = doublings(size)
+    multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
+    return count, [settings.width * multiplier for multiplier in multipliers], -(-size // 2**count)
+
+
 class GeneratorBlock(nn.Module):
     def __init__(
         self, inputs: int, outputs: int, settings: GeneratorSettings, norm: Callable[[int], BatchNorm], up: bool = True
@@ -63,10 +70,7 @@ class ToImage(nn.Module):
 class ResNetGenerator(Generator):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
-        count = doublings(spec.size)
-        multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
-        widths = [settings.width * multiplier for multiplier in multipliers]
-        self.first_side = -(-spec.size // 2**count)
+        count, widths, self.first_side = generator_layout(settings, spec.size)
         self.chunk = settings.z_dim // (count + 1) if settings.split_z else 0
         if settings.split_z and not self.chunk:
             raise UserError(f"generator.z_dim={settings.z_dim} cannot be split into {count + 1} chunks. Raise it.")

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from distgan import load_generator
+from distgan.data.sources import open_source
 from distgan.errors import UserError
 from distgan.inference.sampling import noise, noise_indices
 from distgan.inference.writers import folder_names
@@ -23,6 +24,20 @@ def test_the_npz_holds_the_generators_images(model, tmp_path):
     expected = load_generator(model)(noise(3, noise_indices(labels, torch.arange(10) // 4), (12,)), labels)
     assert np.abs((expected.permute(0, 2, 3, 1).numpy() + 1) * 127.5 - images).max() < 0.501
     assert images.std(axis=0).mean() > 10
+
+
+def test_an_npz_of_some_classes_reads_back_with_their_names(tmp_path):
+    model = make_snapshot(tmp_path / "model", names=("1", "2", "3"))
+    source = open_source(sample(model, tmp_path / "some.npz", classes="2", count=2))
+    assert [source.condition.names[item.condition] for item in source.items()] == ["2", "2"]
+
+
+def test_samples_replace_samples_but_never_a_data_set(model, tmp_path):
+    arrays(model, tmp_path, count=2)
+    np.savez(tmp_path / "data.npz", *arrays(model, tmp_path, count=3))
+    with pytest.raises(UserError, match="would overwrite"):
+        sample(model, tmp_path / "data.npz", count=2)
+    assert len(np.load(tmp_path / "data.npz")["arr_0"]) == 3
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
