@@ -44,7 +44,7 @@ def at(home):
         ("eval photos ''", "shell variable"),
         ("pack '' new --size 8", "shell variable"),
         ("pack photos labels.csv/new --size 8", "Cannot write in"),
-        ("sample run --out statistics.npz", "other arrays"),
+        ("sample run --out statistics.npz", "no samples of distgan"),
         ("export run labels.csv/g.pt2", "Cannot write in"),
         ("report run --out labels.csv", "must end in .html"),
         ("import photos new --bn-eps -1", "--bn-eps"),
