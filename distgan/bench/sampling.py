@@ -36,7 +36,7 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     plan, batch_size, trials = make_plan(groups, passes * render.pass_size), 8 * render.pass_size, itertools.count()
     cases = {
         "to memory": lambda: make(len(plan)),
-        "to an .npz": lambda: save_npz(render, plan, scratch / "samples.npz", runtime, batch_size),
+        "to an .npz": lambda: save_npz(render, plan, (), scratch / "samples.npz", runtime, batch_size),
         "to PNG files": lambda: save_folder(
             render, plan, scratch / f"samples-{large}-{next(trials)}", runtime, batch_size
         ),
