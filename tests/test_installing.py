@@ -51,7 +51,7 @@ def test_the_demo_runs_where_it_is_installed(source, wheel, clone, tmp_path):
     assert where.startswith(str(packages))
     run([tools / "distgan", "demo", "train.steps=2"], cwd=tmp_path)
     assert (tmp_path / "distgan-demo/run/report.html").exists()
-    assert "GENERATED" in run([tools / "distgan-eval", "--help"], cwd=tmp_path).stdout
+    assert "--metrics" in run([tools / "distgan-eval", "--help"], cwd=tmp_path).stdout
 
 
 def test_help_loads_no_torch():

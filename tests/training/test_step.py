@@ -138,7 +138,8 @@ def test_every_preset_takes_a_step(preset):
     narrow = ("generator.width=4" if "deep" in preset else "generator.width=1", "discriminator.width=1")
     trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec_of(size=size))
     metrics = advanced(trainer).take_metrics()
-    assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0 and metrics["d_grad_norm"] > 0
+    assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0
+    assert (metrics["d_grad_norm"] > 0) == (metrics["d_loss"] > 0)  # two images can satisfy the hinge by chance
 
 
 @pytest.mark.parametrize("trunk", ["resnet", "deep", "superres"])
