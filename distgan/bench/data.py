@@ -39,11 +39,6 @@ _DISTINCT = 32
 _CPU = Runtime(torch.device("cpu"))
 
 
-def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    yield from measure_pack(settings, scratch, large)
-    yield from measure_stream(settings, scratch, large)
-
-
 def measure_pack(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     photos = make_photos(scratch / "photos", 4000 if large else 400)
     for size in _sizes(settings, large):

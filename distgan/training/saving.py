@@ -39,7 +39,10 @@ class BackgroundSaver:
             self._copies[name].copy_(tensor.detach(), non_blocking=tensor.is_cuda)
         if any(tensor.is_cuda for tensor in tensors.values()):
             torch.cuda.synchronize()  # here, because in the other thread it could spoil the capture of a graph
+        # A thread for each save: one that stayed would keep its OpenMP team, which slows every later step on a CPU.
+        self._thread = ThreadPoolExecutor(1)
         self._saving = self._thread.submit(write, {name: self._copies[name] for name in tensors})
+        self._thread.shutdown(wait=False)
         self._deadline = time.monotonic() + self._interval
 
     def wait(self) -> None:
