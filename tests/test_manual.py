@@ -17,7 +17,7 @@ PAGES = [page for page in sorted(REPOSITORY.glob("docs/*.md")) if re.search("^``
 
 def made_quick(line):
     line = re.sub(r"(--(?:real-)?count |count=)[\d_]{3,}", r"\g<1>24", line)
-    if re.search(r"distgan train (?!.*(--dry-run|train\.steps=\d\b))", line):
+    if re.search(r"distgan train (?!.*(--dry-run|config\.yaml|train\.steps=\d\b))", line):
         return f"{line} train.steps=2"
     if re.search(r"distgan[ -]eval (?!stats|.*--count)", line):
         return f"{line} --count 24"
