@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from distgan.config.batches import BatchPlan
 from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.data.prior import ConditionPrior
@@ -77,10 +76,9 @@ class InputMaker:
         prior: ConditionPrior,
         noise_shape: tuple[int, ...],
         paired: bool,
-        plan: BatchPlan,
         runtime: Runtime,
     ) -> None:
-        self.settings, self.noise_shape, self.plan, self.runtime = settings, noise_shape, plan, runtime
+        self.settings, self.noise_shape, self.runtime = settings, noise_shape, runtime
         self.random = torch.Generator(runtime.device)
         drawn = spec.condition.kind == "class" and settings.train.fake_conditions == "drawn" and not paired
         self.class_weights = (

@@ -88,9 +88,7 @@ class Learner:
     def held(self) -> Iterator[None]:
         """Prepared for passes from which only the other network learns."""
         with torch.no_grad():
-            kernels, self._next_u = self.prepare_all()
-        for layer, kernel in zip(self.layers, kernels, strict=True):
-            layer.prepared = kernel.detach()
+            self.prepare()
         for value in self.others:
             value.requires_grad_(False)
         try:

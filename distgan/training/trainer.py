@@ -40,7 +40,7 @@ def describe(settings: Settings, spec: DataSpec, world_size: int) -> str:
     with torch.device("meta"):
         generator = build_generator(settings.generator, spec, initialise=False)
         discriminator = build_discriminator(settings.discriminator, spec, initialise=False)
-    Game(generator, discriminator, settings, torch.device("meta"))
+    Game(generator, discriminator, settings, torch.device("meta"))  # for its checks of the settings
     g, d = (sum(value.numel() for value in network.parameters()) for network in (generator, discriminator))
     passes = f"{plan.passes} × {plan.micro}" if settings.train.micro_batch else "as few passes as fit"
     return (
@@ -81,9 +81,7 @@ class Trainer:
         if self.choices["execution"] == "graph":
             self._run = GraphedStep(self.core, runtime)
         noise_shape = self.generator.noise_shape(probe)
-        self.make_inputs = InputMaker(
-            settings, self.spec, prior, noise_shape, game.adversarial.paired, self.plan, runtime
-        )
+        self.make_inputs = InputMaker(settings, self.spec, prior, noise_shape, game.adversarial.paired, runtime)
         self._calls = {False: 0, True: 0}
         self._steps_summed = torch.zeros((), dtype=torch.int64)
         # Super-resolution has no prior to take standing statistics on, so it keeps its last real conditions.
