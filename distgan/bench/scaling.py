@@ -20,6 +20,7 @@ from distgan.config.settings import Settings
 from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError
 from distgan.files import write_json
+from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
 from distgan.training.preemption import Ballot
 from distgan.training.trainer import Trainer
@@ -89,6 +90,7 @@ def assumed_spec(settings: Settings) -> DataSpec:
 
 
 def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
+    free_groups_at_exit()
     dist.init_process_group("gloo", (scratch / "rendezvous").absolute().as_uri(), rank=rank, world_size=2)
     runtime, spec = Runtime(torch.device("cpu"), rank, 2), assumed_spec(settings)
     trainer = Trainer(settings, spec, ConditionPrior.uniform(len(spec.condition.names)), runtime, recorded={})
@@ -106,4 +108,3 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         Ballot(runtime).vote(False, False)
     if runtime.is_main:
         write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups)))
-    dist.destroy_process_group()

@@ -1,6 +1,8 @@
 """Samples that are treated together, as by batch normalisation, on one rank or across neighbouring ranks."""
 
+import atexit
 import functools
+import gc
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +40,24 @@ class Group:
 def neighbours(ranks: int) -> Any:
     """The process group of this rank's run of `ranks` ranks. The first call is collective."""
     return dist.new_subgroups(ranks)[0]
+
+
+def free_groups_at_exit() -> None:
+    """Call before the ranks meet.
+
+    A group's threads end only when nothing refers to it, and one that frees a tensor during Python's shutdown aborts
+    the process.
+    """
+    import torch.distributed.nn  # noqa: F401  (imported later, it would keep the world group as a default argument)
+
+    atexit.register(_free_groups)
+
+
+def _free_groups() -> None:
+    neighbours.cache_clear()
+    gc.collect()  # NCCL waits for each CUDA graph that uses it to be freed
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 # As an operator, the collective is differentiable, runs on any backend and stays inside a compiled graph.

@@ -1,8 +1,6 @@
 """This process among the others."""
 
-import atexit
 import functools
-import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from distgan.errors import UserError
+from distgan.runtime.groups import free_groups_at_exit
 from distgan.waits import waiting_for
 
 T = TypeVar("T")
@@ -97,12 +96,11 @@ def start_runtime() -> Runtime:
     cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
         launched > 1 and not torch.cuda.is_available()
     )
+    if launched > 1:
+        free_groups_at_exit()
     state = PartialState(cpu=cpu, timeout=timedelta(hours=6))  # ranks wait out scoring; the watchdog finds hangs
     if state.num_processes != launched:
         raise UserError(f"{launched} processes were launched, but {state.num_processes} joined. See `distgan doctor`.")
-    if launched > 1:
-        atexit.register(state.destroy_process_group)
-        atexit.register(gc.collect)  # runs first: NCCL waits for each CUDA graph that uses it to be freed
     device = torch.device("cpu") if state.device.type == "cpu" else state.device
     return Runtime(device, state.process_index, state.num_processes)
 
