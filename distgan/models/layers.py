@@ -1,6 +1,6 @@
 """Convolutions with their resampling folded in, linear maps and self-attention."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +23,26 @@ def upsample(x: Tensor) -> Tensor:
         return F.interpolate(x, scale_factor=2)
 
 
+class _Box(torch.autograd.Function):
+    """The padded and the unpadded 2×2 mean are each other's gradient.
+
+    torch's own gradient of a padded pool is silently wrong for channels-last tensors on CUDA (pytorch/pytorch#188344).
+    """
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, padding: int) -> Tensor:
+        context.padding = padding
+        return F.avg_pool2d(x, 2, stride=1, padding=padding)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return box(gradient, 1 - context.padding), None
+
+
 def box(x: Tensor, padding: int) -> Tensor:
-    return F.avg_pool2d(x, 2, stride=1, padding=padding)
+    if torch.compiler.is_compiling():  # it writes a right gradient of its own, and faster code than from `_Box`
+        return F.avg_pool2d(x, 2, stride=1, padding=padding)
+    return _Box.apply(x, padding)
 
 
 class Conv(Weighted):

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from distgan.config.model import NetworkSettings
-from distgan.models.layers import Attention, Conv, Embedding, Linear
+from distgan.models.layers import Attention, Conv, Embedding, Linear, box
 from distgan.models.normalisation import PlainBatchNorm, take_standing_statistics
 from distgan.models.spectral import converge_spectral_vectors, largest_singular_value, weighted_layers
 from distgan.runtime.groups import Group
@@ -41,6 +41,14 @@ def test_a_folded_convolution_equals_its_plain_form(size, wide, resample, side, 
     plain = F.conv2d(plain, normalised(layer), layer.bias, padding=size // 2)
     plain = F.avg_pool2d(plain, 2) if resample == "down" else plain
     assert_same_function(layer(x), plain, [x, layer.weight, layer.bias])
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_the_box_has_two_derivatives_without_the_pooling_kernel_that_is_wrong_on_cuda(padding):
+    x = torch.randn(1, 2, 4, 3, dtype=torch.float64).to(memory_format=torch.channels_last).requires_grad_()
+    with torch.profiler.profile() as profile:
+        assert torch.autograd.gradcheck(box, (x, padding)) and torch.autograd.gradgradcheck(box, (x, padding))
+    assert {event.name for event in profile.events() if "pool" in event.name} == {"aten::avg_pool2d"}
 
 
 @pytest.mark.parametrize("layer", [Linear(9, 5, SPECTRAL), Embedding(4, 7, SPECTRAL), Conv(3, 6, 3, SPECTRAL)])

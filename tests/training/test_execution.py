@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distgan.config.loading import load_settings
+from distgan.config.model import NetworkSettings
+from distgan.models.layers import WIDE, Conv
 from distgan.training import choices
 from distgan.training.compilation import GraphedStep
 from distgan.training.footprint import Activations, Footprint
@@ -33,6 +35,17 @@ def test_the_compiled_step_agrees_with_the_eager_one():
     assert compiled.choices["execution"] == "compiled"
     for _ in range(4):
         assert_close(advanced(compiled).state(), advanced(eager).state(), rtol=1e-3, atol=2e-4)
+
+
+def test_compiled_layers_never_call_the_pooling_kernel_that_is_wrong_on_cuda():
+    layer = Conv(4, WIDE, 3, NetworkSettings(spectral_norm=False), "down")
+    layer.initialise("normal")
+    x, compiled = torch.randn(2, 4, 8, 8, requires_grad=True), torch.compile(layer)
+    compiled(x).sum().backward()
+    with torch.profiler.profile() as profile:
+        compiled(x).sum().backward()
+    called = {event.name for event in profile.events()}
+    assert "aten::convolution_backward" in called and "aten::avg_pool2d_backward" not in called
 
 
 @pytest.mark.parametrize(
