@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import torch
-import torch.nn.functional as F
 
 from distgan.config.batches import plan_batches
 from distgan.config.settings import Settings
 from distgan.errors import UserError
 from distgan.files import cache_root, nearest_existing
-from distgan.runtime.precision import autocast, choose_precision
+from distgan.models.trial import TOLERANCE, layer_errors
+from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime, start_runtime
 
 PATIENCE_SECONDS = 120
@@ -83,15 +83,11 @@ def devices(settings: Settings, runtime: Runtime) -> Finding:
 
 def precision(settings: Settings, runtime: Runtime) -> Finding:
     chosen = choose_precision(settings.run.precision, runtime.device)
-    images, kernel = (torch.randn(8, 16, side, side, device=runtime.device, requires_grad=True) for side in (16, 3))
-    with autocast(runtime.device, chosen):
-        result = F.conv2d(images, kernel).float()
-    result.mean().backward()
-    exact = F.conv2d(images.cpu(), kernel.cpu())
-    error = ((result.cpu() - exact).norm() / exact.norm()).item()
-    if not error < 0.02:
-        return Finding("STOP", f"A convolution in {chosen} is off by {error:.0%}. Use run.precision=fp32.")
-    return Finding("ok", f"{chosen}; a convolution and its gradient work")
+    layer, error = max(layer_errors(runtime.device, chosen).items(), key=lambda item: item[1])
+    if error > TOLERANCE:
+        remedy = "Try another run.precision or another release of torch"
+        return Finding("STOP", f"In {chosen}, the {layer} or its gradient is off by {error:.0%}. {remedy}.")
+    return Finding("ok", f"{chosen}; each kind of layer and its gradient agree with float64 on the CPU")
 
 
 def compiler(settings: Settings, runtime: Runtime) -> Finding:

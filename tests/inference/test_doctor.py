@@ -6,6 +6,7 @@ import torch
 
 from distgan.cli import checks
 from distgan.config.loading import load_settings
+from distgan.models import layers
 from distgan.runtime.ranks import Runtime
 from tests.helpers import distgan, free_port, run
 
@@ -62,6 +63,19 @@ def test_a_gpu_that_torch_cannot_use(tools, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     tools("echo 'GPU 0: NVIDIA H100'", "nvidia-smi")
     assert "torch cannot use" in finding("devices").text
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_gradient_kernel_that_is_off_by_a_pixel_is_found(precision, monkeypatch):
+    assert finding("precision", f"run.precision={precision}").level == "ok"
+    right = layers._Box.backward
+
+    def shifted(context, gradient):
+        return right(context, gradient if gradient.dtype == torch.float64 else gradient.roll(1, 3))
+
+    monkeypatch.setattr(layers._Box, "backward", staticmethod(shifted))
+    found = finding("precision", f"run.precision={precision}")
+    assert found.level == "STOP" and "3×3 convolution" in found.text
 
 
 def test_a_run_folder_that_cannot_be_made(tmp_path):

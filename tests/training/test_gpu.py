@@ -4,11 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
 
 from distgan.models.build import blank_conditions
+from distgan.models.trial import TOLERANCE, layer_errors
 from distgan.runtime.ranks import Runtime
 from distgan.training.footprint import PROBE_BATCH, measure_footprint
-from tests.networks import advanced, make_trainer, spec_of
+from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
 
 pytestmark = pytest.mark.gpu
@@ -26,6 +28,24 @@ def on_gpu(*recipe, **options):
     return make_trainer(*recipe, runtime=Runtime(torch.device("cuda", 0)), **options)
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", TOLERANCE), ("bf16", TOLERANCE)])
+def test_each_layer_agrees_with_the_cpu(precision, tolerance):
+    errors = layer_errors(torch.device("cuda", 0), precision)
+    assert not {name: error for name, error in errors.items() if error > tolerance}
+
+
+@pytest.mark.parametrize("wide", [1, 1000])
+def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
+    monkeypatch.setattr("distgan.models.layers.WIDE", wide)
+    with float64():  # but CUDA's fused Adam takes its rate in float32
+        cpu, cuda = make_trainer(*EVERYTHING), on_gpu(*EVERYTHING)
+        inputs = cpu.make_inputs(0, *batch_for(cpu))
+        inputs = inputs._replace(g_rate=inputs.g_rate.float(), d_rate=inputs.d_rate.float())
+        cpu.core(inputs, penalise=True)
+        cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), penalise=True)
+    assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
+
+
 def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
     recipe = (*EVERYTHING, "optim.eps=1e-2", "run.deterministic=true")
     eager, graph = (on_gpu(*recipe, f"run.execution={mode}") for mode in ("eager", "graph"))
@@ -40,8 +60,9 @@ def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_gives_nearly_the_same_gradient(precision):
-    exact, half = (advanced(on_gpu("generator.attention=8", f"run.precision={name}")) for name in ("fp32", precision))
-    assert F.cosine_similarity(half.core.d.gradient, exact.core.d.gradient, 0) > 0.98
+    exact, half = (on_gpu("generator.attention=8", f"run.precision={name}") for name in ("fp32", precision))
+    half.core.d.loss_scale.clamp_(max=256)  # at its first scale, fp16 may overflow and skip the step
+    assert F.cosine_similarity(advanced(half).core.d.gradient, advanced(exact).core.d.gradient, 0) > 0.98
 
 
 @pytest.mark.parametrize("recompute", ["false", "true"])
