@@ -14,7 +14,7 @@ import psutil
 from distgan.run_folder import RunFolder
 from distgan.runtime.bulletin import Bulletin, News
 from distgan.runtime.ranks import Runtime
-from distgan.waits import current_wait
+from distgan.waits import Wait, current_wait
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
 MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
@@ -36,6 +36,7 @@ class Watchdog:
         self._ticks = 0
         self._phase = ("starting", 0, 0, True)
         self._longest = self._last_step = 0
+        self._wait: Wait | None = None  # as of the last tick
         self._ended = threading.Event()
         self._bulletin = Bulletin(runtime, patience=max(self._tick, 2))
 
@@ -67,7 +68,9 @@ class Watchdog:
             self._ticks += 1
             _, step, since, unhurried = self._phase
             before, used = used, _cpu_seconds()
-            if abs(used - before) > IDLE_SHARE * self._tick and current_wait() != "ranks":  # NCCL spins as it waits
+            waited, self._wait = self._wait, current_wait()
+            computes = abs(used - before) > IDLE_SHARE * self._tick and self._wait != "ranks"  # NCCL spins as it waits
+            if computes or self._wait != waited:  # the end of a long wait is progress too
                 busy_at = self._ticks
             idle = unhurried and self._overdue(max(busy_at, since))
             news = self._swap(everyone if idle else [neighbour], idle)
@@ -86,7 +89,7 @@ class Watchdog:
     def _swap(self, ranks: Iterable[int], idle: bool = False) -> dict[int, News]:
         doing, step, *_ = self._phase
         own = {"host": socket.gethostname(), "tick": self._ticks, "doing": doing, "step": step}
-        return self._bulletin.swap(own | {"idle": idle, "wait": current_wait()}, ranks)
+        return self._bulletin.swap(own | {"idle": idle, "wait": self._wait}, ranks)
 
     def _end(self, sign: str) -> None:
         threading.Timer(30, os._exit, [1]).start()  # the file system may be what hangs

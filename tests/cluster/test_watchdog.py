@@ -78,8 +78,10 @@ dist.all_gather_object = gather
     assert "no rank has computed anything" in output and "waiting for the other ranks" in output
 
 
-def test_waiting_for_the_lock_of_another_job_is_no_hang(train, tmp_path):
+@pytest.mark.parametrize("then", ["pass", "time.sleep(0.6)"])
+def test_waiting_for_the_lock_of_another_job_is_no_hang_nor_is_a_pause_after_it(then, train, tmp_path):
     wait = f"import pathlib; from distgan.files import locked; locked(pathlib.Path('{tmp_path}/lock')).__enter__()"
+    wait += f"; {then}"
     with locked(tmp_path / "lock"):
         command = Command(*train(QUICK), ranks=2, prelude=before("attempt", "open_dataset", wait))
         time.sleep(8)
