@@ -26,7 +26,7 @@ def upsample(x: Tensor) -> Tensor:
 class _Box(torch.autograd.Function):
     """The padded and the unpadded 2×2 mean are each other's gradient.
 
-    torch's own gradient of a padded pool is silently wrong for channels-last tensors on CUDA (pytorch/pytorch#188344).
+    torch's own gradient of a padded pool is silently wrong for channels-last tensors on CUDA, in some releases.
     """
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Each kind of layer on a device, against float64 on the CPU. A wrong gradient kernel shows in no other way."""
+"""Each kind of layer on a device, against float64 on the CPU. A wrong gradient kernel raises no error."""
 
 import copy
 
