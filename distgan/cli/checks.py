@@ -21,7 +21,7 @@ from distgan.config.batches import plan_batches
 from distgan.config.settings import Settings
 from distgan.errors import UserError
 from distgan.files import cache_root, nearest_existing
-from distgan.models.trial import TOLERANCE, layer_errors
+from distgan.models.trial import layer_errors, tolerance
 from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime, start_runtime
 
@@ -83,10 +83,10 @@ def devices(settings: Settings, runtime: Runtime) -> Finding:
 
 def precision(settings: Settings, runtime: Runtime) -> Finding:
     chosen = choose_precision(settings.run.precision, runtime.device)
-    layer, error = max(layer_errors(runtime.device, chosen).items(), key=lambda item: item[1])
-    if error > TOLERANCE:
-        remedy = "Try another run.precision or another release of torch"
-        return Finding("STOP", f"In {chosen}, the {layer} or its gradient is off by {error:.0%}. {remedy}.")
+    for layer, error in layer_errors(runtime.device, chosen).items():
+        if error > tolerance(layer):
+            remedy = "Try another run.precision or another release of torch"
+            return Finding("STOP", f"In {chosen}, the {layer} or its gradient is off by {error:.0%}. {remedy}.")
     return Finding("ok", f"{chosen}; each kind of layer and its gradient agree with float64 on the CPU")
 
 

@@ -10,7 +10,10 @@ from distgan.models.layers import WIDE, Attention, Conv
 from distgan.models.normalisation import PlainBatchNorm
 from distgan.runtime.precision import HALF_DTYPES, autocast
 
-TOLERANCE = 0.25  # rounding to bf16 causes a few hundredths, and a misplaced pixel about one
+
+def tolerance(layer: str) -> float:
+    """Rounding moves attention's gradient most, since it can change which value is pooled."""
+    return 0.25 if layer == "attention" else 0.02
 
 
 def layer_errors(device: torch.device, precision: str) -> dict[str, float]:

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 from distgan.models.build import blank_conditions
-from distgan.models.trial import TOLERANCE, layer_errors
+from distgan.models.trial import layer_errors, tolerance
 from distgan.runtime.ranks import Runtime
 from distgan.training.footprint import PROBE_BATCH, measure_footprint
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
@@ -28,10 +28,11 @@ def on_gpu(*recipe, **options):
     return make_trainer(*recipe, runtime=Runtime(torch.device("cuda", 0)), **options)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("fp16", TOLERANCE), ("bf16", TOLERANCE)])
-def test_each_layer_agrees_with_the_cpu(precision, tolerance):
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_each_layer_agrees_with_the_cpu(precision):
     errors = layer_errors(torch.device("cuda", 0), precision)
-    assert not {name: error for name, error in errors.items() if error > tolerance}
+    limits = {name: 1e-3 if precision == "fp32" else tolerance(name) for name in errors}
+    assert not {name: error for name, error in errors.items() if error > limits[name]}
 
 
 @pytest.mark.parametrize("wide", [1, 1000])
