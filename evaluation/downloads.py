@@ -6,11 +6,10 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from distgan.errors import PassingFault
-from distgan.files import atomic
+from distgan.files import atomic, locked
 from distgan.waits import waiting_for
 
 TIMEOUT_SECONDS = 20
@@ -20,8 +19,7 @@ def download_once(url: str, target: Path, is_sound: Callable[[Path], bool], reme
     """Of several jobs, one downloads and the others wait. A file that is not sound never gets the target's name."""
     if target.exists():
         return target
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with waiting_for("outside"), FileLock(f"{target}.lock"):
+    with waiting_for("outside"), locked(Path(f"{target}.lock")):
         if not target.exists():
             with atomic(target) as partial:
                 try:

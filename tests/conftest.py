@@ -3,7 +3,6 @@ import sys
 import tarfile
 
 import pytest
-from filelock import FileLock
 
 from tests.helpers import REPOSITORY, SHARED, run
 
@@ -33,11 +32,10 @@ def shared():
 
 def made_once(name, make):
     """A file or folder that is kept between test runs."""
-    from distgan.files import atomic
+    from distgan.files import atomic, locked
 
     target = REPOSITORY / ".cache" / name
-    target.parent.mkdir(exist_ok=True)
-    with FileLock(f"{target}.lock"):
+    with locked(target.with_name(f"{name}.lock")):
         if not target.exists():
             with atomic(target) as partial:
                 make(partial)
