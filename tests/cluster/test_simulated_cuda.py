@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from tests.cluster.runs import arguments, attempts, make_shards
+from tests.cluster.runs import arguments, attempts
 from tests.cluster.warm import succeed
 from tests.helpers import REPOSITORY, launcher, run
 from tests.simulated_cuda import SimulatedCuda
@@ -18,11 +18,6 @@ from tests.training.test_step import EVERYTHING
 def on_cuda(*words, ranks=1, env=None):
     env = {"ACCELERATE_USE_CPU": "false"} | (env or {})
     return run([*launcher(ranks), "-m", "tests.simulated_cuda", *words], env, cwd=REPOSITORY)
-
-
-@pytest.fixture(scope="module")
-def shards(tmp_path_factory):
-    return make_shards(tmp_path_factory.mktemp("data"))
 
 
 @pytest.mark.parametrize(
