@@ -32,6 +32,7 @@ def run_app(app: typer.Typer, words: list[str], name: str) -> NoReturn:
         if not (cause := _outside_cause(error)):
             raise
         message, code = f"error: {cause}\n", 1
+        sys.last_value = UserError(cause)  # for `ended_in_error`; the error itself would keep its frames alive
     _say_once(message)
     sys.exit(code)
 

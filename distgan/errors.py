@@ -11,6 +11,11 @@ class PassingFault(UserError):
     """A fault of the machine or the network, which the same command may not meet again."""
 
 
+def ended_in_error() -> bool:
+    """For exit handlers. Python keeps an exception that nothing caught, and a command keeps the one it reported."""
+    return hasattr(sys, "last_value")
+
+
 def notify(message: str) -> None:
     """Tell the user something on standard error, above any progress bar."""
     from tqdm import tqdm

@@ -1,25 +1,7 @@
 """How the device multiplies while scoring."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor
-
-
-@contextmanager
-def plain_float32(device: torch.device, tf32: bool = False) -> Iterator[None]:
-    """Make float32 mean float32: cuDNN rounds to TF32 unless told otherwise, and the caller may be under autocast."""
-    backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul) if device.type == "cuda" else ()  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "tf32" if tf32 else "ieee"
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
 
 
 def inner_products(a: Tensor, b: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from distgan.errors import UserError
 from distgan.evaluation import inception
-from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.protocols import PROTOCOLS, Space
 from distgan.evaluation.resizing import resize
 from distgan.evaluation.weights import (
@@ -20,6 +19,7 @@ from distgan.evaluation.weights import (
     find_inception,
     how_to_get_inception,
 )
+from distgan.runtime.precision import plain_float32
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.classes import BY_POSITION, COLLAPSED_BELOW, Pairing, class_table, column_mean, spread
 from distgan.evaluation.divergences import IS_SPLITS, inception_score, kernel_distance
 from distgan.evaluation.extractors import Extractors
@@ -17,6 +16,7 @@ from distgan.evaluation.options import DEFAULT_COUNT
 from distgan.evaluation.protocols import METRICS, PAIRED
 from distgan.evaluation.statistics import Statistics
 from distgan.evaluation.tables import listed
+from distgan.runtime.precision import plain_float32
 
 ADM_SPLIT_SIZE = 5000
 ENOUGH_REAL = 10_000

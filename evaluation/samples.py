@@ -11,7 +11,6 @@ from torch import Tensor
 
 from distgan.config.data import Condition
 from distgan.errors import UserError
-from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.classes import BY_POSITION, match_names
 from distgan.evaluation.framing import Framing
 from distgan.evaluation.image_sets import Batch, ImageSet, StoredImages, range_doubts
@@ -24,6 +23,7 @@ from distgan.inference.plans import Group, data_groups, make_plan
 from distgan.inference.sampling import Renderer, noise, to_uint8, truncate
 from distgan.inference.snapshots import Snapshot
 from distgan.models.superres import FACTOR, shrink
+from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
 
 

@@ -59,14 +59,13 @@ processes=$((GPUS_PER_NODE > 0 ? GPUS_PER_NODE : 1))
 cpus=${SLURM_CPUS_PER_TASK:-1}
 ((GPUS_PER_NODE > 0)) || export ACCELERATE_USE_CPU=true
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((GPUS_PER_NODE > 0 ? 1 : cpus))}
-export WANDB_MODE=${WANDB_MODE:-offline}    # compute nodes may have no network
-export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=120 # seconds for which the launcher lets the ranks save
+export WANDB_MODE=${WANDB_MODE:-offline} # compute nodes may have no network
 
 # Runs on each node, where SLURM_NODEID is that node's own.
 start_node() {
     local launcher=()
     ((nodes * processes > 1)) && launcher=(
-        -m accelerate.commands.launch --quiet --multi_gpu --gpu_ids all --mixed_precision no --dynamo_backend no
+        -m distgan.runtime.launcher --quiet --multi_gpu --gpu_ids all --mixed_precision no --dynamo_backend no
         --num_machines "$nodes" --num_processes $((nodes * processes)) --machine_rank "$SLURM_NODEID"
         --main_process_ip "${address:-$first_node}" --main_process_port "$port" --rdzv_backend static
     )

@@ -12,13 +12,13 @@ from PIL import Image
 from distgan.bench.timing import Timing, median_seconds
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.evaluation.arithmetic import plain_float32
 from distgan.evaluation.classes import class_table
 from distgan.evaluation.devices import choose_runtime
 from distgan.evaluation.frechet import Gaussian, frechet_distance
 from distgan.evaluation.neighbours import Neighbourhoods
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
+from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
 
 WIDTH = 2048

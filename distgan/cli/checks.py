@@ -91,7 +91,7 @@ def precision(settings: Settings, runtime: Runtime) -> Finding:
 
 
 def compiler(settings: Settings, runtime: Runtime) -> Finding:
-    from distgan.training.compilation import compiler_problem
+    from distgan.runtime.compiler import compiler_problem
 
     if problem := compiler_problem(runtime.device):
         remedy = "Install a C++ compiler and Python's headers"

@@ -11,7 +11,7 @@ from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample, upsample
-from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm
+from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, modulations
 from distgan.models.resnet import ResNetTrunk, ToImage, centre, generator_layout
 from distgan.models.stages import Stage, attending_stages, doublings
 from distgan.runtime.groups import Group
@@ -34,10 +34,10 @@ class DeepGeneratorBlock(nn.Module):
         self.shortcut = Conv(inputs, outputs, 1, settings) if learned else nn.Identity()
 
     def forward(self, x: Tensor, code: Tensor, group: Group | None) -> Tensor:
-        h = self.conv1(self.norm1(x, code, group).relu_())
-        h = self.conv2(self.norm2(h, code, group).relu_())
-        h = self.conv3(self.norm3(h, code, group).relu_())
-        h = self.conv4(self.norm4(h, code, group).relu_())
+        h, norms = x, (self.norm1, self.norm2, self.norm3, self.norm4)
+        convs = (self.conv1, self.conv2, self.conv3, self.conv4)
+        for norm, modulation, conv in zip(norms, modulations(norms, code), convs, strict=True):
+            h = conv(norm(h, modulation, group).relu_())
         kept = self.shortcut(x)[:, : self.outputs]
         return h + (upsample(kept) if self.up else kept)
 

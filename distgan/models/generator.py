@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
@@ -40,9 +39,9 @@ class Generator(nn.Module):
     def freeze(self) -> Self:
         """Eval mode, with spectral norm and the folds computed once. `train()` undoes it."""
         self.eval().requires_grad_(False)
-        with torch.no_grad():
-            for layer in weighted_layers(self):
-                layer.prepared = layer.prepare()[0].detach()
+        for layer in weighted_layers(self):
+            layer.prepared = None
+            layer.prepared = layer.kernel().detach()
         return self
 
     def train(self, mode: bool = True) -> Self:

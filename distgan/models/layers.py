@@ -1,5 +1,6 @@
 """Convolutions with their resampling folded in, linear maps and self-attention."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
@@ -15,7 +16,7 @@ WIDE = 128  # channels at the lower resolution, from which arithmetic costs more
 
 
 def upsample(x: Tensor) -> Tensor:
-    if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+    if torch.compiler.is_dynamo_compiling():  # not for export, and torch 2.11's is_exporting() is true here too
         # A broadcast fuses into its neighbours, and its gradient is a sum where interpolation's is a scatter.
         pixels = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
         return pixels.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
@@ -119,6 +120,13 @@ class Embedding(Weighted):
             return y.to(self.weight.dtype) @ self.kernel()
 
 
+def project_together(layers: Sequence[Weighted], x: Tensor) -> Sequence[Tensor]:
+    """What each `Embedding`, or `Linear` without a bias, gives for x, from one matrix product."""
+    kernels = [layer.kernel().T if isinstance(layer, Embedding) else layer.kernel() for layer in layers]
+    with full_precision(x):
+        return F.linear(x.to(kernels[0].dtype), torch.cat(kernels)).split([len(kernel) for kernel in kernels], 1)
+
+
 class Attention(nn.Module):
     """SAGAN's self-attention, without ever storing the map."""
 
@@ -140,6 +148,9 @@ class Attention(nn.Module):
         return x + self.gate * self.output(attended)
 
     def _tokens(self, x: Tensor) -> Tensor:
-        """(N, 1, positions, width). Flash kernels need one width, a multiple of 8; padding with zeros is exact."""
-        width = -(-self.value_width // 8) * 8
+        """(N, 1, positions, width). Fused kernels need a multiple of 8, and padding with zeros is exact.
+
+        NVIDIA's take queries and keys narrower than the values. The others need one width for all three.
+        """
+        width = -(-(x.shape[1] if x.is_cuda and not torch.version.hip else self.value_width) // 8) * 8
         return F.pad(x.permute(0, 2, 3, 1).flatten(1, 2), (0, width - x.shape[1])).contiguous()[:, None]

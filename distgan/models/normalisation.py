@@ -1,13 +1,18 @@
 """Batch normalisation over groups of samples, plain or conditional."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from distgan.models.layers import project_together
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import widen
+
+Modulation = tuple[Tensor, Tensor]
+"""Gain and bias, for each channel or for each sample and channel."""
 
 
 class BatchNorm(nn.Module):
@@ -22,12 +27,11 @@ class BatchNorm(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("variance", torch.ones(channels))
 
-    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Gain and bias, for each channel or for each sample and channel."""
+    def modulation(self, code: Tensor | None) -> Modulation:
         raise NotImplementedError
 
-    def forward(self, x: Tensor, code: Tensor | None = None, group: Group | None = None) -> Tensor:
-        gain, bias = self.modulation(code)
+    def forward(self, x: Tensor, code: Tensor | Modulation | None = None, group: Group | None = None) -> Tensor:
+        gain, bias = code if isinstance(code, tuple) else self.modulation(code)
         if not self.training:
             return self._normalise(x, self.mean, self.variance, gain, bias)
         group = group or Group(len(x))
@@ -43,8 +47,10 @@ class BatchNorm(nn.Module):
 
     def _normalise(self, x: Tensor, mean: Tensor, variance: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
         scale = gain * torch.rsqrt(variance + self.eps)
-        shift = bias - mean * scale
-        return (x * scale[..., None, None]).add_(shift[..., None, None]).to(x.dtype)
+        scale, shift = scale[..., None, None], (bias - mean * scale)[..., None, None]
+        if x.is_cuda and not (torch.is_grad_enabled() or torch.compiler.is_compiling()):
+            return torch.addcmul(shift, x, scale, out=torch.empty_like(x))  # in float32, with no map of it in memory
+        return (x * scale).add_(shift).to(x.dtype)
 
 
 class PlainBatchNorm(BatchNorm):
@@ -53,7 +59,7 @@ class PlainBatchNorm(BatchNorm):
         self.gain = nn.Parameter(torch.ones(channels))
         self.bias = nn.Parameter(torch.zeros(channels))
 
-    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
+    def modulation(self, code: Tensor | None) -> Modulation:
         return self.gain, self.bias
 
 
@@ -65,8 +71,16 @@ class ConditionalBatchNorm(BatchNorm):
         self.gain = projection(channels)
         self.bias = projection(channels)
 
-    def modulation(self, code: Tensor | None) -> tuple[Tensor, Tensor]:
+    def modulation(self, code: Tensor | None) -> Modulation:
         return 1 + self.gain(code), self.bias(code)
+
+
+def modulations(norms: Sequence[Any], code: Tensor | None) -> list[Modulation]:
+    """For the layers of one block. They share a code, so one matrix product serves them all."""
+    if code is None:
+        return [norm.modulation(code) for norm in norms]
+    parts = project_together([projection for norm in norms for projection in (norm.gain, norm.bias)], code)
+    return [(1 + gain, bias) for gain, bias in zip(parts[::2], parts[1::2], strict=True)]
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from distgan.errors import UserError
 from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample
-from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, PlainBatchNorm
+from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, PlainBatchNorm, modulations
 from distgan.models.stages import Stage, attending_stages, doublings, stretch
 from distgan.runtime.groups import Group
 
@@ -53,8 +53,9 @@ class GeneratorBlock(nn.Module):
         self.shortcut = Conv(inputs, outputs, 1, settings, resample) if up or inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor, code: Tensor | None, group: Group | None) -> Tensor:
-        h = self.conv1(self.norm1(x, code, group).relu_())
-        return self.conv2(self.norm2(h, code, group).relu_()) + self.shortcut(x)
+        first, second = modulations((self.norm1, self.norm2), code)
+        h = self.conv1(self.norm1(x, first, group).relu_())
+        return self.conv2(self.norm2(h, second, group).relu_()) + self.shortcut(x)
 
 
 class ToImage(nn.Module):

@@ -13,12 +13,22 @@ def as_matrix(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1).flatten(1)
 
 
-def power_iteration(matrix: Tensor, u: Tensor, eps: float = 1e-12) -> tuple[Tensor, Tensor]:
-    """The largest singular value and a better left vector. The gradient flows through the value alone."""
-    v = F.normalize(u @ matrix.detach(), dim=0, eps=eps)
-    image = matrix @ v
-    u = F.normalize(image.detach(), dim=0, eps=eps)
-    return u @ image, u
+def power_iteration(weights: list[Tensor], vectors: list[Tensor], eps: float) -> tuple[list[Tensor], list[Tensor]]:
+    """Each weight's largest singular value, and a better left vector. The gradient flows through the values alone.
+
+    With v = Wᵀu, the value is |Wv| / |v|. Taking both norms last lets all layers share a few launches on a GPU.
+    """
+    if not weights:
+        return [], []
+    matrices = [as_matrix(weight) for weight in weights]
+    right = [matrix.detach().T.mv(u) for matrix, u in zip(matrices, vectors, strict=True)]
+    left = [matrix.mv(v) for matrix, v in zip(matrices, right, strict=True)]
+    norms = torch._foreach_norm(left + right)
+    lengths = torch._foreach_clamp_min([norm.detach() for norm in norms[len(left) :]], eps)
+    sigmas = torch._foreach_div(norms[: len(left)], lengths)
+    with torch.no_grad():
+        following = torch._foreach_div(left, torch._foreach_mul(torch._foreach_clamp_min(sigmas, eps), lengths))
+    return list(sigmas), list(following)
 
 
 class Weighted(nn.Module):
@@ -54,43 +64,30 @@ class Weighted(nn.Module):
         """From the normalised weight to the tensor that `forward` computes with."""
         return weight
 
-    def prepare(self, half: torch.dtype | None = None) -> tuple[Tensor, Tensor | None]:
-        """The kernel, and the next `u`, which the caller stores if it trains."""
-        with full_precision(self.weight):
-            if self.u is None:
-                return self.arrange(self.weight, half), None
-            sigma, u = power_iteration(as_matrix(self.weight), self.u, self.eps)
-            return self.arrange(self.weight * sigma.reciprocal(), half), u
+    def prepare(self, sigma: Tensor, half: torch.dtype | None = None) -> Tensor:
+        """The kernel, given the weight's largest singular value."""
+        return self.arrange(self.weight if self.u is None else self.weight * sigma.reciprocal(), half)
 
     def kernel(self) -> Tensor:
         if self.prepared is not None:
             return self.prepared
-        kernel, u = self.prepare()
-        if self.training and self.u is not None and u is not None:
-            self.u.copy_(u)
-        return kernel
-
-    @torch.no_grad()
-    def top_singular_pair(self, iterations: int) -> tuple[Tensor, Tensor]:
-        matrix = as_matrix(self.weight)
-        u = torch.ones_like(matrix[:, 0]) if self.u is None else self.u
-        for _ in range(iterations):
-            sigma, u = power_iteration(matrix, u)
-        return sigma, u
+        with full_precision(self.weight):
+            if self.u is None:
+                return self.arrange(self.weight, None)
+            (sigma,), (u,) = power_iteration([self.weight], [self.u], self.eps)
+            if self.training:
+                self.u.copy_(u)
+            return self.prepare(sigma)
 
 
 def weighted_layers(network: nn.Module) -> list[Weighted]:
     return [module for module in network.modules() if isinstance(module, Weighted)]
 
 
+@torch.no_grad()
 def converge_spectral_vectors(network: nn.Module, iterations: int = 30) -> None:
     """For weights that no training step has iterated on, such as averaged ones."""
-    for layer in weighted_layers(network):
+    for layer in weighted_layers(network):  # one at a time, so that a CPU keeps the weight in its cache
         if layer.u is not None:
-            layer.u.copy_(layer.top_singular_pair(iterations)[1])
-
-
-def largest_singular_value(network: nn.Module) -> Tensor:
-    """Over all layers, before normalisation."""
-    values = [layer.top_singular_pair(8 if layer.u is None else 1)[0] for layer in weighted_layers(network)]
-    return torch.stack(values).max() if values else torch.zeros(())
+            for _ in range(iterations):
+                layer.u.copy_(power_iteration([layer.weight], [layer.u], 1e-12)[1][0])

@@ -3,12 +3,16 @@
 import atexit
 import functools
 import gc
+import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from distgan.errors import ended_in_error
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,10 @@ def free_groups_at_exit() -> None:
 
 
 def _free_groups() -> None:
+    if dist.is_initialized() and dist.get_backend() == "nccl" and ended_in_error():
+        # NCCL would wait for the other ranks, which wait for this one. The launcher ends them once it has left.
+        sys.stdout.flush()
+        os._exit(1)
     neighbours.cache_clear()
     gc.collect()  # NCCL waits for each CUDA graph that uses it to be freed
     if dist.is_initialized():

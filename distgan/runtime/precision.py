@@ -1,6 +1,7 @@
 """Which number format the convolutions run in."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -33,6 +34,21 @@ def full_precision(like: Tensor) -> AbstractContextManager[object]:
     kind = like.device.type
     active = kind != "meta" and torch.is_autocast_enabled(kind)
     return torch.autocast(kind, enabled=False) if active else nullcontext()
+
+
+@contextmanager
+def plain_float32(device: torch.device, tf32: bool = False) -> Iterator[None]:
+    """Make float32 mean float32: cuDNN rounds to TF32 unless told otherwise, and the caller may be under autocast."""
+    backends = (torch.backends.cudnn.conv, torch.backends.cuda.matmul) if device.type == "cuda" else ()  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "tf32" if tf32 else "ieee"
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def widen(tensor: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ from distgan.errors import notify
 from distgan.models.discriminator import Discriminator
 from distgan.models.generator import Generator
 from distgan.models.stages import set_recompute
+from distgan.runtime.compiler import compiler_problem
 from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import usable_memory
-from distgan.training.compilation import compiler_problem
 from distgan.training.footprint import Footprint, measure_footprint
 
 GRAPH_SHARE = 0.3  # a graph holds its memory for good, and steps that need more are not bound by launches anyway

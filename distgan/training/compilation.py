@@ -1,15 +1,13 @@
 """Compiling the step's passes, and replaying the whole step as a CUDA graph."""
 
 import functools
-import os
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distgan.errors import notify
-from distgan.files import cache_root
+from distgan.runtime.compiler import compiled, first_line
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import StepInputs
 from distgan.training.step import Step
@@ -17,24 +15,8 @@ from distgan.training.step import Step
 STEPS_BEFORE_CAPTURE = 2  # the compiler, cuDNN's search and NCCL all set themselves up on first use
 
 
-def compiler_problem(device: torch.device) -> str | None:
-    """Why nothing can be compiled here, if so."""
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_root() / "inductor")
-    os.environ["TRITON_CACHE_DIR"] = str(cache_root() / "triton")
-    try:
-        torch.compile(_trial)(torch.ones(8, device=device))
-    except Exception as error:  # a missing C++ compiler, header or Triton each raise their own
-        return str(error).strip().splitlines()[0]
-    return None
-
-
-def _trial(x: torch.Tensor) -> torch.Tensor:
-    return x * x + 1
-
-
 def compile_step(step: Step, device: torch.device, deterministic: bool) -> None:
-    options: dict[str, Any] = {"deterministic": deterministic}
-    compiler = functools.partial(torch.compile, dynamic=False, options=options)
+    compiler = functools.partial(compiled, device=device, deterministic=deterministic)
     step.game.compile(compiler)
     if device.type == "cuda":  # there each small kernel costs a launch; on a CPU they cost only compile time
         for learner in (step.g, step.d):
@@ -76,7 +58,7 @@ class GraphedStep:
             with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
                 run()
         except RuntimeError as error:  # capturing computes nothing, so the training state is as it was
-            problem = str(error).strip().splitlines()[0]
+            problem = first_line(error)
             torch.cuda.set_stream(stream)
         problems = [problem for problem in self.runtime.gather(problem) if problem]
         if not problems:

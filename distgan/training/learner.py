@@ -8,13 +8,17 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from distgan.config.training import OptimSettings
-from distgan.models.spectral import weighted_layers
+from distgan.models.spectral import power_iteration, weighted_layers
 from distgan.runtime.precision import HALF_DTYPES, widen
 from distgan.runtime.ranks import Runtime
 
 ALIGNMENT = 64  # elements; vectorised kernels want aligned inputs
 REPORT_SLOTS = 8
 SCALE_GROWS_AFTER = 2000
+NUDGE = 1e-4  # for the vector of a weight that starts at zero, which would stay zero itself
+
+Prepared = tuple[list[Tensor], list[Tensor]]
+"""Each layer's kernel; then each one's next left singular vector, and each one's largest singular value."""
 
 
 class Learner:
@@ -23,7 +27,7 @@ class Learner:
     An update is `prepare`, `accumulate` for each pass, `reduce`, then `update`. Nothing in it reads from the device.
     """
 
-    def __init__(self, network: nn.Module, optim: OptimSettings, precision: str, runtime: Runtime) -> None:
+    def __init__(self, network: nn.Module, optim: OptimSettings, precision: str, passes: int, runtime: Runtime) -> None:
         self.network, self.optim, self.runtime = network, optim, runtime
         self.half = HALF_DTYPES.get(precision)
         self.parameters = {name: value for name, value in network.named_parameters() if value.requires_grad}
@@ -45,10 +49,17 @@ class Learner:
         self.scaled = precision == "fp16"
         self.loss_scale = self.flat.new_full((), 2.0**13 if self.scaled else 1.0)
         self.updates_at_scale = self.flat.new_zeros(())
+        self.share = self.flat.new_full((), 1 / (passes * runtime.world_size))
 
-        self.prepare_all: Callable[[], tuple[list[Tensor], list[Tensor]]] = self._prepare_all
+        # Layers without spectral norm join the power iteration, so that the log has only to read their values.
+        self.sigmas = self.flat.new_zeros(len(self.layers))
+        self.vectors = [self.flat.new_ones(len(layer.weight)) if layer.u is None else layer.u for layer in self.layers]
+        self.probes = [u for layer, u in zip(self.layers, self.vectors, strict=True) if layer.u is None]
+        self.eps = max((layer.eps for layer in self.layers), default=0.0)
+
+        self.prepare_all: Callable[[], Prepared] = self._prepare_all
         self._kernels: list[Tensor] = []
-        self._next_u: list[Tensor] = []
+        self._iterated: list[Tensor] = []
         self._leaves: list[Tensor] = []
         self._sums: list[Tensor] = []
 
@@ -71,18 +82,17 @@ class Learner:
         state = {f"{kind}.{name}": view for kind, flat in moments.items() for name, view in self.views(flat).items()}
         if self.scaled:
             state |= {"loss_scale": self.loss_scale, "updates_at_scale": self.updates_at_scale}
-        return state | {"updates": self.updates}
+        return state | {"updates": self.updates} | {f"probe.{index}": u for index, u in enumerate(self.probes)}
 
     def prepare(self) -> None:
         """Normalise, fold and cast the weights for all passes until `reduce`."""
-        kernels, self._next_u = self.prepare_all()
+        kernels, self._iterated = self.prepare_all()
         self._kernels, self._leaves, self._sums = [], [], []
         for layer, kernel in zip(self.layers, kernels, strict=True):
             layer.prepared = kernel.detach()
             if layer.weight.requires_grad and torch.is_grad_enabled():
                 self._kernels.append(kernel)
                 self._leaves.append(layer.prepared.requires_grad_())
-        self.report.zero_()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -98,40 +108,42 @@ class Learner:
                 value.requires_grad_(True)
             self.release()
 
-    def accumulate(self, loss: Tensor, passes: int, report: Tensor | None = None) -> None:
-        """Add one of `passes` passes on this rank. `report` holds means, which `self.report` averages."""
-        share = 1 / (passes * self.runtime.world_size)
-        inputs = self._leaves + self.others
-        gradients = torch.autograd.grad(loss, inputs, self.loss_scale * share, materialize_grads=True)
+    def accumulate(self, loss: Tensor, report: Tensor | None = None) -> None:
+        """Add one pass on this rank. `report` holds means, which `self.report` averages; a first pass must have one."""
+        weight = self.share * self.loss_scale if self.scaled else self.share
+        gradients = torch.autograd.grad(loss, self._leaves + self.others, weight, materialize_grads=True)
+        if report is not None:
+            means = self.report[: len(report)]
+            means.addcmul_(report, self.share) if self._sums else torch.mul(report, self.share, out=means)
         if self._sums:
             # Out of place: autograd may give one tensor to several inputs.
             self._sums = [widen(total) + gradient for total, gradient in zip(self._sums, gradients, strict=True)]
         else:
             self._sums = list(gradients)
-        if report is not None:
-            self.report[: len(report)].add_(report.detach(), alpha=share)
 
     def reduce(self) -> Callable[[], object]:
         """Carry the gradient back through the preparation and start its sum over ranks. Call the result to wait."""
         count = len(self._kernels)
         through = torch.autograd.grad(self._kernels, self.weights, self._sums[:count]) if count else ()
         targets = [self.gradient_of[value] for value in self.weights + self.others]
-        torch._foreach_copy_(targets, [*through, *self._sums[count:]])
+        torch._foreach_copy_(targets, [_laid_out(gradient) for gradient in (*through, *self._sums[count:])])
         self.release()
         return self.runtime.start_sum(self.message)
 
     def release(self) -> None:
         """Store the new spectral vectors, which the preparation's backward pass had to see unchanged."""
-        if self._next_u:
-            torch._foreach_copy_([layer.u for layer in self.layers if layer.u is not None], self._next_u)
+        if self._iterated:
+            torch._foreach_copy_([*self.vectors, *self.sigmas], self._iterated)
+        if self.probes:
+            torch._foreach_add_(self.probes, NUDGE)
         for layer in self.layers:
             layer.prepared = None
-        self._kernels, self._next_u, self._leaves, self._sums = [], [], [], []
+        self._kernels, self._iterated, self._leaves, self._sums = [], [], [], []
 
     def update(self, rate: Tensor) -> Tensor:
         """Take Adam's step and give the gradient's norm. In fp16 a step that overflowed is skipped, with norm 0."""
-        norm = torch.linalg.vector_norm(self.gradient) / self.loss_scale
-        overflow = ~norm.isfinite()
+        norm = torch.linalg.vector_norm(self.gradient)
+        overflow = ~norm.isfinite() if self.scaled else None
         adam(
             [self.flat],
             [self.gradient],
@@ -141,7 +153,7 @@ class Learner:
             [self.updates],
             fused=True,
             grad_scale=self.loss_scale if self.scaled else None,
-            found_inf=overflow.float() if self.scaled else None,
+            found_inf=None if overflow is None else overflow.float(),
             amsgrad=False,
             beta1=self.optim.betas[0],
             beta2=self.optim.betas[1],
@@ -150,13 +162,21 @@ class Learner:
             eps=self.optim.eps,
             maximize=False,
         )
-        if not self.scaled:
+        if overflow is None:
             return norm
+        norm = norm / self.loss_scale
         grows = self.updates_at_scale >= SCALE_GROWS_AFTER
         self.loss_scale.mul_(torch.where(overflow, 0.5, torch.where(grows, 2.0, 1.0)))
         self.updates_at_scale.add_(1).masked_fill_(overflow | grows, 0)
         return norm.masked_fill(overflow, 0)
 
-    def _prepare_all(self) -> tuple[list[Tensor], list[Tensor]]:
-        prepared = [layer.prepare(self.half) for layer in self.layers]
-        return [kernel for kernel, _ in prepared], [u for _, u in prepared if u is not None]
+    def _prepare_all(self) -> Prepared:
+        weights = [layer.weight.detach() if layer.u is None else layer.weight for layer in self.layers]
+        sigmas, vectors = power_iteration(weights, self.vectors, self.eps)
+        kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
+        return kernels, vectors + [sigma.detach() for sigma in sigmas]
+
+
+def _laid_out(gradient: Tensor) -> Tensor:
+    """As in the flat tensor. With one gradient in another layout, each would be copied by a launch of its own."""
+    return gradient.contiguous(memory_format=torch.channels_last if gradient.ndim == 4 else torch.contiguous_format)

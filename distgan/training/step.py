@@ -26,8 +26,8 @@ class Step:
     def __init__(self, game: Game, settings: Settings, plan: BatchPlan, precision: str, runtime: Runtime) -> None:
         self.game, self.settings, self.plan = game, settings, plan
         self.autocast = lambda: autocast(runtime.device, precision)
-        self.g = Learner(game.generator, settings.optim, precision, runtime)
-        self.d = Learner(game.discriminator, settings.optim, precision, runtime)
+        self.g = Learner(game.generator, settings.optim, precision, plan.passes, runtime)
+        self.d = Learner(game.discriminator, settings.optim, precision, plan.passes, runtime)
         self.average = self.g.flat.clone()
         self.metric_sums = self.g.flat.new_zeros(len(D_METRICS + G_METRICS))
         self.parts = [slice(start, start + plan.micro) for start in range(0, plan.local, plan.micro)]
@@ -66,14 +66,14 @@ class Step:
     def _d_pass(self, real: Labelled, fake: Labelled, draws: Tensor, lecam_weight: Tensor, penalise: bool) -> None:
         with self.autocast():
             loss, report = self.game.d_loss(real, fake, draws.contiguous(), lecam_weight, self.group)
-        self.d.accumulate(loss, self.plan.passes, report)
+        self.d.accumulate(loss, report)
         settings = self.settings.loss
         for gamma, batch, side in ((settings.r2, fake, 0), (settings.r1, real, 1)):
             if penalise and gamma:
                 with sdpa_kernel(SDPBackend.MATH):  # flash attention has no second derivative
                     with self.autocast():
                         penalty = self.game.penalty(batch, draws[:, side])
-                    self.d.accumulate(gamma * settings.penalty_every * penalty, self.plan.passes)
+                    self.d.accumulate(gamma * settings.penalty_every * penalty)
 
     def _g_pass(self, inputs: StepInputs, part: slice, fake: Labelled) -> None:
         real = None
@@ -82,7 +82,7 @@ class Step:
             real = self._repeated(images), fake[1]
         with self.autocast():
             loss, report = self.game.g_loss(real, fake, inputs.for_g.augmentation[0, self._wide(part)], self.g_group)
-        self.g.accumulate(loss, self.plan.passes, report)
+        self.g.accumulate(loss, report)
 
     def _update_d(self, reduced: Callable[[], object], inputs: StepInputs) -> None:
         reduced()
@@ -130,8 +130,7 @@ class Step:
         pixels = reals.images[update, part]
         if reals.flips is not None:
             pixels = torch.where(reals.flips[update, part, None, None, None], pixels.flip(2), pixels)
-        images = pixels.to(self.g.flat.dtype)
-        images = images / 127.5 - 1 if reals.dither is None else (images + reals.dither[update, part]) / 128 - 1
+        images = pixels / 127.5 - 1 if reals.dither is None else (pixels + reals.dither[update, part]) / 128 - 1
         images = images.permute(0, 3, 1, 2)
         return images, shrink(images) if self.spatial else reals.conditions[update, part]
 

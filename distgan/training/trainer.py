@@ -17,7 +17,7 @@ from distgan.errors import UserError
 from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
-from distgan.models.spectral import converge_spectral_vectors, largest_singular_value
+from distgan.models.spectral import converge_spectral_vectors
 from distgan.models.superres import shrink
 from distgan.runtime.groups import neighbours
 from distgan.runtime.precision import autocast
@@ -108,9 +108,9 @@ class Trainer:
     def take_metrics(self, reset: bool = True) -> dict[str, float]:
         """Means over all ranks and over the steps since the last reset. It waits for the device."""
         core, factor = self.core, rate_factor(self.settings, self.step - 1)
-        metrics = dict(zip(D_METRICS + G_METRICS, (core.metric_sums / self._steps_summed).tolist(), strict=True))
+        metrics = dict(zip(D_METRICS + G_METRICS, (core.metric_sums.cpu() / self._steps_summed).tolist(), strict=True))
         for name, learner, rate in (("g", core.g, self.settings.optim.g_lr), ("d", core.d, self.settings.optim.d_lr)):
-            metrics[f"{name}_sigma_max"] = largest_singular_value(learner.network).item()
+            metrics[f"{name}_sigma_max"] = learner.sigmas.max().item() if learner.layers else 0.0
             metrics[f"{name}_lr"] = rate * factor
             if learner.scaled:
                 metrics[f"{name}_loss_scale"] = learner.loss_scale.item()

@@ -133,10 +133,14 @@ def meeting_deadline(minutes: float) -> Iterator[None]:
 
 
 def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
-    """For `distgan status`, which shows the earliest: the other ranks only fail in its wake."""
+    """For `distgan status`, which shows the earliest: the other ranks only fail in its wake.
+
+    A rank's first note stays, since what goes wrong as it leaves is not the cause.
+    """
     with suppress(OSError):
         folder.ranks.mkdir(parents=True, exist_ok=True)
-        (folder.ranks / f"{rank}.failure").write_text(f"rank {rank} on {socket.gethostname()}: {cause}", "utf-8")
+        with (folder.ranks / f"{rank}.failure").open("x", encoding="utf-8") as note:
+            note.write(f"rank {rank} on {socket.gethostname()}: {cause}")
 
 
 def _is_stalled(everyone: list[News]) -> bool:

@@ -1,0 +1,65 @@
+"""torch.compile, with its cache and its options."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from distgan.errors import notify
+from distgan.files import cache_root
+
+
+def compiler_problem(device: torch.device) -> str | None:
+    """Why nothing can be compiled here, if so."""
+    _keep_the_cache()
+    try:
+        torch.compile(_trial)(torch.ones(8, device=device))
+    except Exception as error:  # a missing C++ compiler, header or Triton each raise their own
+        return first_line(error)
+    return None
+
+
+def compiled(function: Callable, device: torch.device, deterministic: bool = False) -> Callable:
+    """For fixed shapes. On CUDA, kernels that do not depend on each other share a launch."""
+    from torch._dynamo.exc import BackendCompilerFailed
+    from torch._functorch import config
+
+    _keep_the_cache()
+    # By default the gradient is traced under autocast, which would round that of the float32 layers to 16 bits.
+    config.backward_pass_autocast = "off"
+    plain = torch.compile(function, dynamic=False, options={"deterministic": deterministic})
+    if device.type != "cuda":
+        return plain
+    config.force_non_lazy_backward_lowering = True  # so that it fails below, and not halfway through an update
+    current = torch.compile(function, dynamic=False, options={"deterministic": deterministic, "combo_kernels": True})
+
+    def call(*arguments: Any) -> Any:
+        nonlocal current
+        try:
+            return current(*arguments)
+        except BackendCompilerFailed as error:  # torch calls combined kernels experimental
+            if current is plain:
+                raise
+            notify(f"The compiler cannot combine some kernels, so they are launched one by one: {first_line(error)}")
+            current = plain
+            return plain(*arguments)
+
+    return call
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _keep_the_cache() -> None:
+    """Where it outlasts a job, unless the user chose a place. Triton's lies inside it, with the same exception."""
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    # Importing the compiler sets the variable to its default.
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR") in (None, default_cache_dir()):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_root() / "inductor")
+
+
+def _trial(x: torch.Tensor) -> torch.Tensor:
+    return x * x + 1
