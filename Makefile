@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint docs gpu-check
+.PHONY: install demo test lint docs gpu-kit gpu-check
 
 install: .venv/installed
 
@@ -9,7 +9,8 @@ demo: .venv/installed
 	$(BIN)/distgan demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/mock_gpu
+	tests/mock_gpu/run $(BIN)/python -m pytest -n 2 --dist worksteal tests/mock_gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,8 +22,11 @@ docs: .venv/installed-dev
 	$(BIN)/python docs/settings_page.py
 	$(BIN)/mkdocs build --strict
 
-gpu-check: .venv/installed-dev
-	$(BIN)/python benchmarks/gpu_check.py
+gpu-kit: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu.kit $(ARGS)
+
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu.start $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from distgan.errors import UserError
+from distgan.errors import UserError, first_line
 from distgan.files import locked
 
 _NO_MEMORY = re.compile("out of memory|can't allocate memory")  # torch on CUDA and MPS, and on the CPU
@@ -53,7 +53,7 @@ def _outside_cause(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):
         return (
-            f"Memory ran out ({str(error).partition(chr(10))[0] or 'on the host'}). Free some, or lower the batch "
+            f"Memory ran out ({first_line(error) or 'on the host'}). Free some, or lower the batch "
             "size (in training, first train.micro_batch), the networks' width or the count."
         )
     return None

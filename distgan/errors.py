@@ -11,6 +11,10 @@ class PassingFault(UserError):
     """A fault of the machine or the network, which the same command may not meet again."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def ended_in_error() -> bool:
     """For exit handlers. Python keeps an exception that nothing caught, and a command keeps the one it reported."""
     return hasattr(sys, "last_value")

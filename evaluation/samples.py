@@ -40,7 +40,7 @@ class Maker:
 
 def model_maker(name: str, snapshot: Snapshot, options: Options) -> Maker:
     spec = snapshot.spec
-    renderer = Renderer(snapshot.generator, spec.size, options.precision.replace("tf32", "fp32"))
+    renderer = Renderer(snapshot.generator, spec.size, options.precision)
     provenance = Provenance(
         source=name,
         shape=(spec.size, spec.size),
@@ -210,7 +210,8 @@ class Enlargements(ImageSet):
     def _enlarge(self, originals: Tensor, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
         small = shrink(originals / 127.5 - 1)
         z = truncate(noise(self.options.seed, rows, self.generator.noise_shape(small)), self.options.truncation)
-        images = self.generator(z.to(self.device), small)
+        with plain_float32(self.device):
+            images = self.generator(z.to(self.device), small)
         if not images.isfinite().all():
             raise UserError(f"The output of '{self.name}' is not finite. Name an earlier snapshot.")
         # `antialias` selects Pillow's and MATLAB's cubic kernel, which is the papers' baseline.

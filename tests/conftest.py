@@ -1,10 +1,9 @@
 import os
-import sys
-import tarfile
 
 import pytest
 
-from tests.helpers import REPOSITORY, SHARED, run
+from tests import reference
+from tests.helpers import SHARED
 
 # Tests run side by side, and equal bits need an equal number of threads.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -30,40 +29,19 @@ def shared():
     return SHARED
 
 
-def made_once(name, make):
-    """A file or folder that is kept between test runs."""
-    from distgan.files import atomic, locked
-
-    target = REPOSITORY / ".cache" / name
-    with locked(target.with_name(f"{name}.lock")):
-        if not target.exists():
-            with atomic(target) as partial:
-                make(partial)
-    return target
-
-
-def unpacked(archive):
-    def unpack(folder):
-        with tarfile.open(archive) as tar:
-            tar.extractall(folder, filter="data")
-
-    return made_once(archive.name.split(".")[0], unpack)
-
-
 @pytest.fixture(scope="session")
-def cifar10(shared):
-    """{train,test}/CLASS/NNNN.jpg"""
-    return unpacked(shared / "data/cifar10-jpeg.tar.xz") / "cifar10"
+def cifar10():
+    return reference.cifar10() or pytest.skip("needs CIFAR-10 from the folder ../shared")
 
 
 @pytest.fixture(scope="session")
 def imagenet_sample(shared):
-    return unpacked(shared / "data/imagenet-sample.tar") / "imagenet-sample"
+    return reference.unpacked(shared / "data/imagenet-sample.tar") / "imagenet-sample"
 
 
 @pytest.fixture(scope="session")
-def inception_weights(shared):
-    return made_once("inception.pth", lambda path: run([sys.executable, shared / "tools/fid-test-weights", path]))
+def inception_weights():
+    return reference.inception_weights() or pytest.skip("needs Inception's weights from the folder ../shared")
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from distgan.errors import UserError
 from distgan.models.generator import Generator
-from distgan.runtime.precision import autocast, choose_precision
+from distgan.runtime import compiler
+from distgan.runtime.precision import autocast, choose_precision, plain_float32
 
 _PHILOX_BLOCK = 4  # numbers for each value of the counter
 
@@ -82,7 +84,8 @@ class Renderer:
         most, pixels = (256, 2**21) if self.device.type == "cuda" else (16, 2**17)
         self.pass_size = max(1, min(most, pixels // size**2))
         self._rounding = _SteadyRounding if self.device.type == "cpu" and not compiled else nullcontext
-        self._forward = torch.compile(generator, dynamic=False) if compiled else generator
+        self._arithmetic = partial(plain_float32, self.device, tf32=precision == "tf32")
+        self._forward = compiler.compiled(generator, self.device) if compiled else generator
 
     @torch.no_grad()
     def __call__(self, z: Tensor, conditions: Tensor) -> np.ndarray:
@@ -91,7 +94,7 @@ class Renderer:
         passes = zip(*(part[padded].to(self.device).split(self.pass_size) for part in (z, conditions)), strict=True)
         pixels, total = [], torch.zeros((), device=self.device)
         for inputs in passes:
-            with autocast(self.device, self.precision), self._rounding():
+            with self._arithmetic(), autocast(self.device, self.precision), self._rounding():
                 images = self._forward(*inputs)
             total += images.sum(dtype=torch.float32)
             pixels.append(to_uint8(images).permute(0, 2, 3, 1))

@@ -1,6 +1,5 @@
 """The ways to show a discriminator its condition. Each is written once, for all trunks."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.models.discriminator import Head, Place, Role, Trunk, Verdict
-from distgan.models.layers import Conv, Embedding, Linear
+from distgan.models.layers import Conv, Embedding, Linear, area_resize
 from distgan.runtime.groups import Group
-from distgan.runtime.precision import full_precision, widen
+from distgan.runtime.precision import widen
 
 
 class Unconditional(Head):
@@ -53,18 +52,8 @@ class SpatialProjection(Unconditional):
     def visit(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
         projected = widen(self.to_image(x))
         if projected.shape != y.shape:  # a trunk other than `superres`
-            projected = _area_resize(projected, y.shape[2:])
+            projected = area_resize(projected, y.shape[2:])
         return x, (projected * y).sum((1, 2, 3)) / y[0].numel() ** 0.5
-
-
-def _area_resize(x: Tensor, size: Sequence[int]) -> Tensor:
-    """As two matrix products, since torch's own has no repeatable gradient on CUDA."""
-    rows, columns = (
-        F.adaptive_avg_pool1d(torch.eye(old, dtype=x.dtype, device=x.device), new)
-        for old, new in zip(x.shape[2:], size, strict=True)
-    )
-    with full_precision(x):
-        return rows.T @ x @ columns
 
 
 class HiddenConcatenation(Unconditional):

@@ -24,6 +24,16 @@ def upsample(x: Tensor) -> Tensor:
         return F.interpolate(x, scale_factor=2)
 
 
+def area_resize(x: Tensor, size: Sequence[int]) -> Tensor:
+    """As two matrix products, since torch's own has no repeatable gradient on CUDA."""
+    rows, columns = (
+        F.adaptive_avg_pool1d(torch.eye(old, dtype=x.dtype, device=x.device), new)
+        for old, new in zip(x.shape[2:], size, strict=True)
+    )
+    with full_precision(x):
+        return rows.T @ x @ columns
+
+
 class _Box(torch.autograd.Function):
     """The padded and the unpadded 2×2 mean are each other's gradient.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from distgan.errors import notify
+from distgan.errors import first_line, notify
 from distgan.files import cache_root
 
 
@@ -46,10 +46,6 @@ def compiled(function: Callable, device: torch.device, deterministic: bool = Fal
             return plain(*arguments)
 
     return call
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def _keep_the_cache() -> None:

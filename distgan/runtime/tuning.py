@@ -8,6 +8,7 @@ import psutil
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+USABLE_SHARE = 0.9  # of a GPU's free memory; the rest is for cuDNN's workspaces and the allocator's gaps
 
 
 def tune_device(device: torch.device, deterministic: bool = False) -> None:
@@ -27,7 +28,7 @@ def usable_memory(device: torch.device) -> int:
     """Bytes that one rank may plan with."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
-        return int(0.9 * torch.cuda.mem_get_info(device)[0])
+        return int(USABLE_SHARE * torch.cuda.mem_get_info(device)[0])
     # Of the total and not of what is free, so that the same command makes the same plan.
     return int(0.4 * psutil.virtual_memory().total) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 

@@ -7,7 +7,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distgan.errors import notify
-from distgan.runtime.compiler import compiled, first_line
+from distgan.runtime.compiler import compiled
+from distgan.runtime.graphs import capture
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import StepInputs
 from distgan.training.step import Step
@@ -20,7 +21,7 @@ def compile_step(step: Step, device: torch.device, deterministic: bool) -> None:
     step.game.compile(compiler)
     if device.type == "cuda":  # there each small kernel costs a launch; on a CPU they cost only compile time
         for learner in (step.g, step.d):
-            learner.prepare_all = compiler(learner.prepare_all)
+            learner.prepare_all = compiler(learner.prepare_all)  # type: ignore[method-assign]
 
 
 class GraphedStep:
@@ -32,6 +33,7 @@ class GraphedStep:
         self.buffers: StepInputs | None = None
         self.calls = {False: 0, True: 0}
         self.replays: dict[bool, Callable[[], None]] = {}
+        self.has_failed = False
 
     def __call__(self, inputs: StepInputs, penalise: bool) -> None:
         if self.buffers is None:
@@ -42,27 +44,28 @@ class GraphedStep:
         run = functools.partial(self.step, self.buffers, penalise)
         self.calls[penalise] += 1
         if self.calls[penalise] <= STEPS_BEFORE_CAPTURE:
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                run()
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return
+            return self._run_as_it_is(run)
         if penalise not in self.replays:
             self.replays[penalise] = self._capture(run)
         self.replays[penalise]()
 
+    def _run_as_it_is(self, run: Callable[[], None]) -> None:
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            run()
+        torch.cuda.current_stream().wait_stream(self.stream)
+
     def _capture(self, run: Callable[[], None]) -> Callable[[], None]:
-        graph, problem, stream = torch.cuda.CUDAGraph(), None, torch.cuda.current_stream()
-        try:
-            # Other threads load data and write checkpoints meanwhile.
-            with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
-                run()
-        except RuntimeError as error:  # capturing computes nothing, so the training state is as it was
-            problem = first_line(error)
-            torch.cuda.set_stream(stream)
+        graph, problem = capture(run, self.stream)
         problems = [problem for problem in self.runtime.gather(problem) if problem]
         if not problems:
             return graph.replay
-        if self.runtime.is_main and not self.replays:
-            notify(f"The step cannot be captured as a CUDA graph, so it goes on without one: {problems[0]}")
-        return run
+        for learner in (self.step.g, self.step.d):  # capturing computes nothing, so the rest is as it was
+            learner.forget()
+        if self.runtime.is_main and not self.has_failed:
+            notify(
+                f"The step cannot be captured as a CUDA graph, so it goes on without one ({problems[0]}). "
+                "The usual cause is code of your own that reads a value back or copies one from the CPU."
+            )
+        self.has_failed = True
+        return functools.partial(self._run_as_it_is, run)

@@ -1,84 +1,124 @@
-"""How much memory a step needs, estimated from a small forward pass and not by running out of it."""
+"""How much memory a step needs, from two real steps on a few samples and not by running out of it."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from distgan.config.settings import Settings
-from distgan.models.discriminator import Discriminator
-from distgan.models.generator import Generator
-from distgan.runtime.precision import autocast
+from distgan.config.batches import BatchPlan
+from distgan.data.prior import ConditionPrior
+from distgan.models.build import blank_conditions
+from distgan.runtime.allocations import Allocations
+from distgan.runtime.ranks import Runtime
+from distgan.training.game import Game, Labelled
+from distgan.training.inputs import InputMaker
+from distgan.training.step import Step
 
-PROBE_BATCH = 7  # an unusual width, so a tensor's first dimension tells activations from weights
+FEW = 2  # samples in the first trial step; the second has one more
 MAX_ELEMENTS = 2**31 - 1  # cuDNN's fast kernels index with 32 bits
-LIVE_MAPS = 6  # of the largest feature map, beyond those saved, while a block runs forwards or backwards
-PENALTY_FACTOR = 4  # a second derivative keeps both passes, and the whole attention map
-STATE_COPIES = 8  # of the parameters: gradient, moments, average, prepared kernels with their gradients, a snapshot
+EAGER_MARGIN = 1.05  # for the allocator's rounding, and for copies inside kernels
+COMPILED_MARGIN = 1.12  # the compiler also has its own order of work, and keeps buffers for reuse
+BLAS_WORKSPACES = 2 * 33 * 2**20  # on each CUDA stream: one for the forward and one for the backward thread
+SUM_SCRATCH, MOST_SUM_SCRATCH = 4, 132 * 2**20  # of an eager sum on CUDA: times its input, and at most
 
 
 @dataclass(frozen=True)
-class Activations:
-    """Of one sample in one network."""
+class Timeline:
+    """Bytes during each operation of a step: those in use, fixed and for each sample, and a sum's scratch for each."""
 
-    saved: int
-    """Bytes kept for the backward pass."""
-    largest: int
-    """Bytes of the largest map."""
-    elements: int
-    """Elements of the largest map."""
+    fixed: np.ndarray
+    per_sample: np.ndarray
+    scratch: np.ndarray
+
+    def peak(self, samples: int) -> int:
+        return int((self.fixed + samples * self.per_sample + (samples * self.scratch).clip(max=MOST_SUM_SCRATCH)).max())
 
 
 @dataclass(frozen=True)
 class Footprint:
-    settings: Settings
-    g: Activations
-    d: Activations
+    eager: Timeline
+    compiled: Timeline
     state: int
+    """Bytes of the weights, their gradients, Adam's moments and the average."""
+    sums: int
+    """Bytes of the float32 sums that a step of several passes adds."""
+    inputs: int
+    """Bytes of one sample's images and noise."""
+    workspaces: int
+    elements: int
+    """Of the largest map that a convolution sees, for each sample."""
+    traffic: int
+    """Bytes that each sample writes in the passes that could be compiled."""
 
-    def peak(self, micro: int) -> int:
-        train, loss = self.settings.train, self.settings.loss
-        largest = LIVE_MAPS * max(self.g.largest, self.d.largest)
-        d_pass = (self.d.saved + LIVE_MAPS * self.d.largest) * (PENALTY_FACTOR if loss.r1 or loss.r2 else 2)
-        g_pass = (self.g.saved + self.d.saved + largest) * train.g_batch_multiple
-        return self.state + micro * max(d_pass, g_pass, LIVE_MAPS * self.g.largest * train.d_steps)
+    def peak(self, plan: BatchPlan, execution: str) -> int:
+        copies = 2 if execution == "graph" else 1  # it has input buffers and a stream of its own
+        steady = self.state + copies * (self.inputs * plan.local + self.workspaces)
+        timeline = self.eager if execution == "eager" else self.compiled
+        return steady + timeline.peak(plan.micro) + self.sums * (plan.passes > 1)
 
-    def fits(self, micro: int, memory: int) -> bool:
-        train = self.settings.train
-        elements = max(self.g.elements, self.d.elements) * max(2, train.d_steps, train.g_batch_multiple)
-        return self.peak(micro) <= memory and micro * elements <= MAX_ELEMENTS
-
-
-def measure_footprint(
-    generator: Generator, discriminator: Discriminator, conditions: Tensor, settings: Settings, precision: str
-) -> Footprint:
-    """From a forward pass on a few samples, which leaves the networks as they were."""
-    networks = nn.ModuleList([generator, discriminator])
-    buffers = [buffer.clone() for buffer in networks.buffers()]
-    z = torch.zeros(len(conditions), *generator.noise_shape(conditions), device=conditions.device)
-    with autocast(conditions.device, precision), torch.backends.cudnn.flags(enabled=True, benchmark=False):
-        images, g = _activations(generator, z, conditions)
-        _, d = _activations(discriminator, images, conditions)
-    for buffer, before in zip(networks.buffers(), buffers, strict=True):
-        buffer.copy_(before)
-    return Footprint(settings, g, d, STATE_COPIES * sum(value.nbytes for value in networks.parameters()))
+    def indexes(self, plan: BatchPlan) -> bool:
+        return plan.micro * self.elements <= MAX_ELEMENTS
 
 
-def _activations(network: nn.Module, *inputs: Tensor) -> tuple[Tensor, Activations]:
-    saved: dict[int, Tensor] = {}
-    maps: list[tuple[int, int]] = []
+def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch.device) -> Footprint:
+    """Each tensor grows linearly with the batch, so two small batches tell its size at any. `game` stays as it is."""
+    game, on_cuda = copy.deepcopy(game), device.type == "cuda"
+    with torch.random.fork_rng([device] * on_cuda), torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        few, _ = _Trial(game, plan, FEW, precision, device).run()
+        trial = _Trial(game, plan, FEW + 1, precision, device)
+        more, inputs = trial.run()
+    before = {key: each.nbytes for key, each in few.recorded.items()}
+    growth = {each: max(0, each.nbytes - before.get(key, 0)) for key, each in more.recorded.items()}
 
-    def keep(tensor: Tensor) -> None:
-        if tensor.ndim == 4 and len(tensor) == PROBE_BATCH:
-            saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
+    def timeline(compiled: bool) -> Timeline:
+        changes, scratch = np.zeros((more.clock + 2, 2)), np.zeros(more.clock + 2)
+        for key, (start, end) in more.lifetimes(compiled).items():
+            each = more.recorded[key]
+            eager = not (compiled and each.compilable)
+            size = np.array([each.nbytes - (FEW + 1) * growth[each], growth[each]])
+            changes[[start, end + 1]] += np.outer([1, -1], size * (EAGER_MARGIN if eager else COMPILED_MARGIN))
+            if on_cuda and eager and key[0] == "sum":
+                scratch[start] = SUM_SCRATCH * sum(growth[source] for source in each.sources)
+        fixed, per_sample = changes.cumsum(0).T
+        return Timeline(fixed, per_sample, scratch)
 
-    def note(module: nn.Module, arguments: object, output: object) -> None:
-        if isinstance(output, Tensor):
-            maps.append((output.nbytes // PROBE_BATCH, output.numel() // PROBE_BATCH))
+    return Footprint(
+        timeline(compiled=False),
+        timeline(compiled=True),
+        state=trial.average.nbytes + trial.g.nbytes + trial.d.nbytes,
+        sums=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
+        inputs=inputs // (FEW + 1),
+        workspaces=BLAS_WORKSPACES * on_cuda,
+        elements=max((each.convolved // (FEW + 1) for each, grows in growth.items() if grows), default=0),
+        traffic=sum(grows for each, grows in growth.items() if each.compilable),
+    )
 
-    hooks = [module.register_forward_hook(note) for module in network.modules()]
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
-        output = network(*inputs)
-    for hook in hooks:
-        hook.remove()
-    return output, Activations(sum(tensor.nbytes for tensor in saved.values()) // PROBE_BATCH, *max(maps))
+
+class _Trial(Step):
+    """One pass of blank samples, on this rank alone but for its BN groups."""
+
+    def __init__(self, game: Game, plan: BatchPlan, samples: int, precision: str, device: torch.device) -> None:
+        train = game.settings.train.model_copy(update={"batch_size": samples})
+        plan = replace(plan, local=samples, micro=samples, bn_group=samples * plan.group_ranks)
+        super().__init__(game, game.settings.model_copy(update={"train": train}), plan, precision, Runtime(device))
+        self.allocations = Allocations()
+
+    def run(self) -> tuple[Allocations, int]:
+        """What the step allocates, and the bytes of its inputs."""
+        generator, runtime, updates = self.game.generator, self.g.runtime, self.settings.train.d_steps
+        spec, count = generator.spec, self.plan.local
+        images = torch.zeros(updates, count, spec.size, spec.size, spec.channels, dtype=torch.uint8)
+        conditions = blank_conditions(spec, count).to(runtime.device)
+        maker = InputMaker(self.settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, runtime)
+        inputs = maker(0, images.to(runtime.device), conditions.expand(updates, *conditions.shape))
+        with self.allocations:
+            self(inputs, penalise=True)
+        return self.allocations, sum(leaf.nbytes for leaf in tree_leaves(inputs) if leaf is not None)
+
+    def _penalty_pass(self, real: Labelled, fake: Labelled, draws: Tensor) -> None:
+        self.allocations.compilable = False
+        super()._penalty_pass(real, fake, draws)
+        self.allocations.compilable = True

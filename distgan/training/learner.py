@@ -57,11 +57,16 @@ class Learner:
         self.probes = [u for layer, u in zip(self.layers, self.vectors, strict=True) if layer.u is None]
         self.eps = max((layer.eps for layer in self.layers), default=0.0)
 
-        self.prepare_all: Callable[[], Prepared] = self._prepare_all
         self._kernels: list[Tensor] = []
         self._iterated: list[Tensor] = []
         self._leaves: list[Tensor] = []
         self._sums: list[Tensor] = []
+
+    @property
+    def nbytes(self) -> int:
+        """Of the network, frozen parts too, with its gradient and moments."""
+        weights = sum(value.nbytes for value in self.network.state_dict().values())
+        return weights + self.message.nbytes + self.first_moment.nbytes + self.second_moment.nbytes
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
         """A flat tensor cut into the parameters' shapes, convolutions channels-last."""
@@ -87,7 +92,6 @@ class Learner:
     def prepare(self) -> None:
         """Normalise, fold and cast the weights for all passes until `reduce`."""
         kernels, self._iterated = self.prepare_all()
-        self._kernels, self._leaves, self._sums = [], [], []
         for layer, kernel in zip(self.layers, kernels, strict=True):
             layer.prepared = kernel.detach()
             if layer.weight.requires_grad and torch.is_grad_enabled():
@@ -115,11 +119,11 @@ class Learner:
         if report is not None:
             means = self.report[: len(report)]
             means.addcmul_(report, self.share) if self._sums else torch.mul(report, self.share, out=means)
-        if self._sums:
-            # Out of place: autograd may give one tensor to several inputs.
-            self._sums = [widen(total) + gradient for total, gradient in zip(self._sums, gradients, strict=True)]
-        else:
+        if not self._sums:
             self._sums = list(gradients)
+            return
+        for index, gradient in enumerate(gradients):  # out of place: autograd may give one tensor to several inputs
+            self._sums[index] = widen(self._sums[index]) + gradient
 
     def reduce(self) -> Callable[[], object]:
         """Carry the gradient back through the preparation and start its sum over ranks. Call the result to wait."""
@@ -136,6 +140,10 @@ class Learner:
             torch._foreach_copy_([*self.vectors, *self.sigmas], self._iterated)
         if self.probes:
             torch._foreach_add_(self.probes, NUDGE)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the update that is under way."""
         for layer in self.layers:
             layer.prepared = None
         self._kernels, self._iterated, self._leaves, self._sums = [], [], [], []
@@ -170,7 +178,8 @@ class Learner:
         self.updates_at_scale.add_(1).masked_fill_(overflow | grows, 0)
         return norm.masked_fill(overflow, 0)
 
-    def _prepare_all(self) -> Prepared:
+    def prepare_all(self) -> Prepared:
+        """What `prepare` computes, and what gets compiled."""
         weights = [layer.weight.detach() if layer.u is None else layer.weight for layer in self.layers]
         sigmas, vectors = power_iteration(weights, self.vectors, self.eps)
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]

@@ -67,9 +67,13 @@ class Step:
         with self.autocast():
             loss, report = self.game.d_loss(real, fake, draws.contiguous(), lecam_weight, self.group)
         self.d.accumulate(loss, report)
+        if penalise:
+            self._penalty_pass(real, fake, draws)
+
+    def _penalty_pass(self, real: Labelled, fake: Labelled, draws: Tensor) -> None:
         settings = self.settings.loss
         for gamma, batch, side in ((settings.r2, fake, 0), (settings.r1, real, 1)):
-            if penalise and gamma:
+            if gamma:
                 with sdpa_kernel(SDPBackend.MATH):  # flash attention has no second derivative
                     with self.autocast():
                         penalty = self.game.penalty(batch, draws[:, side])

@@ -26,7 +26,6 @@ from distgan.runtime.tuning import tune_device
 from distgan.training.choices import choose
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step
 from distgan.training.fine_tuning import take_over_weights
-from distgan.training.footprint import PROBE_BATCH
 from distgan.training.game import Game
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
 from distgan.training.step import D_METRICS, G_METRICS, Step
@@ -71,8 +70,7 @@ class Trainer:
         if self.plan.group_ranks > 1:
             neighbours(self.plan.group_ranks)
 
-        probe = blank_conditions(self.spec, PROBE_BATCH).to(runtime.device)
-        self.choices = choose(self.generator, self.discriminator, probe, settings, self.plan, runtime, recorded or {})
+        self.choices = choose(game, self.plan, runtime, recorded or {})
         self.plan = dataclasses.replace(self.plan, micro=self.choices["micro_batch"])
         self.core = Step(game, settings, self.plan, self.choices["precision"], runtime)
         self._run: Callable[[StepInputs, bool], None] = self.core
@@ -80,13 +78,13 @@ class Trainer:
             compile_step(self.core, runtime.device, settings.run.deterministic)
         if self.choices["execution"] == "graph":
             self._run = GraphedStep(self.core, runtime)
-        noise_shape = self.generator.noise_shape(probe)
+        blank = blank_conditions(self.spec, KEPT_SMALL_IMAGES).to(runtime.device)
+        noise_shape = self.generator.noise_shape(blank)
         self.make_inputs = InputMaker(settings, self.spec, prior, noise_shape, game.adversarial.paired, runtime)
         self._calls = {False: 0, True: 0}
         self._steps_summed = torch.zeros((), dtype=torch.int64)
         # Super-resolution has no prior to take standing statistics on, so it keeps its last real conditions.
-        spatial = self.spec.condition.kind == "image"
-        self._small_images = probe.new_zeros(KEPT_SMALL_IMAGES, *probe.shape[1:]) if spatial else None
+        self._small_images = blank if self.spec.condition.kind == "image" else None
 
     @property
     def warming_up(self) -> bool:

@@ -1,6 +1,9 @@
 """A thread of the backend that outlives Python can abort a rank whose work is done, which fails the job."""
 
+import os
+import subprocess
 import sys
+import time
 
 import pytest
 from safetensors.torch import load_file
@@ -48,3 +51,30 @@ def test_compiled_ranks_that_share_bn_groups_end_as_one_eager_process_does(threa
 def test_sampling_and_the_doctor_leave_no_thread_behind(threads_left_by, left_alone, tmp_path):
     assert not threads_left_by("sample", left_alone, "--out", tmp_path / "samples.npz", "--count", 8)
     assert not threads_left_by("doctor")
+
+
+SLOW_TO_SAVE = """
+import os, pathlib, signal, sys, time
+stop = []
+signal.signal(signal.SIGTERM, lambda *_: stop.append(True))
+mark = pathlib.Path(__file__).with_name(os.environ["RANK"])
+mark.write_text("running")
+while not stop:
+    time.sleep(0.05)
+time.sleep(3)
+mark.write_text("saved")
+"""
+
+
+def test_the_scheduler_s_launcher_passes_sigterm_on_and_sets_no_deadline(tmp_path):
+    (tmp_path / "rank.py").write_text(SLOW_TO_SAVE)
+    python, _, _, *options = launcher(2)
+    marks = [tmp_path / "0", tmp_path / "1"]
+    # Where torch has this setting, it shortens the deadline from 30 s.
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "1"}
+    command = [python, "-m", "distgan.runtime.launcher", *options, tmp_path / "rank.py"]
+    with subprocess.Popen(command, env=environment) as process:
+        while process.poll() is None and not all(mark.exists() for mark in marks):
+            time.sleep(0.05)
+        process.terminate()
+    assert process.returncode == 0 and [mark.read_text() for mark in marks] == ["saved", "saved"]

@@ -4,6 +4,8 @@ import time
 import pytest
 
 from distgan.files import locked
+from distgan.run_folder import RunFolder
+from distgan.training.watchdog import note_failure
 from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
 from tests.helpers import free_port
@@ -118,3 +120,9 @@ def test_ranks_that_never_meet_give_up(train, run):
     impatient = "import distgan.training.watchdog as watchdog; watchdog.MEETING_MINUTES = 0"
     assert "has not reached the other ranks" in fail(*train(QUICK), env=alone, prelude=impatient)
     assert not run.exists()
+
+
+def test_a_rank_s_first_failure_is_the_one_that_stays(tmp_path):
+    for cause in ("out of memory", "The job hangs"):
+        note_failure(RunFolder(tmp_path), 3, cause)
+    assert (RunFolder(tmp_path).ranks / "3.failure").read_text().endswith("out of memory")

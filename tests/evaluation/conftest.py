@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from distgan.evaluation import extractors
 from distgan.evaluation.weights import INCEPTION_VARIABLE, Weights
-from tests.conftest import made_once
+from tests.reference import made_once
 
 
 class StandIn:

@@ -26,8 +26,8 @@ def test_a_model_is_sampled_on_the_gpu(tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16", "bf16"])
-def test_faster_precisions_stay_near_float32(precision, cifar10, record_property):
+def test_faster_precisions_stay_near_float32(precision, cifar10):
     sides = cifar10 / "train", cifar10 / "test"
     exact, fast = (score(*sides, precision=used, device="cuda")["fid"] for used in ("fp32", precision))
-    record_property("relative change of FID", fast / exact - 1)  # a default may move it by 0.001 at most
+    print(f"{precision} changes FID by {fast / exact - 1:.2g} of it")  # a default may move it by 0.001 at most
     assert fast == pytest.approx(exact, rel=0.02)

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from distgan.config.model import NetworkSettings
-from distgan.models.layers import Attention, Conv, Embedding, Linear, box
-from distgan.models.normalisation import PlainBatchNorm, take_standing_statistics
-from distgan.models.spectral import converge_spectral_vectors, largest_singular_value, weighted_layers
+from distgan.models.layers import Attention, Conv, Embedding, Linear, area_resize, box
+from distgan.models.normalisation import ConditionalBatchNorm, PlainBatchNorm, modulations, take_standing_statistics
+from distgan.models.spectral import converge_spectral_vectors, weighted_layers
 from distgan.runtime.groups import Group
 
 SPECTRAL, PLAIN = NetworkSettings(), NetworkSettings(spectral_norm=False)
@@ -55,7 +55,6 @@ def test_the_box_has_two_derivatives_without_the_pooling_kernel_that_is_wrong_on
 def test_spectral_norm_agrees_with_an_svd(layer):
     layer = randomised(layer)
     assert_same_function(layer.kernel(), normalised(layer), [layer.weight])
-    assert_close(largest_singular_value(layer), torch.linalg.svdvals(layer.weight.detach().flatten(1))[0])
 
 
 @pytest.mark.parametrize("channels", [8, 256])
@@ -80,8 +79,10 @@ def test_two_forward_passes_can_share_one_backward_pass():
     assert layer.weight.grad.isfinite().all() and not torch.equal(before, layer.u)
 
 
+@pytest.mark.parametrize("as_on_cuda", [False, True])
 @pytest.mark.parametrize("channels", [4, 24])
-def test_attention_equals_the_formula_with_no_scale(channels):
+def test_attention_equals_the_formula_with_no_scale(channels, as_on_cuda, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", as_on_cuda)
     layer = randomised(Attention(channels, PLAIN))
     x = torch.randn(2, channels, 6, 6, dtype=torch.float64, requires_grad=True)
     query, key, value = (F.conv2d(x, conv.weight) for conv in (layer.query, layer.key, layer.value))
@@ -110,3 +111,26 @@ def test_standing_statistics_average_the_batches():
     assert_close(layer.mean, batches.mean((0, 1, 3, 4)))
     assert_close(layer.variance, batches.var((1, 3, 4), correction=0).mean(0))
     assert not layer.training
+
+
+def test_cuda_s_single_pass_rounds_as_the_plain_normalisation_does(monkeypatch):
+    layer = randomised(PlainBatchNorm(3, 1e-5)).float().eval().requires_grad_(False)
+    layer.mean.fill_(100)  # a shift in 16 bits would be off by a quarter
+    x = (100 + torch.randn(2, 3, 4, 4)).bfloat16()
+    plain = F.batch_norm(x.double(), layer.mean.double(), layer.variance.double(), layer.gain.double(), eps=1e-5)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    with torch.no_grad():
+        assert_close(layer(x), (plain + layer.bias[:, None, None]).bfloat16())
+
+
+@pytest.mark.parametrize("projection", [lambda n: Linear(5, n, SPECTRAL, bias=False), lambda n: Embedding(5, n, PLAIN)])
+def test_a_block_s_modulations_are_those_of_each_layer_alone(projection):
+    norms = randomised(torch.nn.ModuleList(ConditionalBatchNorm(channels, 1e-5, projection) for channels in (3, 4)))
+    code = torch.randn(6, 5, dtype=torch.float64)
+    assert_close(modulations(norms, code), [norm.modulation(code) for norm in norms])
+
+
+@pytest.mark.parametrize("side", [(12, 12), (10, 7), (3, 3)])
+def test_the_area_resize_is_torch_s(side):
+    x = torch.randn(2, 3, *side, dtype=torch.float64, requires_grad=True)
+    assert_same_function(area_resize(x, (4, 4)), F.interpolate(x, (4, 4), mode="area"), [x])

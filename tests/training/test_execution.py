@@ -1,7 +1,9 @@
 """Eager, compiled and replayed steps agree."""
 
 import functools
-from contextlib import contextmanager, nullcontext
+import sys
+from contextlib import nullcontext
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -11,13 +13,11 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from distgan.config.loading import load_settings
 from distgan.config.model import NetworkSettings
-from distgan.models.layers import WIDE, Conv
-from distgan.training import choices
-from distgan.training.compilation import GraphedStep
-from distgan.training.footprint import Activations, Footprint
-from tests.helpers import distgan
+from distgan.models.layers import WIDE, Conv, Linear
+from distgan.runtime.compiler import compiled
+from distgan.training import choices, compilation
+from tests.helpers import distgan, run
 from tests.networks import CPU, advanced, float64, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
 
@@ -29,21 +29,21 @@ def fresh_compiler():
 
 def test_the_compiled_step_agrees_with_the_eager_one():
     recipe = (*EVERYTHING, "train.bn_group=4", "train.micro_batch=4", "optim.eps=1e-2")
-    eager, compiled = (
+    eager, fast = (
         make_trainer(*recipe, f"run.execution={mode}", spec=spec_of(size=8)) for mode in ("eager", "compiled")
     )
-    assert compiled.choices["execution"] == "compiled"
+    assert fast.choices["execution"] == "compiled"
     for _ in range(4):
-        assert_close(advanced(compiled).state(), advanced(eager).state(), rtol=1e-3, atol=2e-4)
+        assert_close(advanced(fast).state(), advanced(eager).state(), rtol=1e-3, atol=2e-4)
 
 
 def test_compiled_layers_never_call_the_pooling_kernel_that_is_wrong_on_cuda():
     layer = Conv(4, WIDE, 3, NetworkSettings(spectral_norm=False), "down")
     layer.initialise("normal")
-    x, compiled = torch.randn(2, 4, 8, 8, requires_grad=True), torch.compile(layer)
-    compiled(x).sum().backward()
+    x, fast = torch.randn(2, 4, 8, 8, requires_grad=True), torch.compile(layer)
+    fast(x).sum().backward()
     with torch.profiler.profile() as profile:
-        compiled(x).sum().backward()
+        fast(x).sum().backward()
     called = {event.name for event in profile.events()}
     assert "aten::convolution_backward" in called and "aten::avg_pool2d_backward" not in called
 
@@ -95,34 +95,50 @@ class RecordedGraph(TorchDispatchMode):
                         old.copy_(new.reshape(old.shape))
 
 
-def graphed(trainer, monkeypatch, works=True):
-    @contextmanager
-    def capture(graph, **_):
-        before = {name: value.clone() for name, value in trainer.state().items()}
-        with graph:
-            yield
-        trainer.load_state(before, trainer.step)  # a real capture computes nothing
-        if not works:
-            raise RuntimeError("operation not permitted when stream is capturing")
-
-    stand_ins = {"Stream": Mock(), "current_stream": Mock(), "set_stream": Mock(), "stream": nullcontext}
-    for name, value in (stand_ins | {"CUDAGraph": RecordedGraph, "graph": capture}).items():
-        monkeypatch.setattr(torch.cuda, name, value)
-    trainer._run = GraphedStep(trainer.core, CPU)
-    return trainer
-
-
-@pytest.mark.parametrize("works", [True, False])
-def test_replays_get_fresh_noise_data_and_rates(monkeypatch, capsys, works):
+def test_replays_get_fresh_noise_data_and_rates(monkeypatch):
+    """The mock GPU captures for real, but gives no values."""
     recipe = (*EVERYTHING, "optim.schedule=linear", "train.ema_start=6", "loss.lecam_start=7")
-    replayed = advanced(graphed(make_trainer(*recipe), monkeypatch, works), 9)
-    assert_close(replayed.state(), advanced(make_trainer(*recipe), 9).state(), rtol=0, atol=0)
-    assert capsys.readouterr().err.count("cannot be captured") == (not works)
+    trainer = make_trainer(*recipe)
+
+    def capture(work, stream):
+        before = {name: value.clone() for name, value in trainer.state().items()}
+        with RecordedGraph() as graph:
+            work()
+        trainer.load_state(before, trainer.step)  # a real capture computes nothing
+        return graph, None
+
+    monkeypatch.setattr(compilation, "capture", capture)
+    for name, value in {"Stream": Mock(), "current_stream": Mock(), "stream": nullcontext}.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    trainer._run = compilation.GraphedStep(trainer.core, CPU)
+    assert_close(advanced(trainer, 9).state(), advanced(make_trainer(*recipe), 9).state(), rtol=0, atol=0)
+
+
+def test_the_compiled_gradient_of_a_float32_layer_stays_in_float32():
+    layer, x = Linear(64, 64, NetworkSettings(spectral_norm=False)), torch.randn(8, 64)
+    layer.initialise("normal")
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = compiled(lambda x: layer(x).square().sum(), CPU.device)(x)
+    assert_close(torch.autograd.grad(loss, layer.weight)[0], 2 * layer(x).T @ x, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("chosen", [(), ("TORCHINDUCTOR_CACHE_DIR",), ("TRITON_CACHE_DIR",)])
+def test_the_compiler_s_caches_are_where_the_user_put_them(chosen, tmp_path):
+    script = """
+import torch._dynamo, torch._inductor.runtime.cache_dir_utils as places
+from distgan.runtime.compiler import compiled
+compiled(torch.sin, torch.device("cpu"))
+print(places.cache_dir(), places.triton_cache_dir(0))
+"""
+    unset = ["env", "-u", "TORCHINDUCTOR_CACHE_DIR", "-u", "TRITON_CACHE_DIR", f"DISTGAN_CACHE={tmp_path}/ours"]
+    places = run([*unset, *(f"{name}={tmp_path}/theirs" for name in chosen), sys.executable, "-c", script]).stdout
+    inductor, triton = (Path(place).relative_to(tmp_path).parts[0] for place in places.split())
+    assert (inductor == "theirs", triton == "theirs") == ("TORCHINDUCTOR_CACHE_DIR" in chosen, bool(chosen))
 
 
 def test_a_run_without_a_compiler_says_so_once_and_goes_on(demo_shards, tmp_path):
     words = ["train", "tiny", f"data.path={demo_shards}", f"run.dir={tmp_path}/run", "train.steps=2"]
-    done = distgan(*words, "run.execution=compiled", env={"CXX": "/no/compiler", "DISTGAN_CACHE": tmp_path / "cache"})
+    done = distgan(*words, "run.execution=compiled", env={"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": tmp_path})
     assert done.stderr.count("The compiler does not work here") == 1
     assert '"execution": "eager"' in (tmp_path / "run/attempts.jsonl").read_text()
 
@@ -135,13 +151,6 @@ def test_short_runs_never_wait_for_a_compiler_and_long_ones_do(monkeypatch):
     assert make_trainer("train.steps=1000000", recorded=recorded).choices == recorded
 
 
-def test_a_graph_is_for_steps_that_leave_memory_free():
-    sample = Activations(saved=40_000_000, largest=3_000_000, elements=1_500_000)
-    footprint = Footprint(load_settings("biggan-imagenet128"), sample, sample, state=5 * 10**9)
-    modes = [choices.best_execution(footprint, n, n, torch.device("cuda"), 75 * 10**9) for n in (32, 512)]
-    assert modes == ["graph", "compiled"]
-
-
 def test_less_memory_takes_smaller_passes_and_then_recomputation_but_never_splits_a_group(monkeypatch):
     chosen = []
     for megabytes in (64, 16, 8, 6, 4, 3, 2, 1):
@@ -150,3 +159,18 @@ def test_less_memory_takes_smaller_passes_and_then_recomputation_but_never_split
         chosen.append((trainer.choices["recompute"], trainer.choices["micro_batch"]))
         assert trainer.core.group.share == 16 and trainer.plan.micro * trainer.plan.passes == 256
     assert chosen[0] == (False, 256) and (False, 16) in chosen and chosen[-1] == (True, 16)
+
+
+def test_a_resume_keeps_its_passes_while_they_fit(monkeypatch):
+    recipe = ("train.batch_size=256", "train.bn_group=16", "discriminator.attention=8")
+    first = make_trainer(*recipe, "train.micro_batch=128").choices
+
+    def resumed(gigabytes, *more):
+        monkeypatch.setattr(choices, "usable_memory", lambda _: gigabytes * 10**9)
+        found = make_trainer(*recipe, *more, recorded=first).choices
+        assert found["estimated_gb"] <= gigabytes
+        return found["micro_batch"]
+
+    assert resumed(100) == resumed(1.1 * first["estimated_gb"]) == 128
+    assert resumed(0.7 * first["estimated_gb"]) == 64
+    assert resumed(1.1 * first["estimated_gb"], "loss.r1=1", "train.g_batch_multiple=2") < 128

@@ -6,10 +6,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from distgan.models.build import blank_conditions
 from distgan.models.trial import layer_errors, tolerance
 from distgan.runtime.ranks import Runtime
-from distgan.training.footprint import PROBE_BATCH, measure_footprint
+from distgan.runtime.tuning import USABLE_SHARE
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
 
@@ -47,6 +46,28 @@ def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
     assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-3), ("bf16", 0.15)])
+def test_the_compiled_gradients_are_those_of_the_cpu(precision, limit, monkeypatch):
+    monkeypatch.setattr("distgan.models.layers.WIDE", 64)  # so that both forms of resampling take part
+    recipe = ("generator.width=16", "discriminator.width=16", "generator.spectral_norm=true", "optim.eps=1e-2")
+    recipe += ("generator.attention=8", "discriminator.attention=8", "loss.adversarial=softplus", "train.batch_size=32")
+    cpu, cuda = make_trainer(*recipe), on_gpu(*recipe, f"run.precision={precision}", "run.execution=compiled")
+    for trainer in (cpu, cuda):
+        for name, value in (trainer.core.g.parameters | trainer.core.d.parameters).items():
+            value.data.fill_(0.5) if name.endswith("gate") else None  # at 0 attention would have no gradient
+    inputs = cpu.make_inputs(0, *batch_for(cpu))
+    cpu.core(inputs, penalise=False)
+    cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), penalise=False)
+    assert cuda.choices["execution"] == "compiled"
+    errors = {}
+    for ours, exact in ((cuda.core.g, cpu.core.g), (cuda.core.d, cpu.core.d)):
+        floor = 0.01 * exact.gradient.norm()  # a bias before a BN has nothing but rounding
+        for name, error in exact.views(ours.gradient.cpu() - exact.gradient).items():
+            errors[name] = (error.norm() / (exact.views(exact.gradient)[name].norm() + floor)).item()
+    print(f"the largest relative error in {precision} is {max(errors.values()):.2g}")
+    assert not {name: error for name, error in errors.items() if not error < limit}
+
+
 def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
     recipe = (*EVERYTHING, "optim.eps=1e-2", "run.deterministic=true")
     eager, graph = (on_gpu(*recipe, f"run.execution={mode}") for mode in ("eager", "graph"))
@@ -74,6 +95,4 @@ def test_the_memory_estimate_covers_a_real_step(recompute):
     advanced(trainer)  # cuDNN's search takes what memory it finds
     torch.cuda.reset_peak_memory_stats()
     advanced(trainer)
-    used, probe = torch.cuda.max_memory_allocated() - before, blank_conditions(trainer.spec, PROBE_BATCH).cuda()
-    networks = trainer.generator, trainer.discriminator
-    assert used <= measure_footprint(*networks, probe, trainer.settings, trainer.choices["precision"]).peak(32)
+    assert torch.cuda.max_memory_allocated() - before <= 1e9 * trainer.choices["estimated_gb"] / USABLE_SHARE

@@ -97,6 +97,19 @@ def test_the_state_is_all_that_a_resume_needs(precision):
     assert resumed.take_metrics() == first.take_metrics()
 
 
+@pytest.mark.parametrize("recipe", [(), ("generator.spectral_norm=true", "discriminator.spectral_norm=false")])
+def test_the_log_has_the_largest_singular_value_of_each_weight(recipe):
+    """The tables start at zero."""
+    trainer = advanced(make_trainer(*recipe, "generator.width=2", "discriminator.width=2", config="sngan-cifar10"))
+    for learner in (trainer.core.g, trainer.core.d):
+        for _ in range(300):
+            with learner.held():
+                pass
+        exact = torch.stack([torch.linalg.matrix_norm(layer.weight.detach().flatten(1), 2) for layer in learner.layers])
+        assert_close(learner.sigmas, exact, rtol=0.01, atol=1e-6)
+    assert trainer.take_metrics()["d_sigma_max"] == pytest.approx(exact.max().item(), rel=0.01)
+
+
 def test_an_overflow_skips_the_update_and_shrinks_that_network_s_scale_alone():
     trainer = make_trainer("run.precision=fp16")
     trainer.core.d.loss_scale.fill_(2.0**40)

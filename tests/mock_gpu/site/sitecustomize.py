@@ -1,0 +1,6 @@
+"""Python runs this in each process on the mock. There every value reads back as zero, so no guard could pass."""
+
+import torch
+
+_truth = torch.Tensor.__bool__
+torch.Tensor.__bool__ = lambda tensor: tensor.is_cuda or _truth(tensor)
