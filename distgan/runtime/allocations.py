@@ -26,8 +26,9 @@ class Allocation:
     fused: bool
     """The compiler would compute it from its sources wherever it is needed, and never store it."""
     start: int
+    last_use: int
     end: int | None = None
-    """Both count operations. None where it outlived the recording."""
+    """All three count operations. None where it outlived the recording."""
     convolved: int = 0
     """Its elements, if a convolution reads or writes it."""
 
@@ -53,9 +54,11 @@ class Allocations(TorchDispatchMode):
     def lifetimes(self, compiled: bool) -> dict[Key, tuple[int, int]]:
         """The first and the last operation during which each stored tensor takes memory."""
         ends = {each: self.clock if each.end is None else each.end for each in self.recorded.values()}
-        for allocation in reversed(ends):
-            for source in allocation.sources if compiled and allocation.fused else ():
-                ends[source] = max(ends[source], ends[allocation])
+        if compiled:  # it frees a tensor after its last use, where Python waits for the last reference to go
+            ends |= {each: each.last_use for each in ends if each.compilable}
+            for allocation in reversed(ends):
+                for source in allocation.sources if allocation.fused else ():
+                    ends[source] = max(ends[source], ends[allocation])
         return {key: (each.start, ends[each]) for key, each in self.recorded.items() if not (compiled and each.fused)}
 
     def _record(self, name: str, inputs: dict[int, Tensor], outputs: dict[int, Tensor]) -> None:
@@ -64,11 +67,14 @@ class Allocations(TorchDispatchMode):
         fuses = self.compilable and not _LIBRARY_CALL.search(name)
         for source in sources:
             source.fused &= fuses
+            source.last_use = self.clock
         for place, tensor in outputs.items():
             if place not in inputs and place not in self._live:
                 storage = tensor.untyped_storage()
                 reduces = any(source.nbytes > 2 * storage.nbytes() for source in sources)
-                allocation = Allocation(storage.nbytes(), sources, self.compilable, fuses and not reduces, self.clock)
+                allocation = Allocation(
+                    storage.nbytes(), sources, self.compilable, fuses and not reduces, self.clock, self.clock
+                )
                 self._turns[name] += 1
                 self._live[place] = self.recorded[name, self._turns[name]] = allocation
                 weakref.finalize(storage, self._free, place)

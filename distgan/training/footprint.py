@@ -20,7 +20,7 @@ from distgan.training.step import Step
 FEW = 2  # samples in the first trial step; the second has one more
 MAX_ELEMENTS = 2**31 - 1  # cuDNN's fast kernels index with 32 bits
 EAGER_MARGIN = 1.05  # for the allocator's rounding, and for copies inside kernels
-COMPILED_MARGIN = 1.12  # the compiler also has its own order of work, and keeps buffers for reuse
+COMPILED_MARGIN = 1.22  # the compiler also has its own order of work, and keeps buffers for reuse
 BLAS_WORKSPACES = 2 * 33 * 2**20  # on each CUDA stream: one for the forward and one for the backward thread
 SUM_SCRATCH, MOST_SUM_SCRATCH = 4, 132 * 2**20  # of an eager sum on CUDA: times its input, and at most
 

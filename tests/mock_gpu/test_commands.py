@@ -12,7 +12,7 @@ from tests.mock_gpu.device import ON_THE_DEVICE, captures
 
 # The mock's NCCL moves no data, so what the ranks tell each other goes by gloo. Tensors still go by NCCL.
 TWO_RANKS = """
-import functools, time
+import functools, signal, time
 import torch.distributed as dist
 from distgan.training import trainer
 
@@ -28,6 +28,7 @@ ONE_RANK_FAILS = """
 def advance(self, *batch):
     if self.runtime.rank == 1:
         raise {error}
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # which saves the launcher its 30 s
     time.sleep(800)  # as in an all-reduce
 trainer.Trainer.advance = advance
 dist.destroy_process_group = lambda: time.sleep(800)  # as NCCL's does until the others come
