@@ -15,6 +15,7 @@ nav:
   - Scoring and protocols: scoring.md
   - The report: report.md
   - From BigGAN-PyTorch and StudioGAN: importing.md
+  - On a GPU: gpu.md
   - Checking a machine: doctor.md
   - The method: method.md
   - Settings: settings.md

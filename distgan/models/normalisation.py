@@ -76,8 +76,8 @@ class ConditionalBatchNorm(BatchNorm):
 
 
 def modulations(norms: Sequence[Any], code: Tensor | None) -> list[Modulation]:
-    """For the layers of one block. They share a code, so one matrix product serves them all."""
-    if code is None:
+    """For the layers of one block. They share a code, so on CUDA one launch serves them all."""
+    if code is None or not code.is_cuda:
         return [norm.modulation(code) for norm in norms]
     parts = project_together([projection for norm in norms for projection in (norm.gain, norm.bias)], code)
     return [(1 + gain, bias) for gain, bias in zip(parts[::2], parts[1::2], strict=True)]

@@ -13,10 +13,18 @@ def as_matrix(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1).flatten(1)
 
 
-def power_iteration(weights: list[Tensor], vectors: list[Tensor], eps: float) -> tuple[list[Tensor], list[Tensor]]:
-    """Each weight's largest singular value, and a better left vector. The gradient flows through the values alone.
+def power_iteration(matrix: Tensor, u: Tensor, eps: float = 1e-12) -> tuple[Tensor, Tensor]:
+    """The largest singular value and a better left vector. The gradient flows through the value alone."""
+    v = F.normalize(u @ matrix.detach(), dim=0, eps=eps)
+    image = matrix @ v
+    u = F.normalize(image.detach(), dim=0, eps=eps)
+    return u @ image, u
 
-    With v = Wᵀu, the value is |Wv| / |v|. Taking both norms last lets all layers share a few launches on a GPU.
+
+def power_iterations(weights: list[Tensor], vectors: list[Tensor], eps: float) -> tuple[list[Tensor], list[Tensor]]:
+    """The same for a whole network, in a few launches: with v = Wᵀu, σ is |Wv| / |v|, so all norms can come last.
+
+    It rounds otherwise, so it serves training alone, and a stored generator keeps making the same bits.
     """
     if not weights:
         return [], []
@@ -74,7 +82,7 @@ class Weighted(nn.Module):
         with full_precision(self.weight):
             if self.u is None:
                 return self.arrange(self.weight, None)
-            (sigma,), (u,) = power_iteration([self.weight], [self.u], self.eps)
+            sigma, u = power_iteration(as_matrix(self.weight), self.u, self.eps)
             if self.training:
                 self.u.copy_(u)
             return self.prepare(sigma)
@@ -87,7 +95,9 @@ def weighted_layers(network: nn.Module) -> list[Weighted]:
 @torch.no_grad()
 def converge_spectral_vectors(network: nn.Module, iterations: int = 30) -> None:
     """For weights that no training step has iterated on, such as averaged ones."""
-    for layer in weighted_layers(network):  # one at a time, so that a CPU keeps the weight in its cache
+    for layer in weighted_layers(network):
         if layer.u is not None:
+            matrix, u = as_matrix(layer.weight), layer.u
             for _ in range(iterations):
-                layer.u.copy_(power_iteration([layer.weight], [layer.u], 1e-12)[1][0])
+                u = power_iteration(matrix, u)[1]
+            layer.u.copy_(u)

@@ -1,6 +1,7 @@
 """torch.compile, with its cache and its options."""
 
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,7 @@ def compiled(function: Callable, device: torch.device, deterministic: bool = Fal
     plain = torch.compile(function, dynamic=False, options={"deterministic": deterministic})
     if device.type != "cuda":
         return plain
+    warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the linear layers are in float32 on purpose
     config.force_non_lazy_backward_lowering = True  # so that it fails below, and not halfway through an update
     current = torch.compile(function, dynamic=False, options={"deterministic": deterministic, "combo_kernels": True})
 

@@ -31,9 +31,9 @@ def choose(game: Game, plan: BatchPlan, runtime: Runtime, recorded: Mapping[str,
     """What the user set wins, then what an earlier start recorded if it still fits, then what suits the device."""
     run, train, device = game.settings.run, game.settings.train, runtime.device
     recorded = recorded if recorded.get("device") == device.type else {}
-    precision = choose_precision(
-        recorded.get("precision", "auto") if run.precision == "auto" else run.precision, device
-    )
+    precision = choose_precision(run.precision, device)
+    if run.precision == "auto" and not (precision == "fp16" and recorded.get("precision") == "bf16"):  # an older GPU
+        precision = recorded.get("precision", precision)
     micros, recomputes = plan.micro_choices(), [False, True]
     if recorded.get("world_size") == runtime.world_size and recorded["micro_batch"] in micros:
         micros, recomputes = micros[micros.index(recorded["micro_batch"]) :], recomputes[recorded["recompute"] :]

@@ -65,7 +65,7 @@ class Footprint:
 
 def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch.device) -> Footprint:
     """Each tensor grows linearly with the batch, so two small batches tell its size at any. `game` stays as it is."""
-    game, on_cuda = copy.deepcopy(game), device.type == "cuda"
+    game, on_cuda = _copy(game), device.type == "cuda"
     with torch.random.fork_rng([device] * on_cuda), torch.backends.cudnn.flags(enabled=True, benchmark=False):
         few, _ = _Trial(game, plan, FEW, precision, device).run()
         trial = _Trial(game, plan, FEW + 1, precision, device)
@@ -94,6 +94,14 @@ def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch
         workspaces=BLAS_WORKSPACES * on_cuda,
         elements=max((each.convolved // (FEW + 1) for each, grows in growth.items() if grows), default=0),
         traffic=sum(grows for each, grows in growth.items() if each.compilable),
+    )
+
+
+def _copy(game: Game) -> Game:
+    """torch refuses to copy a tensor that has a history, such as the weight that `weight_norm` leaves."""
+    values = (value for layer in game.discriminator.modules() for value in vars(layer).values())
+    return copy.deepcopy(
+        game, {id(value): value.detach() for value in values if torch.is_tensor(value) and value.grad_fn}
     )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from distgan.config.training import OptimSettings
-from distgan.models.spectral import power_iteration, weighted_layers
+from distgan.models.spectral import power_iterations, weighted_layers
 from distgan.runtime.precision import HALF_DTYPES, widen
 from distgan.runtime.ranks import Runtime
 
@@ -165,7 +165,7 @@ class Learner:
             amsgrad=False,
             beta1=self.optim.betas[0],
             beta2=self.optim.betas[1],
-            lr=rate,
+            lr=rate.float() if rate.is_cuda else rate,  # CUDA's kernel takes no other, even for float64 weights
             weight_decay=0.0,
             eps=self.optim.eps,
             maximize=False,
@@ -181,7 +181,7 @@ class Learner:
     def prepare_all(self) -> Prepared:
         """What `prepare` computes, and what gets compiled."""
         weights = [layer.weight.detach() if layer.u is None else layer.weight for layer in self.layers]
-        sigmas, vectors = power_iteration(weights, self.vectors, self.eps)
+        sigmas, vectors = power_iterations(weights, self.vectors, self.eps)
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
         return kernels, vectors + [sigma.detach() for sigma in sigmas]
 

@@ -183,6 +183,9 @@ class Trainer:
             torch.default_generator.manual_seed(stream_seed(settings.run.seed, "weights"))
             self.generator = build_generator(settings.generator, self.spec, fresh and runtime.is_main)
             self.discriminator = build_discriminator(settings.discriminator, self.spec, fresh and runtime.is_main)
+            if any(map(nn.parameter.is_lazy, [*self.generator.parameters(), *self.discriminator.parameters()])):
+                blank = blank_conditions(self.spec, 2)  # a first pass gives torch's lazy layers their shapes
+                self.discriminator(self.generator(torch.zeros(2, *self.generator.noise_shape(blank)), blank), blank)
         if fresh and settings.train.init_from:
             runtime.on_main(lambda: take_over_weights(self.generator, self.discriminator, settings))
         for tensor in nn.ModuleList([self.generator, self.discriminator]).to(runtime.device).state_dict().values():

@@ -9,4 +9,3 @@ if __name__ == "__main__":
     step()
     peak = peak_of(step)
     print(f"{launches(step).total()} launches a step; peak {peak:.3f} GB; {trainer.choices}")
-    trainer.take_metrics()

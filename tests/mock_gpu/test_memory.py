@@ -69,3 +69,10 @@ def test_a_graph_is_for_steps_that_leave_memory_free(recorded, monkeypatch):
         monkeypatch.setattr(choices, "usable_memory", lambda _, gigabytes=gigabytes: gigabytes * 10**9)
         modes.append(full_size("biggan-cifar10", recorded=recorded)[0].choices["execution"])
     assert modes == ["graph", "compiled"]
+
+
+@pytest.mark.parametrize(("has_bf16", "recorded", "chosen"), [(False, "bf16", "fp16"), (True, "fp16", "fp16")])
+def test_a_resume_keeps_its_precision_if_the_gpu_has_it(has_bf16, recorded, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
+    trainer, _ = full_size("tiny", recorded={"device": "cuda", "precision": recorded})
+    assert trainer.choices["precision"] == chosen

@@ -124,10 +124,13 @@ def test_cuda_s_single_pass_rounds_as_the_plain_normalisation_does(monkeypatch):
 
 
 @pytest.mark.parametrize("projection", [lambda n: Linear(5, n, SPECTRAL, bias=False), lambda n: Embedding(5, n, PLAIN)])
-def test_a_block_s_modulations_are_those_of_each_layer_alone(projection):
+def test_a_block_s_modulations_are_those_of_each_layer_alone(projection, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     norms = randomised(torch.nn.ModuleList(ConditionalBatchNorm(channels, 1e-5, projection) for channels in (3, 4)))
-    code = torch.randn(6, 5, dtype=torch.float64)
-    assert_close(modulations(norms, code), [norm.modulation(code) for norm in norms])
+    code = torch.randn(6, 5, dtype=torch.float64, requires_grad=True)
+    together, alone = modulations(norms, code), [norm.modulation(code) for norm in norms]
+    joined = (torch.cat([part for pair in found for part in pair], 1) for found in (together, alone))
+    assert_same_function(*joined, [code, *norms.parameters()])
 
 
 @pytest.mark.parametrize("side", [(12, 12), (10, 7), (3, 3)])

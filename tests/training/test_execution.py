@@ -8,15 +8,18 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from torch import nn
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distgan.config.model import NetworkSettings
+from distgan.models.discriminator import Head, Verdict
 from distgan.models.layers import WIDE, Conv, Linear
 from distgan.runtime.compiler import compiled
 from distgan.training import choices, compilation
+from distgan.training.footprint import measure_footprint
 from tests.helpers import distgan, run
 from tests.networks import CPU, advanced, float64, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
@@ -174,3 +177,22 @@ def test_a_resume_keeps_its_passes_while_they_fit(monkeypatch):
     assert resumed(100) == resumed(1.1 * first["estimated_gb"]) == 128
     assert resumed(0.7 * first["estimated_gb"]) == 64
     assert resumed(1.1 * first["estimated_gb"], "loss.r1=1", "train.g_batch_multiple=2") < 128
+
+
+class OddHead(Head):
+    def __init__(self, settings, spec, trunk):
+        super().__init__(settings, spec, trunk)
+        self.layers = nn.Sequential(nn.LazyLinear(4), nn.Dropout(), nn.utils.weight_norm(nn.Linear(4, 1)))
+        self.register_buffer("passes", torch.zeros(()))
+
+    def forward(self, features, y):
+        self.passes += 1
+        return Verdict(self.layers(features)[:, 0])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_memory_estimate_takes_torch_s_layers_and_leaves_no_trace():
+    trainer = advanced(make_trainer(f"discriminator.head={__name__}:OddHead"))
+    before = {name: value.clone() for name, value in trainer.state().items()} | {"random": torch.get_rng_state()}
+    assert measure_footprint(trainer.core.game, trainer.plan, "fp32", CPU.device).traffic > 0
+    assert_close(trainer.state() | {"random": torch.get_rng_state()}, before, rtol=0, atol=0)

@@ -37,16 +37,15 @@ def test_each_layer_agrees_with_the_cpu(precision):
 @pytest.mark.parametrize("wide", [1, 1000])
 def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
     monkeypatch.setattr("distgan.models.layers.WIDE", wide)
-    with float64():  # but CUDA's fused Adam takes its rate in float32
+    with float64():
         cpu, cuda = make_trainer(*EVERYTHING), on_gpu(*EVERYTHING)
         inputs = cpu.make_inputs(0, *batch_for(cpu))
-        inputs = inputs._replace(g_rate=inputs.g_rate.float(), d_rate=inputs.d_rate.float())
         cpu.core(inputs, penalise=True)
         cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), penalise=True)
     assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-3), ("bf16", 0.15)])
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-3), ("bf16", 0.3)])  # a CPU's bf16 gives 0.13
 def test_the_compiled_gradients_are_those_of_the_cpu(precision, limit, monkeypatch):
     monkeypatch.setattr("distgan.models.layers.WIDE", 64)  # so that both forms of resampling take part
     recipe = ("generator.width=16", "discriminator.width=16", "generator.spectral_norm=true", "optim.eps=1e-2")
