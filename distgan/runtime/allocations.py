@@ -45,6 +45,10 @@ class Allocations(TorchDispatchMode):
         self._live: dict[int, Allocation] = {}
         self._turns: Counter[str] = Counter()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled under it, and importing the compiler would cost an eager run a second
+
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         result = operator(*arguments, **(options or {}))
         if not operator.is_view:

@@ -44,7 +44,12 @@ def choose(game: Game, plan: BatchPlan, runtime: Runtime, recorded: Mapping[str,
     for recompute in recomputes:
         set_recompute(game.generator, recompute)
         set_recompute(game.discriminator, recompute)
-        footprint = measure_footprint(game, plan, precision, device)
+        try:
+            footprint = measure_footprint(game, plan, precision, device)
+        except torch.OutOfMemoryError:
+            if recompute == recomputes[-1]:
+                raise
+            continue
         if execution is None:
             asked = recorded.get("execution", "auto") if run.execution == "auto" else run.execution
             worth = best_execution(train, plan.local * footprint.traffic, device)

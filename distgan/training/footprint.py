@@ -1,6 +1,8 @@
 """How much memory a step needs, from two real steps on a few samples and not by running out of it."""
 
 import copy
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,8 +21,8 @@ from distgan.training.step import Step
 
 FEW = 2  # samples in the first trial step; the second has one more
 MAX_ELEMENTS = 2**31 - 1  # cuDNN's fast kernels index with 32 bits
-EAGER_MARGIN = 1.05  # for the allocator's rounding, and for copies inside kernels
-COMPILED_MARGIN = 1.22  # the compiler also has its own order of work, and keeps buffers for reuse
+EAGER_MARGIN = 1.08  # for the allocator's rounding, and for copies inside kernels
+COMPILED_MARGIN = 1.24  # the compiler also has its own order of work, and keeps buffers for reuse
 BLAS_WORKSPACES = 2 * 33 * 2**20  # on each CUDA stream: one for the forward and one for the backward thread
 SUM_SCRATCH, MOST_SUM_SCRATCH = 4, 132 * 2**20  # of an eager sum on CUDA: times its input, and at most
 
@@ -66,7 +68,8 @@ class Footprint:
 def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch.device) -> Footprint:
     """Each tensor grows linearly with the batch, so two small batches tell its size at any. `game` stays as it is."""
     game, on_cuda = _copy(game), device.type == "cuda"
-    with torch.random.fork_rng([device] * on_cuda), torch.backends.cudnn.flags(enabled=True, benchmark=False):
+    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    with uncompiled, torch.random.fork_rng([device] * on_cuda), torch.backends.cudnn.flags(True, benchmark=False):
         few, _ = _Trial(game, plan, FEW, precision, device).run()
         trial = _Trial(game, plan, FEW + 1, precision, device)
         more, inputs = trial.run()

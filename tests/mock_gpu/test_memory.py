@@ -76,3 +76,13 @@ def test_a_resume_keeps_its_precision_if_the_gpu_has_it(has_bf16, recorded, chos
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
     trainer, _ = full_size("tiny", recorded={"device": "cuda", "precision": recorded})
     assert trainer.choices["precision"] == chosen
+
+
+def test_a_gpu_too_small_for_the_trial_steps_recomputes():
+    torch.cuda.set_per_process_memory_fraction(0.07)
+    try:
+        trainer, step = full_size("biggan-deep-imagenet512", "train.batch_size=3", "run.execution=eager")
+        step()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert trainer.choices["recompute"]

@@ -179,6 +179,11 @@ def test_a_resume_keeps_its_passes_while_they_fit(monkeypatch):
     assert resumed(1.1 * first["estimated_gb"], "loss.r1=1", "train.g_batch_multiple=2") < 128
 
 
+@torch.compile(backend="eager")
+def compiled_by_its_author(x):
+    return x * torch.compiler.is_compiling()
+
+
 class OddHead(Head):
     def __init__(self, settings, spec, trunk):
         super().__init__(settings, spec, trunk)
@@ -187,7 +192,7 @@ class OddHead(Head):
 
     def forward(self, features, y):
         self.passes += 1
-        return Verdict(self.layers(features)[:, 0])
+        return Verdict(self.layers(compiled_by_its_author(features))[:, 0])
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -196,3 +201,4 @@ def test_the_memory_estimate_takes_torch_s_layers_and_leaves_no_trace():
     before = {name: value.clone() for name, value in trainer.state().items()} | {"random": torch.get_rng_state()}
     assert measure_footprint(trainer.core.game, trainer.plan, "fp32", CPU.device).traffic > 0
     assert_close(trainer.state() | {"random": torch.get_rng_state()}, before, rtol=0, atol=0)
+    assert compiled_by_its_author(torch.ones(()))
