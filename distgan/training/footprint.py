@@ -45,11 +45,11 @@ class Footprint:
     compiled: Timeline
     state: int
     """Bytes of the weights, their gradients, Adam's moments and the average."""
-    sums: int
-    """Bytes of the float32 sums that a step of several passes adds."""
+    gradient: int
+    """Bytes of the larger network's gradient. A step of several passes adds that much for its float32 sums."""
     inputs: int
     """Bytes of one sample's images and noise."""
-    workspaces: int
+    on_cuda: bool
     elements: int
     """Of the largest map that a convolution sees, for each sample."""
     traffic: int
@@ -57,9 +57,10 @@ class Footprint:
 
     def peak(self, plan: BatchPlan, execution: str) -> int:
         copies = 2 if execution == "graph" else 1  # it has input buffers and a stream of its own
-        steady = self.state + copies * (self.inputs * plan.local + self.workspaces)
+        steady = self.state + copies * (self.inputs * plan.local + BLAS_WORKSPACES * self.on_cuda)
+        late = self.gradient * self.on_cuda  # on a busy host, autograd's thread is slow to let go of its last result
         timeline = self.eager if execution == "eager" else self.compiled
-        return steady + timeline.peak(plan.micro) + self.sums * (plan.passes > 1)
+        return steady + late + timeline.peak(plan.micro) + self.gradient * (plan.passes > 1)
 
     def indexes(self, plan: BatchPlan) -> bool:
         return plan.micro * self.elements <= MAX_ELEMENTS
@@ -92,9 +93,9 @@ def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch
         timeline(compiled=False),
         timeline(compiled=True),
         state=trial.average.nbytes + trial.g.nbytes + trial.d.nbytes,
-        sums=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
+        gradient=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
         inputs=inputs // (FEW + 1),
-        workspaces=BLAS_WORKSPACES * on_cuda,
+        on_cuda=on_cuda,
         elements=max((each.convolved // (FEW + 1) for each, grows in growth.items() if grows), default=0),
         traffic=sum(grows for each, grows in growth.items() if each.compilable),
     )
@@ -125,7 +126,7 @@ class _Trial(Step):
         conditions = blank_conditions(spec, count).to(runtime.device)
         maker = InputMaker(self.settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, runtime)
         inputs = maker(0, images.to(runtime.device), conditions.expand(updates, *conditions.shape))
-        with self.allocations:
+        with self.allocations, torch.autograd.set_multithreading_enabled(False):  # so that each trial frees alike
             self(inputs, penalise=True)
         return self.allocations, sum(leaf.nbytes for leaf in tree_leaves(inputs) if leaf is not None)
 

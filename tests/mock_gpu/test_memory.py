@@ -25,6 +25,7 @@ class Tokens(Generator):
 
 def assert_estimated(preset, *overrides):
     trainer, step = full_size(preset, "run.execution=eager", "loss.penalty_every=1", *overrides)
+    step()  # the first gets one of cuBLAS's workspaces only halfway
     peak = peak_of(step)
     assert peak <= trainer.choices["estimated_gb"] <= 1.2 * peak
     return trainer
@@ -54,6 +55,21 @@ def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, r1):
 )
 def test_it_covers_other_recipes_and_plug_ins(recipe):
     assert_estimated("small-data", "train.batch_size=256", *recipe)
+
+
+@pytest.mark.parametrize("preset", ["cifar10-fast", "biggan-cifar10"])
+def test_it_covers_gradients_that_autograd_is_slow_to_let_go(preset, monkeypatch):
+    differentiate, held = torch.autograd.grad, []
+
+    def slowly(*arguments, **options):
+        held.clear()
+        held.extend(gradients := differentiate(*arguments, **options))
+        return gradients
+
+    trainer, step = full_size(preset, "run.execution=eager")
+    step()
+    monkeypatch.setattr(torch.autograd, "grad", slowly)
+    assert peak_of(step) <= trainer.choices["estimated_gb"]
 
 
 def test_the_chosen_pass_is_the_largest_that_fits(monkeypatch):
