@@ -8,6 +8,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[1]
 SHARED = REPOSITORY.parent / "shared"
+HUB_DEFAULTS = {"HF_HUB_OFFLINE": 0, "HF_HUB_ETAG_TIMEOUT": 10}  # for a mock Hub, whatever the machine sets
 
 
 def free_port():

@@ -29,8 +29,12 @@ class Absent(UserError):
 
 def read(url: str, start: int | None = None, end: int | None = None, attempts: int = ATTEMPTS) -> bytes:
     """A server that knows no ranges answers with the whole file."""
-    options = {"cache_type": "none"} if url.startswith("hf://") else {}  # else it reads megabytes ahead
-    return _retry(url, attempts, lambda system, path: system.cat_file(path, start=start, end=end, **options))
+    options: dict[str, Any] = {"start": start, "end": end}
+    if url.startswith("hf://"):
+        options["cache_type"] = "none"  # else it reads megabytes ahead
+    elif url.startswith("http") and end:  # given the range itself, fsspec would refuse or cut that answer
+        options = {"headers": {"Range": f"bytes={start or 0}-{end - 1}"}}
+    return _retry(url, attempts, lambda system, path: system.cat_file(path, **options))
 
 
 def download(url: str, target: Path, size: int | None) -> None:
@@ -106,7 +110,9 @@ def _filesystem(scheme: str) -> Any:
         import aiohttp
 
         session = {"timeout": aiohttp.ClientTimeout(sock_connect=20, sock_read=60), "trust_env": True}
-        return fsspec.filesystem(scheme, encoded=True, client_kwargs=session)  # a signed URL must stay as it is
+        system = fsspec.filesystem(scheme, encoded=True, client_kwargs=session)  # a signed URL must stay as it is
+        system.retries = 0  # its own log the whole URL; as an argument, older releases would pass this on to aiohttp
+        return system
     try:
         return fsspec.filesystem(scheme)
     except ImportError:

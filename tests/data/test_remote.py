@@ -21,7 +21,7 @@ from distgan.data.reader import Batches, Reader
 from distgan.errors import UserError
 from tests.data.making import take
 from tests.data.servers import Files, Relay, serving
-from tests.helpers import REPOSITORY, free_port, run
+from tests.helpers import HUB_DEFAULTS, REPOSITORY, free_port, run
 
 SHARDS = "shard-{000000..000002}.tar"
 
@@ -100,7 +100,7 @@ def test_harm_after_the_start_is_named(packed, tmp_path, harm, ranges):
             take(f"{server.url}/{SHARDS}", 1)
 
 
-def test_signed_urls_work_and_stay_secret(packed, monkeypatch):
+def test_signed_urls_work_and_stay_secret(packed, monkeypatch, caplog):
     monkeypatch.setattr(remote, "ATTEMPTS_AT_START", 2)
     with serving(Files, folder=packed, token="?sig=hush%2Fhush") as server:
         assert take(f"{server.url}/?sig=hush%2Fhush", 1)[0].shape == (1, 1, 4)
@@ -116,6 +116,7 @@ def test_signed_urls_work_and_stay_secret(packed, monkeypatch):
         with pytest.raises(UserError, match="2 attempts") as caught:
             take(server.url.replace("//", "//me:hush@") + "/?sig=hush%2Fhush", 1)
         assert "hush" not in str(caught.value)
+    assert "hush" not in caplog.text
 
 
 def test_a_folder_without_shards(tmp_path):
@@ -200,6 +201,6 @@ class Hub(Files):
 
 def test_hub_urls(packed, tmp_path):
     with serving(Hub, folder=packed) as server:
-        environment = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "dummy", "HF_HUB_OFFLINE": 0}
+        environment = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "dummy", **HUB_DEFAULTS}
         found = take_elsewhere(["hf://datasets/lab/set", "hf://datasets/lab/set/*.tar"], environment)
     assert found == [take(packed, 7, batch=16)[0].tolist()] * 2

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from distgan import load_generator
-from tests.helpers import free_port, refusal, run
+from tests.helpers import HUB_DEFAULTS, free_port, refusal, run
 
 COMMIT = "a" * 40
 SCRIPT = """
@@ -45,7 +45,7 @@ def hub(model, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        yield {"HF_ENDPOINT": address, "HF_HOME": tmp_path / "hf", "NO_PROXY": "127.0.0.1", "HF_HUB_OFFLINE": 0}, asked
+        yield {"HF_ENDPOINT": address, "HF_HOME": tmp_path / "hf", "NO_PROXY": "127.0.0.1", **HUB_DEFAULTS}, asked
         server.shutdown()
 
 
