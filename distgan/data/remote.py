@@ -111,7 +111,8 @@ def _filesystem(scheme: str) -> Any:
 
         session = {"timeout": aiohttp.ClientTimeout(sock_connect=20, sock_read=60), "trust_env": True}
         system = fsspec.filesystem(scheme, encoded=True, client_kwargs=session)  # a signed URL must stay as it is
-        system.retries = 0  # its own log the whole URL; as an argument, older releases would pass this on to aiohttp
+        # fsspec's own retries log the whole URL. This is no argument, since older releases would hand it to aiohttp.
+        system.retries = 0
         return system
     try:
         return fsspec.filesystem(scheme)
