@@ -8,6 +8,10 @@ nav:
   - Overview: index.md
   - A first run: first-run.md
   - Your own data: data.md
+  - Labels: labels.md
+  - Images: images.md
+  - Packing: packing.md
+  - Remote shards: remote.md
   - Training: training.md
   - Runs and resuming: runs.md
   - On a cluster: cluster.md

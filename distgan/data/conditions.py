@@ -27,6 +27,8 @@ class Choice:
     columns: tuple[str, ...] = ()
     kind_option: str = "--condition "
     columns_option: str = "--columns "
+    encoding: str | None = None
+    """Of tables and of file names, where they are not UTF-8."""
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Choice":
