@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,12 +18,8 @@ class ConditionKind(StrEnum):
     NONE = "none"
 
 
-class Encoding(StrEnum):
-    RAW = "raw"
-    PNG = "png"
-    JPG = "jpg"
-
-
+_STORAGE: tuple[Any, ...] = ("raw", "png", "jpg")
+_TEXT_HELP = "The encoding of tables and file names that are not UTF-8, such as gbk or cp1252."
 Condition = Annotated[ConditionKind | None, typer.Option(help="What the labels mean, where that is not plain.")]
 Columns = Annotated[str | None, typer.Option(metavar="A,B", help="The columns, keys or members that hold the labels.")]
 
@@ -41,7 +37,14 @@ def pack(
         str | None, typer.Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits.")
     ] = None,
     bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="One or three bands, counted from 0.")] = None,
-    encoding: Annotated[Encoding, typer.Option(help="raw is fastest, png smaller, jpg lossy.")] = Encoding.RAW,
+    encoding: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help=f"How images are stored: raw (the default) is fastest, png smaller, jpg lossy. Or: {_TEXT_HELP} "
+            "Give it twice for both.",
+        ),
+    ] = None,
     shard_size: Annotated[int | None, typer.Option(min=1, help="Most images in a shard.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="Seed of the shuffle.")] = 0,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes. By default one for each core.")] = None,
@@ -55,6 +58,10 @@ def pack(
     from distgan.data import packing
     from distgan.data.items import some
 
+    storage = [name for name in encoding or () if name in _STORAGE]
+    text = [
+        _text_encoding(name, "raw, png or jpg for the images, or ") for name in encoding or () if name not in storage
+    ]
     manifest = packing.pack(
         source,
         out,
@@ -64,7 +71,8 @@ def pack(
         condition=condition.value if condition else None,
         columns=comma_list(columns, str.strip, "--columns") or (),
         channels=channels,
-        encoding=encoding.value,
+        encoding=_only(storage) or "raw",
+        text_encoding=_only(text),
         intensity_range=comma_list(intensity_range, float, "--intensity-range"),
         bands=comma_list(bands, int, "--bands"),
         seed=seed,
@@ -89,6 +97,7 @@ def inspect(
     sheet: Annotated[Path, typer.Option(help="Where the contact sheet goes.")] = Path("contact-sheet.png"),
     condition: Condition = None,
     columns: Columns = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help=_TEXT_HELP)] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Check a packed set's file sizes, not its checksums.")] = False,
 ) -> None:
     """Report the counts, classes, sizes and damage of a set of shards, and draw a contact sheet."""
@@ -96,10 +105,32 @@ def inspect(
     from distgan.data.conditions import Choice
 
     check_output_file(sheet, "--sheet", [".png"])
-    choice = Choice(condition.value if condition else None, comma_list(columns, str.strip, "--columns") or ())
+    choice = Choice(
+        condition.value if condition else None,
+        comma_list(columns, str.strip, "--columns") or (),
+        encoding=None if encoding is None else _text_encoding(encoding),
+    )
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
     found.save_sheet(sheet)
     typer.echo(f"sheet      {sheet}")
     if found.damage:
         raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")
+
+
+def _text_encoding(name: str, alternatives: str = "") -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise UserError(
+            f"--encoding takes {alternatives}a text encoding such as gbk, cp1252 or shift_jis, not {name!r}."
+        ) from None
+    return name
+
+
+def _only(encodings: list[str]) -> Any:
+    if len(set(encodings)) > 1:
+        raise UserError(
+            f"--encoding is both {' and '.join(encodings)}. Give one for the images and one for text at most."
+        )
+    return encodings[0] if encodings else None

@@ -10,6 +10,8 @@ from distgan.data.decoding import stored_values
 from distgan.data.items import DamagedImage, Item
 from distgan.errors import UserError
 
+READING_VERSION = 2
+"""Part of the key of whatever is cached or resumed. It rises when any file starts to give other pixels."""
 Range = tuple[float, float]
 _HAS_SIMD_RESIZER = importlib.util.find_spec("cykooz_resizer") is not None  # it has no wheel for Linux on Arm
 

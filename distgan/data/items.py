@@ -55,6 +55,10 @@ class Source(ABC):
     """What a packed set records about itself."""
     strays: Sequence[str] = ()
     """Images that lie beside the class folders, such as a `grid.png`. They are not among the items."""
+    split: str | None = None
+    """The split that is read, where the source has splits."""
+    left_out: Sequence[str] = ()
+    """Short sentences on what the source passed over, such as other splits or files that are no images."""
 
     @abstractmethod
     def items(self) -> Iterator[Item]:

@@ -46,6 +46,7 @@ def pack(
     columns: tuple[str, ...] = (),
     channels: int | None = None,
     encoding: Encoding = "raw",
+    text_encoding: str | None = None,
     intensity_range: Range | None = None,
     bands: tuple[int, ...] | None = None,
     seed: int = 0,
@@ -61,7 +62,8 @@ def pack(
     existing = _check_target(out)
     if overwrite or not existing:
         check_writable(out, "OUT")
-    opened = open_source(source, labels, split, Choice(condition, columns), skip_unmatched=skip_unmatched, strict=True)
+    choice = Choice(condition, columns, encoding=text_encoding)
+    opened = open_source(source, labels, split, choice, skip_unmatched=skip_unmatched, strict=True)
     if existing and not overwrite:
         if not _is_packed_already(existing, out, opened, recipe):
             raise UserError(f"{out} holds another packed set. Choose another folder, or replace it with --overwrite.")
