@@ -1,5 +1,6 @@
 """A bounded folder of downloads that many processes share."""
 
+import errno
 import os
 import time
 import uuid
@@ -7,11 +8,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
+from distgan.errors import PassingFault
 from distgan.files import PARTIAL_PREFIX, cache_root, locked
 
+T = TypeVar("T")
+
 _ABANDONED_SECONDS = 3600
+_MOST_EVICTIONS = 5
+_GONE = (errno.ENOENT, errno.ESTALE)
+
+
+def again_if_evicted(work: Callable[[], T], forget: Callable[[], object] = lambda: None) -> T:
+    """For work that opens a shared file and reads it. On NFS, a file that another node deletes is lost even if open."""
+    for _ in range(_MOST_EVICTIONS):
+        try:
+            return work()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            forget()
+    raise PassingFault(
+        f"A file was deleted while it was being read, {_MOST_EVICTIONS} times in a row (stale file handle). Raise "
+        "data.cache_gb, or give each node a DISTGAN_CACHE of its own."
+    )
 
 
 @dataclass(frozen=True)
@@ -22,13 +43,12 @@ class Cache:
     folder: Path = field(default_factory=lambda: cache_root().absolute() / "shards")
 
     def open(self, key: str) -> BinaryIO | None:
-        try:
+        with _unless_gone():
             return open(self.folder / key, "rb", buffering=0)
-        except FileNotFoundError:
-            return None
+        return None
 
     def add(self, key: str, size: int, write: Callable[[Path], object]) -> BinaryIO:
-        """The open file stays readable even if it is evicted at once."""
+        """The open file stays readable even if this machine evicts it at once."""
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
         try:
@@ -49,7 +69,8 @@ class Cache:
             os.utime(self.folder / key)
 
     def discard(self, key: str) -> None:
-        (self.folder / key).unlink(missing_ok=True)
+        with _unless_gone():
+            (self.folder / key).unlink()
 
     @contextmanager
     def filling(self, key: str) -> Iterator[None]:
@@ -59,8 +80,8 @@ class Cache:
     def _shrink_to(self, limit: int) -> None:
         files = []
         for entry in os.scandir(self.folder):
-            with suppress(FileNotFoundError):
-                if entry.is_file():
+            with _unless_gone():
+                if entry.is_file() and not entry.name.startswith(".nfs"):  # NFS's name for a deleted, open file
                     files.append((entry.stat().st_mtime, entry.stat().st_size, entry.name))
         excess = sum(size for _, size, _ in files) - limit
         for written, size, name in sorted(files):
@@ -69,3 +90,12 @@ class Cache:
             if not name.startswith(PARTIAL_PREFIX) or time.time() - written > _ABANDONED_SECONDS:
                 self.discard(name)
                 excess -= size
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _GONE:
+            raise

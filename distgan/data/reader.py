@@ -17,7 +17,7 @@ from typing import BinaryIO
 import numpy as np
 import xxhash
 
-from distgan.data.cache import Cache
+from distgan.data.cache import Cache, again_if_evicted
 from distgan.data.images import decode, fit
 from distgan.data.items import Held, Item
 from distgan.data.locations import is_remote, shown, split_query
@@ -75,9 +75,13 @@ class Reader:
 
     def records(self, numbers: Sequence[int]) -> np.ndarray:
         size = self.kind.itemsize
-        file = self._file(str(self.shards.index))
-        index = file.fileno()
-        return np.frombuffer(b"".join([os.pread(index, size, number * size) for number in numbers]), self.kind)
+
+        def read() -> bytes:
+            file = self._file(str(self.shards.index))
+            index = file.fileno()
+            return b"".join([os.pread(index, size, number * size) for number in numbers])
+
+        return np.frombuffer(again_if_evicted(read, self.files.clear), self.kind)
 
     def images(self, numbers: Sequence[int], records: np.ndarray) -> Iterator[bytes]:
         """The stored image files, each checked against the index."""
@@ -150,17 +154,24 @@ class Reader:
         return int(ends["offset"][0]), int(ends["offset"][1]) + int(ends["span"][1])
 
     def _from_piece(self, piece: tuple[int, int, int], places: list[tuple[int, ...]]) -> dict[tuple[int, ...], bytes]:
-        for _ in range(2):  # the first copy may have been spoilt on its way, or in the cache
+        def read() -> dict[tuple[int, ...], bytes]:
             file, start = self._open_piece(*piece)
             spans = {}
             with file:
                 for place in places:
                     file.seek(place[0] - start)
                     spans[place] = file.read(place[3])
-            if all(xxhash.xxh3_64_intdigest(data) == place[1] for place, data in spans.items()):
-                break
+            return spans
+
+        def forget() -> None:
             self.cache.discard(self._key(*piece))
             self.cache.discard(self.shards.keys[piece[0]])
+
+        for _ in range(2):  # the first copy may have been spoilt on its way, or in the cache
+            spans = again_if_evicted(read, forget)
+            if all(xxhash.xxh3_64_intdigest(data) == place[1] for place, data in spans.items()):
+                break
+            forget()
         return spans
 
     def _open_piece(self, shard: int, first: int, last: int) -> tuple[BinaryIO, int]:
