@@ -1,0 +1,156 @@
+"""The splits that the names of folders and shards stand for, and what `--split` chooses among them.
+
+A place is the path of a folder or a shard below the source, such as `cat/train` or `imagenet-val-0003`.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+_SPELLINGS = {
+    "train": "train(?:ing)?",
+    "val": "val(?:id(?:ation|ate)?)?|dev",
+    "test": "test(?:ing)?",
+    "trainval": "trainval",
+    "eval": "eval(?:uation)?",
+    "holdout": "hold[ _-]?out|held[ _-]?out",
+    "unlabeled": "unlabell?ed",
+}
+_FILLER = "sets?|split|data(?:set)?|images?|imgs?|photos|jpe?g|png"
+# A word ends where the letters do, or where a capital starts the next: trainA and cars_train, but not trainer.
+_START, _END = "(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))", "(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_WORDS = "|".join(f"(?P<{split}>{spelling})" for split, spelling in _SPELLINGS.items())
+_SPLIT = re.compile(f"{_START}(?i:(?:{_WORDS})(?:{_FILLER})?){_END}")
+_NO_MEANING = re.compile(rf"{_START}(?i:{_FILLER}){_END}|[\W_]")
+_ALSO_CLASSES = ("train", "training", "valid", "dev", "unlabeled", "unlabelled")
+
+
+def split_of(name: str) -> str | None:
+    """The split that the whole name stands for: `val` for Validation or val2017, but none for test_tube."""
+    split, rest = _parse(name)
+    return None if _subject(rest) else split
+
+
+def splits_named(text: str) -> set[str]:
+    return {str(match.lastgroup) for match in _SPLIT.finditer(text)}
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """Names at one depth that stand for different splits."""
+
+    names: list[str]
+    certain: bool
+    """Otherwise they lie among so many other names that they may be classes."""
+
+    @property
+    def choices(self) -> list[str]:
+        """Values for `--split`, the training set first."""
+        splits = {split for name in self.names if (split := _parse(name)[0])}
+        return sorted(splits, key=lambda split: (split != "train", split))
+
+
+def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
+    """`pooled` has the splits that the user asked for together. `numbered` shards are never classes."""
+    levels: dict[int, set[str]] = defaultdict(set)
+    for place in places:
+        for depth, name in enumerate(place.split("/")):
+            levels[depth].add(name)
+    for _, names in sorted(levels.items()):
+        parsed = {name: _parse(name) for name in names}
+        splits = {split for split, _ in parsed.values()}
+        if len(splits) < 2 or all(
+            split in pooled for split in splits - {None} if split != "train" or None not in splits
+        ):
+            continue
+        by_subject = defaultdict(set)
+        for split, rest in parsed.values():
+            by_subject[_subject(rest)].add(split)
+        # train_a has its twin in test_a, while bullet_train and test_tube have none.
+        twins = [
+            name for name, (split, rest) in parsed.items() if split and len(by_subject[_subject(rest)] - {None}) > 1
+        ]
+        marked = [name for name, (split, _) in parsed.items() if split]
+        if numbered or 2 * len(twins) >= len(names) or (len(marked) == len(names) and any(map(split_of, names))):
+            return Rivals(sorted(marked), certain=True)
+        if held_out := twins or [name for name in names if split_of(name) and name.lower() not in _ALSO_CLASSES]:
+            return Rivals(sorted(held_out), certain=False)
+    return None
+
+
+def choose(places: Iterable[str], steps: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The places that the steps of `--split` keep, each without the names that chose it, and the steps that fit none."""
+    kept, unused = {place: place for place in places}, []
+    for step in steps:
+        if renamed := _step_into(set(kept.values()), [step]) or _step_into(set(kept.values()), step.split("+")):
+            kept = {place: renamed[now] for place, now in kept.items() if now in renamed}
+        else:
+            unused.append(step)
+    return kept, unused
+
+
+def steps_of(split: str | None) -> list[str]:
+    """`train+val/images` takes train and val, and then the images in them."""
+    return [step for step in (split or "").split("/") if step not in ("", ".")]
+
+
+def _step_into(places: set[str], wanted: list[str]) -> dict[str, str]:
+    """Empty unless each wanted name is found."""
+    below: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for parts in (tuple(place.split("/")) for place in places):
+        for depth, name in enumerate(parts):
+            below[parts[:depth]].add(name)
+    found = [{parent: fits for parent, names in below.items() if (fits := _fitting(names, one))} for one in wanted]
+    if not all(found):
+        return {}
+    chosen: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for parents in found:
+        for parent, names in parents.items():
+            if not any(parent[:depth] in parents for depth in range(len(parent))):  # as the vehicle in test/train
+                chosen[parent] |= names
+    remains = {parent: _what_tells_apart(names) for parent, names in chosen.items()}
+    renamed = {}
+    for place in places:
+        parts = tuple(place.split("/"))
+        for depth, name in enumerate(parts):
+            if name in remains.get(parts[:depth], ()):
+                renamed[place] = "/".join(
+                    filter(None, (*parts[:depth], remains[parts[:depth]][name], *parts[depth + 1 :]))
+                )
+                break
+    return renamed
+
+
+def _fitting(names: set[str], wanted: str) -> set[str]:
+    if wanted in names:
+        return {wanted}
+    split, rest = _parse(wanted)
+    fits = {name for name in names if _parse(name)[0] == split} if split and not rest else set()
+    # Beside `validation`, `validation_masks` is not meant.
+    return (
+        fits if any(re.search(r"\d", name) for name in fits) else {name for name in fits if not _parse(name)[1]} or fits
+    )
+
+
+def _what_tells_apart(names: set[str]) -> dict[str, str]:
+    """Of cat_train and dog_train there remain cat and dog. Of train and val there remains nothing."""
+    rests = {name: _parse(name)[1] for name in names}
+    if len({_NO_MEANING.sub("", rest).lower() for rest in rests.values()}) == 1:
+        return dict.fromkeys(names, "")
+    return {name: rest if any(map(str.isalpha, rest)) else name for name, rest in rests.items()}
+
+
+@functools.lru_cache(4096)
+def _parse(name: str) -> tuple[str | None, str]:
+    """The split that a name mentions, and the rest of the name."""
+    matches = list(_SPLIT.finditer(name))
+    if not matches:
+        return None, name
+    last = matches[-1]  # bullet_train_test is of the test set
+    return last.lastgroup, (name[: last.start()].rstrip(" ._-") + name[last.end() :]).strip(" ._-")
+
+
+def _subject(rest: str) -> str:
+    return re.sub(r"\d", "", _NO_MEANING.sub("", rest)).lower()
