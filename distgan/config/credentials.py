@@ -5,16 +5,20 @@ from pathlib import Path
 
 from distgan.files import atomic
 
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\w[\w-]*=[^\s\"]*")
+_USER = r"(?<=://)(?:[^/\s:?\[]*:(?!\d+[/?])[^\s@]*@)?(?:[^/\s?]*@)?"  # a password may hold / or ?, unlike a port
+_QUERY = r"(?P<kept>\bhttps?://[^\s?]*)\?[^\s\"]*|(?<=\S)\?\w[\w-]*=[^\s\"]*"  # elsewhere, a lone ? is a wildcard
+
+
+def without_user(text: str) -> str:
+    return re.sub(_USER, "", text)
 
 
 def without_credentials(text: str) -> str:
-    return _URL_SECRETS.sub("", text) if "://" in text else text
+    return re.sub(_QUERY, r"\g<kept>", without_user(text)) if "://" in text else text
 
 
-def write_guarded(target: Path, text: str) -> None:
+def write_guarded(target: Path, text: str, private: bool = False) -> None:
     """A file that has to hold credentials is for its owner alone."""
-    private = any(without_credentials(line) != line for line in text.splitlines())
     with atomic(target) as partial:
-        partial.touch(0o600 if private else 0o666)
+        partial.touch(0o600 if private or without_credentials(text) != text else 0o666)
         partial.write_text(text, encoding="utf-8")

@@ -15,6 +15,7 @@ from distgan.files import PARTIAL_PREFIX, cache_root, locked
 
 T = TypeVar("T")
 
+STARTED = time.time()  # every rank imports this module before the ranks meet
 _ABANDONED_SECONDS = 3600
 _MOST_EVICTIONS = 5
 _GONE = (errno.ENOENT, errno.ESTALE)

@@ -3,10 +3,10 @@
 import glob
 import itertools
 import os
-import re
 
 from braceexpand import braceexpand
 
+from distgan.config.credentials import without_credentials, without_user
 from distgan.errors import UserError
 
 MANIFEST = "manifest.json"
@@ -28,7 +28,7 @@ def split_query(path: str) -> tuple[str, str]:
 
 def shown(path: str) -> str:
     """Without the password or the signed query."""
-    return re.sub(r"(?<=://)[^/]*@", "", split_query(path)[0], count=1)
+    return without_credentials(split_query(without_user(path))[0])
 
 
 def join(folder: str, name: str) -> str:

@@ -1,7 +1,10 @@
 """Remote files through fsspec, with retries, and with errors that show no secret."""
 
+import errno
 import functools
 import glob
+import logging
+import re
 import time
 import urllib.parse
 from collections.abc import Callable
@@ -21,6 +24,13 @@ ATTEMPTS_AT_START = 7
 ATTEMPTS = 11
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TRY_LATER = (408, 425, 429, 499)
+# By name, since botocore and google-auth may not be installed.
+_LOGIN_ERRORS = re.compile("Credentials|SSOToken|TokenRetrieval|RefreshError")
+_BAD_REQUESTS = ("InvalidURL", "InvalidUrlClientError", "ParamValidationError", "ProfileNotFound", "HfUriError")
+# gcsfs gives these as a plain OSError or ValueError that begins with the text.
+_GCSFS_TEXTS = {"Forbidden": 403, "Bad Request": 400, "Bucket is requester pays": 400}
 
 
 class Absent(UserError):
@@ -30,10 +40,8 @@ class Absent(UserError):
 def read(url: str, start: int | None = None, end: int | None = None, attempts: int = ATTEMPTS) -> bytes:
     """A server that knows no ranges answers with the whole file."""
     options: dict[str, Any] = {"start": start, "end": end}
-    if url.startswith("hf://"):
-        options["cache_type"] = "none"  # else it reads megabytes ahead
-    elif url.startswith("http") and end:  # given the range itself, fsspec would refuse or cut that answer
-        options = {"headers": {"Range": f"bytes={start or 0}-{end - 1}"}}
+    if url.startswith(("http", "hf")):  # given the range itself, fsspec would refuse or cut that answer
+        options = {"headers": {"Range": f"bytes={start or 0}-{end - 1}"} if end else {}}
     return _retry(url, attempts, lambda system, path: system.cat_file(path, **options))
 
 
@@ -58,6 +66,8 @@ def describe(url: str) -> tuple[int | None, str]:
 
 
 def find_shards(pattern: str) -> list[str]:
+    if pattern.startswith("hf://") and "{" in pattern:  # else each folder that the braces name would be listed
+        _retry(pattern, ATTEMPTS_AT_START, lambda system, path: system.survey(path))
     shards = []
     for url in expand_braces(pattern):
         if is_shard(url) and not glob.has_magic(split_query(url)[0]):
@@ -79,42 +89,93 @@ def find_shards(pattern: str) -> list[str]:
 @waiting_for("outside")
 def _retry(url: str, attempts: int, work: Callable[[Any, str], T]) -> T:
     scheme = url.partition("://")[0]
-    system = _filesystem(scheme)
-    path = urllib.parse.quote(url, safe="%/:=&?~+!$,;'@()*[]") if scheme.startswith("http") else url
+    path = _quoted(url) if scheme.startswith("http") else url
     for attempt in range(attempts):
         try:
-            return work(system, path)
+            return work(_filesystem(scheme), path)
         except Exception as error:  # each back end has errors of its own, and their texts hold the whole URL
-            cause = error.__cause__ if isinstance(error, FileNotFoundError) and scheme.startswith("http") else None
-            problem = cause or error
-        status = getattr(problem, "status", None) or getattr(getattr(problem, "response", None), "status_code", None)
-        if isinstance(problem, UserError) or getattr(problem, "errno", None) in (28, 122):  # the disk is full
-            raise problem
-        if isinstance(problem, FileNotFoundError) or status in (404, 410):
-            raise Absent(f"{shown(url)} does not exist. Check the URL.")
-        if isinstance(problem, PermissionError) or status in (401, 403) or "Credentials" in type(problem).__name__:
-            raise Absent(f"Access to {shown(url)} was refused. Check your credentials.")
-        if status == 416:
-            raise UserError(f"The shard {shown(url)} was cut or changed. Copy or pack it again.")
+            cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+            problem = cause or error  # fsspec calls any failure of an HTTP `info` a missing file
+        _raise_if_lasting(problem, shown(url))
         if attempt + 1 < attempts:
             time.sleep(0.1 * 2**attempt)
-    reason = f"status {status}" if status else type(problem).__name__
+    reason = f"status {status}" if (status := _status_of(problem)) else type(problem).__name__
     raise PassingFault(
         f"{shown(url)} could not be read in {attempts} attempts ({reason}). Check the server and network."
     )
 
 
+def _raise_if_lasting(problem: BaseException, name: str) -> None:
+    """Only a fault that may pass is worth another try, or another start of the job."""
+    status, kind = _status_of(problem), type(problem).__name__
+    is_local = isinstance(problem, OSError) and (problem.filename or problem.errno in _NO_ROOM)
+    if isinstance(problem, UserError) or (is_local and getattr(problem, "errno", None) != errno.ESTALE):
+        raise problem
+    if isinstance(problem, FileNotFoundError) or status in (404, 410):
+        raise Absent(f"{name} does not exist. Check the URL.")
+    no_login = _LOGIN_ERRORS.search(kind) and not getattr(problem, "retryable", False)
+    if isinstance(problem, PermissionError) or status in (401, 403) or no_login:
+        raise Absent(f"Access to {name} was refused. Check the URL and your credentials.")
+    if status == 416:
+        raise UserError(f"The shard {name} was cut or changed. Copy or pack it again.")
+    if status and 400 <= status < 500 and status not in _TRY_LATER:
+        raise Absent(f"The request for {name} was refused with status {status}. Check the URL and your credentials.")
+    if kind in _BAD_REQUESTS:
+        raise UserError(f"{name} cannot be requested ({kind}). Check the URL, and the settings of its client.")
+
+
+def _status_of(error: BaseException) -> int | None:
+    """The HTTP status, from wherever a client keeps it."""
+    response = getattr(error, "response", None)
+    places = (
+        error.status if hasattr(error, "request_info") else None,  # type: ignore[attr-defined]  # aiohttp
+        getattr(response, "status_code", None),  # the Hub
+        response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None,  # S3
+        getattr(error, "code", None) if type(error).__name__ == "HttpError" else None,  # gcsfs
+        _GCSFS_TEXTS.get(str(error).partition(":")[0].partition(".")[0]),
+    )
+    status = next((place for place in places if isinstance(place, int)), None)
+    if status is None and error.__cause__:  # s3fs wraps the error that has it
+        return _status_of(error.__cause__)
+    return status
+
+
+def _quoted(url: str) -> str:
+    """Escapes only what no URL may hold, since a signature covers the exact text."""
+    return urllib.parse.quote(url, safe="%/:=&?~+!$,;'@()*[]", errors="surrogateescape")
+
+
 @functools.cache
 def _filesystem(scheme: str) -> Any:
     if scheme.startswith("http"):
-        import aiohttp
+        return _http_filesystem()
+    if scheme == "hf":
+        from distgan.data.hub_files import HubFiles
 
-        session = {"timeout": aiohttp.ClientTimeout(sock_connect=20, sock_read=60), "trust_env": True}
-        system = fsspec.filesystem(scheme, encoded=True, client_kwargs=session)  # a signed URL must stay as it is
-        # fsspec's own retries log the whole URL. This is no argument, since older releases would hand it to aiohttp.
-        system.retries = 0
-        return system
+        return HubFiles()
+    logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # else each refusal prints a traceback
     try:
         return fsspec.filesystem(scheme)
     except ImportError:
         raise UserError(f"{scheme}:// needs an extra package: pip install 'distgan[{_EXTRAS[scheme]}]'") from None
+
+
+def _http_filesystem() -> Any:
+    import aiohttp
+    from yarl import URL
+
+    class Request(aiohttp.ClientRequest):
+        def __init__(self, method: str, url: URL, **options: Any) -> None:
+            """A careless server redirects to an address with a space or an accent in it."""
+            super().__init__(method, URL(_quoted(str(url.with_fragment(None))), encoded=True), **options)
+
+    session = {
+        "timeout": aiohttp.ClientTimeout(sock_connect=20, sock_read=60),
+        "trust_env": True,
+        "requote_redirect_url": False,
+        "request_class": Request,
+    }
+    system = fsspec.filesystem("http", encoded=True, client_kwargs=session)  # a signed URL must stay as it is
+    # fsspec's own retries log the whole URL. This is no argument, since older releases would hand it to aiohttp.
+    system.retries = 0
+    return system

@@ -1,10 +1,12 @@
 """Servers on loopback that drop connections."""
 
 import http.server
+import json
 import re
 import socket
 import socketserver
 import threading
+import urllib.parse
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -41,6 +43,59 @@ class Files(http.server.SimpleHTTPRequestHandler):
         pass
 
 
+class Hub(Files):
+    """The routes that huggingface_hub asks for, of one private data set. `server.calls` gets those of the API.
+
+    A listing comes in pages of 1,000 that link to the next, and a download redirects to a signed address.
+    """
+
+    ROUTE = re.compile(r"(/api)?/datasets/lab/set(?:/(revision|tree|resolve)/([^/]+)/?(.*))?")
+
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        if path.startswith("/cdn/"):
+            self.path = self.path.removeprefix("/cdn")
+            return super().do_GET()
+        if path.startswith("/api/"):
+            self.server.calls.append(self.path)
+        route = self.ROUTE.fullmatch(path)
+        if not route or self.headers["Authorization"] != "Bearer dummy":
+            return self.answer(401, {"error": "Invalid username or password."}, {"X-Error-Code": "RepoNotFound"})
+        _, action, revision, name = route.groups()
+        if revision not in (None, self.server.revision):
+            return self.answer(404, {}, {"X-Error-Code": "RevisionNotFound"})
+        target = Path(self.server.folder, urllib.parse.unquote(name or ""))
+        if not (target.is_file() if action == "resolve" else target.is_dir()):
+            return self.answer(404, {}, {"X-Error-Code": "EntryNotFound"})
+        if action == "resolve":
+            return self.answer(302, {}, {"Location": f"/cdn/{name}?Signature=a%2Fb"})
+        if action == "tree":
+            return self.list_page(target, path, dict(urllib.parse.parse_qsl(query)))
+        self.answer(200, {"id": "lab/set", "sha": "0" * 40})
+
+    def list_page(self, folder, route, query):
+        paths = sorted(folder.rglob("*") if query["recursive"].lower() == "true" else folder.iterdir())
+        start = int(query.get("cursor", 0))
+        entries = [
+            {
+                "type": "file" if path.is_file() else "directory",
+                "path": str(path.relative_to(self.server.folder)),
+                "size": path.stat().st_size,
+                "oid": str(path.stat().st_mtime_ns),
+            }
+            for path in paths[start : start + 1000]
+        ]
+        following = f"{self.server.url}{route}?{urllib.parse.urlencode(query | {'cursor': start + 1000})}"
+        self.answer(200, entries, {"Link": f'<{following}>; rel="next"'} if paths[start + 1000 :] else {})
+
+    def answer(self, status, value, headers=()):
+        self.send_response(status)
+        for header in dict(headers).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(json.dumps(value).encode())
+
+
 class Relay(socketserver.BaseRequestHandler):
     """Passes a connection on to `server.target`, and cuts every third one in the middle of a long answer."""
 
@@ -65,13 +120,13 @@ class Relay(socketserver.BaseRequestHandler):
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
-    ranges, fail_every, token = True, 0, ""
+    ranges, fail_every, token, revision = True, 0, "", "main"
 
 
 @contextmanager
 def serving(handler, **attributes):
     with Server(("127.0.0.1", 0), handler) as server:
-        vars(server).update(attributes, log=[], url=f"http://127.0.0.1:{server.server_address[1]}")
+        vars(server).update(attributes, log=[], calls=[], url=f"http://127.0.0.1:{server.server_address[1]}")
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()

@@ -1,10 +1,11 @@
+import errno
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import time
-import urllib.parse
 import urllib.request
 from contextlib import suppress
 from functools import partialmethod
@@ -14,13 +15,14 @@ import numpy as np
 import pytest
 
 from distgan.config.data import DataSettings
-from distgan.data import order, remote, stream
+from distgan.data import answers, order, remote, stream
 from distgan.data.cache import Cache
 from distgan.data.dataset import open_dataset
+from distgan.data.locations import shown
 from distgan.data.reader import Batches, Reader
-from distgan.errors import UserError
-from tests.data.making import take
-from tests.data.servers import Files, Relay, serving
+from distgan.errors import PassingFault, UserError
+from tests.data.making import take, write_files
+from tests.data.servers import Files, Hub, Relay, serving
 from tests.helpers import HUB_DEFAULTS, REPOSITORY, free_port, run
 
 SHARDS = "shard-{000000..000002}.tar"
@@ -119,6 +121,99 @@ def test_signed_urls_work_and_stay_secret(packed, monkeypatch, caplog):
     assert "hush" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("url", "safe"),
+    [
+        ("https://me:hush@host:81/a.tar?sig=hush&se=1", "https://host:81/a.tar"),
+        ("https://me@lab.org:hu/sh?@host/a.tar?hush", "https://host/a.tar"),
+        ("https://hush@host/my set/a.tar?-x=hush@hush", "https://host/my set/a.tar"),
+        ("s3://KEY:hu/sh@bucket/a.tar?X-Amz-Signature=hush", "s3://bucket/a.tar"),
+        ("s3://bucket/a-??.tar", "s3://bucket/a-??.tar"),
+        ("http://host:81/me@lab/a.tar", "http://host:81/me@lab/a.tar"),
+        ("hf://datasets/lab/set@v1/a.tar", "hf://datasets/lab/set@v1/a.tar"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, safe):
+    assert shown(url) == safe
+
+
+@pytest.mark.parametrize(
+    ("target", "asked"),
+    [("/index.bin?sig=a%2Fb%3Ac%7E", "/index.bin?sig=a%2Fb%3Ac%7E"), ("/index.bin?a b#c", "/index.bin?a%20b")],
+)
+def test_a_redirect_keeps_its_signature(packed, target, asked):
+    class Redirecting(Hub):
+        def do_GET(self):
+            return self.answer(302, {}, {"Location": target}) if self.path == "/moved" else Files.do_GET(self)
+
+    with serving(Redirecting, folder=packed, token=asked) as server:
+        assert remote.read(f"{server.url}/moved") == (packed / "index.bin").read_bytes()
+
+
+def failure(name, base=Exception, text="", **attributes):
+    return type(name, (base,), attributes)(text)
+
+
+def s3_failure(code, status):
+    s3fs, errors = pytest.importorskip("s3fs"), pytest.importorskip("botocore.exceptions")
+    response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return s3fs.errors.translate_boto_error(errors.ClientError(response, "GetObject"))
+
+
+@pytest.mark.parametrize(
+    ("make", "lasts"),
+    [
+        (lambda: failure("HttpError", code=401), True),  # these six as in gcsfs.retry and google.auth.exceptions
+        (lambda: OSError("Forbidden: b/bucket/o\nno storage.objects.get access"), True),
+        (lambda: ValueError("Bucket is requester pays. Set `requester_pays=True`"), True),
+        (lambda: failure("RefreshError", retryable=False), True),
+        (lambda: failure("RefreshError", retryable=True), False),
+        (lambda: failure("HttpError", code=429), False),
+        (lambda: s3_failure("AccessDenied", 403), True),
+        (lambda: s3_failure("InvalidToken", 400), True),
+        (lambda: s3_failure("SlowDown", 503), False),
+    ],
+)
+def test_a_refusal_is_not_repeated_and_an_outage_is(make, lasts, monkeypatch):
+    errors = [make(), make()]
+
+    class Store:
+        def cat_file(self, *_, **__):
+            raise errors.pop()
+
+    monkeypatch.setattr(remote, "_filesystem", lambda _: Store())
+    with pytest.raises(remote.Absent if lasts else PassingFault, match="refused" if lasts else "2 attempts"):
+        remote.read("gs://bucket/a.tar", attempts=2)
+    assert len(errors) == lasts
+
+
+@pytest.mark.parametrize("evictions", [2, 100])
+def test_a_piece_that_another_node_evicts_is_fetched_again(packed, monkeypatch, evictions):
+    class Evicted(io.BytesIO):
+        def read(self, _):
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    def add(cache, *arguments):
+        file = real_add(cache, *arguments)
+        return Evicted() if len(server.log) <= evictions and not file.close() else file
+
+    real_add, numbers = Cache.add, np.arange(30)
+    local = open_dataset(DataSettings(path=str(packed)))
+    with serving(Files, folder=packed) as server:
+        opened = open_dataset(DataSettings(path=server.url))
+        server.log.clear()
+        monkeypatch.setattr(Cache, "add", add)
+        read = Batches(Reader(opened.shards, opened.cache), 8, 3)
+        if evictions == 100:
+            with pytest.raises(PassingFault, match="DISTGAN_CACHE"):
+                read(numbers)
+        else:
+            np.testing.assert_array_equal(
+                read(numbers)[0], Batches(Reader(local.shards, local.cache), 8, 3)(numbers)[0]
+            )
+            assert server.log == ["shard-000000.tar"] * 3
+
+
 def test_a_folder_without_shards(tmp_path):
     with serving(Files, folder=tmp_path) as server, pytest.raises(UserError, match="neither a manifest"):
         take(f"{server.url}/", 1)
@@ -176,31 +271,50 @@ def test_s3_with_dropped_connections(packed, minio):
     assert len(relay.log) > 6
 
 
-class Hub(Files):
-    """The few routes of the Hub that its file system asks for."""
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves `hub.folder`, to this process and to those that it starts."""
+    from huggingface_hub import HfFileSystem, constants
 
-    def entries(self):
-        paths = sorted(Path(self.server.folder).iterdir())
-        return [{"type": "file", "path": path.name, "size": path.stat().st_size, "oid": path.name} for path in paths]
-
-    def answer(self, value):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(value).encode())
-
-    def do_GET(self):
-        if self.path.startswith("/api/"):
-            return self.answer(self.entries() if "/tree/" in self.path else {"id": "lab/set", "sha": "0" * 40})
-        self.path = self.path.rpartition("/")[2]
-        super().do_GET()
-
-    def do_POST(self):
-        asked = urllib.parse.unquote(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        self.answer([entry for entry in self.entries() if entry["path"] in asked])
+    with serving(Hub, folder=tmp_path / "set") as server:
+        settings = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "dummy", **HUB_DEFAULTS}
+        for name, value in settings.items():
+            monkeypatch.setenv(name, str(value))
+        for name, value in {"ENDPOINT": server.url, "HF_HUB_DISABLE_TELEMETRY": True, **HUB_DEFAULTS}.items():
+            monkeypatch.setattr(constants, name, value)
+        HfFileSystem.clear_instance_cache()
+        remote._filesystem.cache_clear()
+        yield server
 
 
-def test_hub_urls(packed, tmp_path):
-    with serving(Hub, folder=packed) as server:
-        environment = {"HF_ENDPOINT": server.url, "HF_HOME": tmp_path / "hf", "HF_TOKEN": "dummy", **HUB_DEFAULTS}
-        found = take_elsewhere(["hf://datasets/lab/set", "hf://datasets/lab/set/*.tar"], environment)
-    assert found == [take(packed, 7, batch=16)[0].tolist()] * 2
+@pytest.mark.parametrize(
+    ("name", "revision"), [("set/a b", "main"), ("set@refs/pr/1/a b/*.tar", "refs%2Fpr%2F1"), ("set@v1/**", "v1")]
+)
+def test_hub_urls(packed, hub, name, revision):
+    shutil.copytree(packed, hub.folder / "a b")
+    hub.revision = revision
+    np.testing.assert_array_equal(take(f"hf://datasets/lab/{name}", 7, batch=16), take(packed, 7, batch=16))
+    assert len(hub.calls) == 2  # the repository and one page; the readers add none
+
+
+def test_the_hub_s_refusal_is_named(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "another")
+    with pytest.raises(remote.Absent, match="refused"):
+        take("hf://datasets/lab/set", 1)
+
+
+@pytest.mark.parametrize("pattern", ["*/*.tar", "{0..31}/{0..31}.tar", "{0..31}/*.tar"])
+def test_all_ranks_share_one_listing_of_the_hub(hub, pattern, monkeypatch):
+    def describe_as_a_new_rank():
+        remote._filesystem.cache_clear()
+        return {url: remote.describe(url)[0] for url in remote.find_shards(f"hf://datasets/lab/set/{pattern}")}
+
+    sizes = {f"{number // 32}/{number % 32}.tar": number for number in range(1024)}
+    write_files(hub.folder, {name: bytes(size) for name, size in sizes.items()})
+    for _ in range(3):
+        assert describe_as_a_new_rank() == {f"hf://datasets/lab/set/{name}": size for name, size in sizes.items()}
+    assert len(hub.calls) == 3  # the repository, and two pages
+
+    (hub.folder / "0/0.tar").write_bytes(b"changed")
+    monkeypatch.setattr(answers, "STARTED", time.time())  # the next command
+    assert describe_as_a_new_rank()["hf://datasets/lab/set/0/0.tar"] == 7

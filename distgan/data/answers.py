@@ -1,0 +1,34 @@
+"""A server's answer that the ranks of a job share through the cache, so that only the first one asks."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from distgan.data.cache import STARTED, again_if_evicted
+from distgan.data.items import digest
+from distgan.files import cache_root, locked, write_json
+from distgan.run_folder import read_object
+
+_FRESH_SECONDS = 60
+
+
+class Answer(NamedTuple):
+    time: float
+    value: dict[str, Any]
+
+    @property
+    def is_fresh(self) -> bool:
+        """One from before this command began may miss a change that the user made for it."""
+        return self.time >= STARTED and abs(time.time() - self.time) < _FRESH_SECONDS
+
+
+def shared_answer(question: list[Any], ask: Callable[[], dict[str, Any]]) -> Answer:
+    path = cache_root().absolute() / "listings" / f"{digest(question)}.json"
+    with locked(path.with_suffix(".lock")):
+        stored = again_if_evicted(lambda: read_object(path))
+        answer = Answer(stored.get("time", 0), stored.get("value", {}))
+        if not answer.is_fresh:
+            value = ask()
+            answer = Answer(time.time(), value)
+            write_json(path, answer._asdict())
+    return answer
