@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from distgan.data.images import decode, fit
+from distgan.data.images import fit
 from distgan.data.items import Item
+from distgan.data.survey import Reading, Traits
 from distgan.errors import UserError
 
 
@@ -33,13 +34,15 @@ class Framing:
 class Decoder:
     set_name: str
     framing: Framing
+    reading: Reading
     usual_shape: tuple[int, int] | None = None
 
-    def __call__(self, items: list[Item]) -> tuple[list[np.ndarray], list[str]]:
-        """Framed images in groups of equal shape, and the names of those whose size was not the usual one."""
-        images, odd = [], []
+    def __call__(self, items: list[Item]) -> tuple[list[np.ndarray], list[str], list[Traits]]:
+        """Framed images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
+        images, odd, traits = [], [], []
         for item in items:
-            pixels = self.unframed(item)
+            pixels, own = self.unframed(item)
+            traits.append(own)
             if self.usual_shape and pixels.shape[:2] != self.usual_shape:
                 if not self.framing.size and not self.framing.any_size:
                     raise UserError(
@@ -49,11 +52,11 @@ class Decoder:
                     )
                 odd.append(item.name)
             images.append(self.framing(pixels))
-        return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd
+        return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd, traits
 
-    def unframed(self, item: Item) -> np.ndarray:
+    def unframed(self, item: Item) -> tuple[np.ndarray, Traits]:
         try:
-            return decode(item, self.framing.intensity_range, self.framing.bands)
+            return self.reading(item)
         except UserError as error:  # two sets are open, and an item's name is relative
             raise type(error)(f"In '{self.set_name}': {error}") from None
 

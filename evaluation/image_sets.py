@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgan.data import survey
 from distgan.data.images import load
-from distgan.data.items import Item, Source
+from distgan.data.items import Item, Source, is_grid
 from distgan.data.workers import Workers, usable_cores
 from distgan.errors import UserError
 from distgan.evaluation.framing import Decoder, Framing
@@ -72,14 +73,16 @@ class ImageSet(ABC):
 class StoredImages(ImageSet):
     def __init__(self, name: str, source: Source, framing: Framing, count: int | None, options: Options) -> None:
         self.name, self.source, self.framing = name, source, framing
-        self.workers, self._decode = options.workers, Decoder(name, framing).unframed
+        self.reading = survey.Reading.of(source.items(), framing.intensity_range, framing.bands)
+        self.workers, self._decode = options.workers, Decoder(name, framing, self.reading).unframed
+        self._is_cleared = False
         self._odd: list[str] = []
         conditions = []
         grids: dict[int, Item] = {}
         first: list[Item] = []
         for position, item in enumerate(source.items()):
             conditions.append(item.condition)
-            if "grid" in item.name.rpartition("/")[2].lower() and len(grids) <= MOST_GRIDS:
+            if is_grid(item.name) and len(grids) <= MOST_GRIDS:
                 grids[position] = item
             elif len(first) < SURVEYED:
                 first.append(item)
@@ -87,7 +90,7 @@ class StoredImages(ImageSet):
             first, grids = (first or list(grids.values()))[:SURVEYED], {}
         if len(conditions) - len(grids) < 2:
             raise UserError(f"'{name}' has {len(conditions) - len(grids)} image(s), and a score needs at least 2.")
-        notes = self._survey(first)
+        notes = self._survey(first) + [f"Left out of '{name}': {sentence}" for sentence in source.left_out]
 
         strays = {position: item.name for position, item in grids.items() if self._is_stray(item)}
         if left_out := [*source.strays, *strays.values()]:
@@ -104,7 +107,7 @@ class StoredImages(ImageSet):
             count=len(self.positions),
             shape=(framing.size, framing.size) if framing.size else self.usual_shape or "mixed",
             grey=self._grey,
-            intensity_range=recorded.intensity_range if self._deep or source.spec else None,
+            intensity_range=recorded.intensity_range if self._scaled or source.spec else None,
             bands=recorded.bands,
             condition=source.condition,
             notes=tuple(notes),
@@ -117,14 +120,17 @@ class StoredImages(ImageSet):
         items = self._items(rows[own])
         starts = range(runtime.rank * size, len(self), runtime.world_size * size)
         self._odd.clear()
-        with Workers(Decoder(self.name, self.framing, self.usual_shape), self._worker_count(runtime)) as workers:
+        decoder, seen = Decoder(self.name, self.framing, self.reading, self.usual_shape), [survey.table([])]
+        with Workers(decoder, self._worker_count(runtime)) as workers:
             decoded = workers.map(list(itertools.islice(items, size)) for _ in starts)
-            for start, (groups, odd) in zip(starts, decoded, strict=True):
+            for start, (groups, odd, traits) in zip(starts, decoded, strict=True):
                 self._odd += odd[: SURVEYED - len(self._odd)]
+                seen.append(survey.table(traits))
                 yield Batch(start, groups)
+        self._judge(np.concatenate(seen))
 
     def pictures(self, rows: Collection[int]) -> dict[int, np.ndarray]:
-        return {row: self.framing(self._decode(item)) for row, item in self._by_row(rows)}
+        return {row: self.framing(self._decode(item)[0]) for row, item in self._by_row(rows)}
 
     def names(self, rows: Collection[int]) -> dict[int, str]:
         return {row: item.name for row, item in self._by_row(rows)}
@@ -163,14 +169,17 @@ class StoredImages(ImageSet):
     def _survey(self, items: list[Item]) -> list[str]:
         """Learn from the first images what can be said before the long pass. Returns notes."""
         shapes: Counter[tuple[int, int]] = Counter()
-        self._grey, self._deep, samples = True, False, []
+        self._grey, samples, seen = True, [], []
         for item in items:
-            pixels = self._decode(item)
+            pixels, traits = self._decode(item)
+            seen.append(traits)
             shapes[pixels.shape[0], pixels.shape[1]] += 1
             self._grey &= self.framing.channels == 1 or bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
-            if self.framing.intensity_range and (values := load(item, self.framing.bands)).dtype != np.uint8:
-                self._deep = True
+            if self.framing.intensity_range and traits.deep:
+                values = load(item, self.framing.bands).colours
                 samples.append(values.ravel()[:: 1 + values.size // 4096].copy())
+        self._judge(survey.table(seen))
+        self._scaled = bool(samples) or (self.reading.scales_8_bits and self.framing.intensity_range != (0, 255))
         shape, times = shapes.most_common(1)[0]
         self.usual_shape = shape if 3 * times > 2 * len(items) else None
         self._most_pixels = self.framing.size**2 if self.framing.size else max(h * w for h, w in shapes)
@@ -180,17 +189,33 @@ class StoredImages(ImageSet):
             notes = []
         if samples and self.framing.intensity_range:
             notes += range_doubts(self.name, np.concatenate(samples), self.framing.intensity_range)
+        if any(traits.profiled for traits in seen):
+            notes.append(
+                f"Images of '{self.name}' were converted from their colour profiles, which other tools ignore."
+            )
         return notes
 
+    def _judge(self, part: np.ndarray) -> None:
+        """A part of the set can raise a doubt, but only the whole can confirm it."""
+        if self._is_cleared or not survey.objection(part, str, self.reading):
+            return
+        whole = survey.table(self._decode(item)[1] for item in self.source.items())
+        if objection := survey.objection(whole, self._name_at, self.reading):
+            raise UserError(f"In '{self.name}': {objection}")
+        self._is_cleared = True
+
+    def _name_at(self, position: int) -> str:
+        return next(itertools.islice(self.source.items(), position, None)).name
+
     def _is_stray(self, item: Item) -> bool:
-        """Of a file with "grid" in its name."""
+        """Of a file with "grid" in its name. Where sizes tell nothing, `power-grid.jpg` is a photograph."""
         if self.usual_shape is None:
-            return item.name.rpartition("/")[2].lower().partition(".")[0].endswith("grid")
+            return item.name.rpartition("/")[2].lower().partition(".")[0] in ("grid", "memorisation-grid")
         return stored_shape(item) != self.usual_shape
 
 
 def stored_shape(item: Item) -> tuple[int, ...]:
-    return load(item, bands=(0,)).shape[:2]
+    return load(item).shape[:2]
 
 
 def range_doubts(name: str, values: np.ndarray, intensity_range: tuple[float, float]) -> list[str]:

@@ -31,10 +31,13 @@ def pack(
     labels: Annotated[Path | None, typer.Option(help="A label table: CSV, JSON lines or dataset.json.")] = None,
     condition: Condition = None,
     columns: Columns = None,
-    split: Annotated[str | None, typer.Option(help="The split or sub-folder to read, such as train.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split, sub-folder or member to read, such as train. train+val pools two.")
+    ] = None,
     channels: Annotated[int | None, typer.Option(help="1 or 3. By default 1 if every image is grey.")] = None,
     intensity_range: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits.")
+        str | None,
+        typer.Option(metavar="LOW,HIGH", help="Black and white in deep images, or in 8-bit ones of 0 and 1."),
     ] = None,
     bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="One or three bands, counted from 0.")] = None,
     encoding: Annotated[
@@ -56,13 +59,12 @@ def pack(
 ) -> None:
     """Turn images into shuffled shards. The same command goes on after an interruption."""
     from distgan.data import packing
-    from distgan.data.items import some
 
     storage = [name for name in encoding or () if name in _STORAGE]
     text = [
         _text_encoding(name, "raw, png or jpg for the images, or ") for name in encoding or () if name not in storage
     ]
-    manifest = packing.pack(
+    packing.pack(
         source,
         out,
         size,
@@ -81,20 +83,15 @@ def pack(
         skip_damaged=skip_damaged,
         skip_unmatched=skip_unmatched,
         overwrite=overwrite,
-    )
-    spec = manifest.spec
-    names = spec.condition.names
-    what = {"class": "classes", "multilabel": "labels at once", "vector": "real values"}.get(spec.condition.kind)
-    typer.echo(
-        f"{out}: {manifest.count:,} {'grey' if spec.channels == 1 else 'colour'} images of {size}x{size} in "
-        f"{len(manifest.shards):,} shard(s), "
-        + (f"with {len(names):,} {what} ({some(names)})." if what else "unlabelled.")
+        show=typer.echo,
     )
 
 
 def inspect(
     data: Annotated[str, typer.Argument(help="Shards: a folder, glob, brace pattern or URL.")],
-    sheet: Annotated[Path, typer.Option(help="Where the contact sheet goes.")] = Path("contact-sheet.png"),
+    sheet: Annotated[
+        Path | None, typer.Option(help="Where the contact sheet goes. By default contact-sheet.png.")
+    ] = None,
     condition: Condition = None,
     columns: Columns = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help=_TEXT_HELP)] = None,
@@ -103,7 +100,9 @@ def inspect(
     """Report the counts, classes, sizes and damage of a set of shards, and draw a contact sheet."""
     from distgan.data import inspection
     from distgan.data.conditions import Choice
+    from distgan.data.contact_sheet import place_for_sheet, save_contact_sheet
 
+    sheet = sheet or place_for_sheet(Path())
     check_output_file(sheet, "--sheet", [".png"])
     choice = Choice(
         condition.value if condition else None,
@@ -112,8 +111,8 @@ def inspect(
     )
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
-    found.save_sheet(sheet)
-    typer.echo(f"sheet      {sheet}")
+    for line in (sheet, *save_contact_sheet(found.shards, found.cache, sheet)):
+        typer.echo(f"sheet      {line}")
     if found.damage:
         raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")
 

@@ -1,48 +1,45 @@
-"""A file's bytes to the values that it stores, upright and at their own depth."""
+"""A file's bytes to the values that it stores, upright and at their own depth, with what it says they mean."""
 
 import functools
 import io
 import math
+import re
 import struct
 import warnings
-from contextlib import suppress
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from distgan.data import png
+from distgan.data.colour import Stored, changes_colours, strips
 
 MAX_PIXELS = 160_000_000
 _JPEG = b"\xff\xd8\xff"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_DATA_LOSS = ("premature end", "bad huffman code", "bad arithmetic code")
-_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+_JPEG_PROFILE = b"ICC_PROFILE\0"
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_TIFF_ALPHA: dict[tuple[int, ...], Any] = {(1,): "premultiplied", (2,): "straight"}
 
 # MAX_PIXELS takes the place of Pillow's warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Editors leave profiles and histories of many megabytes, and Pillow's limit for each is one.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
-def stored_values(data: bytes) -> np.ndarray:
-    """HWC. Transparency is laid over white, so more than three channels are bands. Any exception means damage."""
+def read(data: bytes) -> Stored:
+    """Any exception means damage."""
     if data.startswith(_TIFF):
-        values = _scientific_tiff(data)
+        stored = _tiff(data)
     elif data.startswith(_JPEG):
-        values = _jpeg(data)
+        stored = _jpeg(data)
     else:
         values = png.decode(data, MAX_PIXELS)
-    return _through_pillow(data) if values is None else values
-
-
-def over_white(values: np.ndarray) -> np.ndarray:
-    """Drop the last channel, which is alpha."""
-    white = np.iinfo(values.dtype).max if values.dtype.kind == "u" else 1.0
-    colour, alpha = values[..., :-1], values[..., -1:]
-    if alpha.min() == white:
-        return colour
-    blend = white + (colour.astype(np.float32) - white) * (alpha / np.float32(white))
-    return (blend.round() if values.dtype.kind == "u" else blend).astype(values.dtype)
+        stored = None if values is None else Stored(values)
+    return stored or _through_pillow(data)
 
 
 def _open(data: bytes) -> Image.Image:
@@ -69,7 +66,7 @@ def _check_size(height: int, width: int) -> None:
         raise ValueError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def _jpeg(data: bytes) -> np.ndarray | None:
+def _jpeg(data: bytes) -> Stored | None:
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours in ("CMYK", "YCCK") or height * width > MAX_PIXELS:
@@ -80,69 +77,114 @@ def _jpeg(data: bytes) -> np.ndarray | None:
         if any(sign in str(error).lower() for sign in _JPEG_DATA_LOSS):
             raise
         return None
-    return _upright(values, _orientation(_open(data))) if _has_metadata(data) else values
+    # Opening a file with Pillow takes as long as decoding a small one, so it is kept for EXIF and XMP (APP1).
+    at, parts = 2, []
+    while data[at] == 0xFF and (marker := data[at + 1]) not in (0xE1, 0xDA, 0xFF):
+        start, at = at + 4, at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker == 0xE2 and data.startswith(_JPEG_PROFILE, start):
+            parts.append(data[start + len(_JPEG_PROFILE) : at])  # its number, the count of parts, the content
+    if data[at + 1] == 0xDA:
+        return Stored(values, profile=b"".join([part[2:] for part in sorted(parts)]) if parts else None)
+    image = _open(data)
+    return Stored(_upright(values, _orientation(image)), profile=image.info.get("icc_profile"))
 
 
-def _has_metadata(jpeg: bytes) -> bool:
-    """Whether an APP1 segment, the home of EXIF and XMP, comes before the pixels."""
-    at = 2
-    while jpeg[at] == 0xFF and jpeg[at + 1] not in (0xE1, 0xDA, 0xFF):
-        at += 2 + struct.unpack_from(">H", jpeg, at + 2)[0]
-    return jpeg[at + 1] != 0xDA
-
-
-def _scientific_tiff(data: bytes) -> np.ndarray | None:
-    """Pillow drops bits and bands, so it gets only the ordinary TIFF files."""
+def _tiff(data: bytes) -> Stored | None:
+    """Pillow drops bits and bands and knows fewer compressions. It gets the colour models that only it converts."""
     import tifffile
 
+    model = tifffile.PHOTOMETRIC
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        series, page = tiff.series[0], tiff.pages.first
+        series = tiff.series[0]
+        page = series.keyframe
         _check_size(page.imagelength, page.imagewidth)
-        has_alpha = tuple(page.extrasamples) in ((1,), (2,))
         bands = math.prod(series.shape) // (page.imagelength * page.imagewidth)
-        colours = {0: 1, 1: 1, 3: 1, 5: 4}.get(page.photometric, 3)
-        if page.bitspersample <= 8 and page.sampleformat == 1 and bands == colours + has_alpha:
+        has_luma = page.photometric in (model.YCBCR, model.CIELAB, model.ICCLAB, model.ITULAB)
+        colours = 3 if has_luma else {model.RGB: 3, model.SEPARATED: 4}.get(page.photometric, 1)
+        alpha = _TIFF_ALPHA.get(tuple(page.extrasamples)) if bands == colours + 1 else None
+        is_picture = bands == colours + bool(alpha)
+        is_indexed = page.photometric == model.PALETTE or page.bitspersample == 1
+        if is_picture and (has_luma or is_indexed) and page.bitspersample <= 8:
             return None
+        if has_luma and page.compression != tifffile.COMPRESSION.JPEG:
+            raise ValueError(f"it is {model(page.photometric).name} of several pages or over 8 bits. Save it as RGB")
         if math.prod(series.shape) > 4 * MAX_PIXELS:
             raise ValueError(f"its {bands} bands are over the limit of {4 * MAX_PIXELS:,} values")
         values = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
-        values = values.reshape(page.imagelength, page.imagewidth, bands)
-        if page.photometric == 0 and values.dtype.kind == "u":
-            values = 2**page.bitspersample - 1 - values
-        values = over_white(values) if has_alpha and bands in (2, 4) else values
-        return _upright(values, page.tags.valueof("Orientation", 1))
+        values = _upright(values.reshape(*values.shape[:2], bands), page.tags.valueof("Orientation", 1))
+        if is_indexed and bands == 1 and page.colormap is not None:
+            return Stored(page.colormap.T[values[..., 0]], profile=page.iccprofile)
+        ink: Any = {model.MINISWHITE: "black", model.SEPARATED: "cmyk" if is_picture else None}.get(page.photometric)
+        stored = Stored(values, ink, alpha, page.iccprofile)
+        return _declare(stored, 2**page.bitspersample - 1) if isinstance(page.bitspersample, int) else stored
 
 
-def _through_pillow(data: bytes) -> np.ndarray:
+def _through_pillow(data: bytes) -> Stored:
+    """Of PNG, Netpbm and JPEG 2000 files of more than 8 bits it reads only the header, as it would drop the rest."""
     image = _open(data)
-    if image.format == "PNG" and data[24] == 16:
-        values = np.atleast_3d(imagecodecs.png_decode(data))  # Pillow keeps 8 bits of each colour
-        values = over_white(values) if values.shape[2] in (2, 4) else values
-    elif image.mode in _DEEP_MODES:
-        values = np.atleast_3d(np.asarray(image))
-        values = values.astype(np.uint16) if image.format == "PPM" and image.mode == "I" else values
-    else:
-        values = _eight_bits(image)
+    if image.format == "JPEG2000" and image.mode not in ("P", "PA"):
+        return _jpeg_2000(image, data)
+    if image.format == "PPM" and (deep := _deep_netpbm(image, data)):
+        return deep
+    stored = _with_alpha(imagecodecs.png_decode(data)) if image.format == "PNG" and data[24] == 16 else _loaded(image)
     # Pillow turns a TIFF file as it loads it, and then forgets the tag.
-    return _upright(values, _orientation(image))
+    stored.values = _upright(stored.values, _orientation(image))
+    stored.profile = image.info.get("icc_profile")
+    return stored
 
 
-def _eight_bits(image: Image.Image) -> np.ndarray:
-    mode = "L" if _is_grey(image) else "RGB"
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that does not fit
-            screen = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode=mode) or image
-    if image.has_transparency_data:
-        return over_white(np.asarray(image.convert(mode + "A")))
-    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+def _loaded(image: Image.Image) -> Stored:
+    if image.mode in ("CMYK", "F"):
+        mode = image.mode
+    else:
+        mode = ("L" if _is_grey(image) else "RGB") + "A" * image.has_transparency_data
+    image.load()
+    parts = list(strips(image.height, image.width))
+    if len(parts) == 1:
+        values = np.atleast_3d(image if image.mode == mode else image.convert(mode))
+    else:
+        values = np.empty((image.height, image.width, Image.getmodebands(mode)), "f4" if mode == "F" else "u1")
+        for rows in parts:
+            values[rows] = np.atleast_3d(image.crop((0, rows.start, image.width, rows.stop)).convert(mode))
+    return Stored(values, ink="cmyk") if mode == "CMYK" else _with_alpha(values)
 
 
 def _is_grey(image: Image.Image) -> bool:
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []
-        return palette[0::3] == palette[1::3] == palette[2::3]
-    return image.mode in ("1", "L", "LA", *_DEEP_MODES)
+        return palette[0::3] == palette[1::3] == palette[2::3] and not changes_colours(image.info.get("icc_profile"), 3)
+    return image.mode in ("1", "L", "LA")
+
+
+def _deep_netpbm(image: Any, data: bytes) -> Stored | None:
+    ((decoder, _, start, arguments),) = image.tile
+    maximum = 65535 if arguments == "I;16B" else arguments[-1]
+    if not isinstance(maximum, int) or maximum <= 255:
+        return None
+    shape = (image.height, image.width, len(image.getbands()))
+    if decoder == "ppm_plain":
+        values = np.fromstring(re.sub(rb"#.*", b"", data[start:]), np.uint16, sep=" ")[: math.prod(shape)]
+    else:
+        values = np.frombuffer(data, ">u2", math.prod(shape), start).astype(np.uint16)
+    return _declare(Stored(values.reshape(shape)), maximum)
+
+
+def _jpeg_2000(image: Image.Image, data: bytes) -> Stored:
+    values = imagecodecs.jpeg2k_decode(data)  # it applies a profile itself
+    start = 0 if data.startswith(_JPEG_2000_START) else data.index(b"jp2c")
+    bits = data[data.index(_JPEG_2000_START, start) + 42] % 128 + 1  # the first component's, in the SIZ segment
+    return _declare(Stored(values, ink="cmyk") if image.mode == "CMYK" else _with_alpha(values), 2**bits - 1)
+
+
+def _with_alpha(values: np.ndarray) -> Stored:
+    values = np.atleast_3d(values)
+    return Stored(values, alpha="straight" if values.shape[2] in (2, 4) else None)
+
+
+def _declare(stored: Stored, maximum: int) -> Stored:
+    if stored.values.dtype.kind == "u" and maximum < stored.full:
+        stored.maximum = maximum
+    return stored
 
 
 def _orientation(image: Image.Image) -> int:
@@ -160,3 +202,7 @@ def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (3, 4, 7, 8):
         values = values[::-1]
     return values
+
+
+def stored_values(data: bytes) -> np.ndarray:
+    return read(data).values

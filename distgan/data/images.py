@@ -6,69 +6,65 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from distgan.data.decoding import stored_values
+from distgan.data import decoding
+from distgan.data.colour import Range, Stored, shown, strips
 from distgan.data.items import DamagedImage, Item
 from distgan.errors import UserError
 
 READING_VERSION = 2
 """Part of the key of whatever is cached or resumed. It rises when any file starts to give other pixels."""
-Range = tuple[float, float]
+CHOOSE_BANDS = "Choose one or three with --bands, such as `--bands 0`."
+GIVE_RANGE = "Say which values of the whole set are black and white with `--intensity-range LOW,HIGH`."
 _HAS_SIMD_RESIZER = importlib.util.find_spec("cykooz_resizer") is not None  # it has no wheel for Linux on Arm
 
 
 def decode(item: Item, intensity_range: Range | None = None, bands: Sequence[int] | None = None) -> np.ndarray:
     """uint8 HWC with one or three channels. The range applies to images of more than 8 bits."""
-    values = load(item, bands)
-    if intensity_range is None and values.dtype == np.uint16 and values.max() < 2**12 and (values % 257).any():
-        raise flattened(item.name, int(values.max()))
-    return to_eight_bits(values, intensity_range, item.name)
+    stored = load(item, bands)
+    return render(stored, intensity_range if is_deep(stored) else None, item.name)
 
 
-def load(item: Item, bands: Sequence[int] | None = None) -> np.ndarray:
-    """HWC with one or three channels, at the stored depth."""
+def load(item: Item, bands: Sequence[int] | None = None) -> Stored:
+    """The values at their own depth. Chosen bands are measurements: neither alpha nor a profile applies to them."""
     try:
         payload = item.read()
-        values = np.atleast_3d(payload) if isinstance(payload, np.ndarray) else stored_values(payload)
+        stored = Stored(np.atleast_3d(payload)) if isinstance(payload, np.ndarray) else decoding.read(payload)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # decoders raise every kind of error on a damaged file
         raise DamagedImage(f"{item.name} cannot be read as an image: {str(error).rstrip('.')}.") from None
-    if not values.dtype.isnative:
-        values = values.astype(values.dtype.newbyteorder("="))
-    count = values.shape[2]
-    if bands is not None and not item.packed:
-        if max(bands) >= count:
-            raise UserError(f"{item.name} has {count} band(s), counted from 0, so --bands cannot name {max(bands)}.")
-        return values[..., list(bands)]
-    if count not in (1, 3):
-        raise UserError(f"{item.name} has {count} bands. Choose one or three with --bands, such as `--bands 0`.")
-    return values
+    if not stored.values.dtype.isnative:
+        stored.values = stored.values.astype(stored.values.dtype.newbyteorder("="))
+    if bands is None or item.packed:
+        return stored
+    if stored.ink == "cmyk":
+        stored = Stored(shown(stored, None))
+    if max(bands) >= (count := stored.values.shape[2]):
+        raise UserError(f"{item.name} has {count} band(s), counted from 0, so --bands cannot name {max(bands)}.")
+    return Stored(stored.values[..., list(bands)], stored.ink, maximum=stored.maximum)
 
 
-def to_eight_bits(values: np.ndarray, intensity_range: Range | None, name: str) -> np.ndarray:
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype == np.bool_:
-        return values * np.uint8(255)
-    if values.dtype.kind == "f" and np.isnan(values).any():
-        raise DamagedImage(f"{name} cannot be read as an image: it has values that are not numbers (NaN).")
-    if intensity_range is None and values.dtype != np.uint16:
-        raise UserError(
-            f"{name} holds {values.dtype} values from {values.min():g} to {values.max():g}. Say which values of the "
-            "whole set are black and white with `--intensity-range LOW,HIGH`."
-        )
-    low, high = intensity_range or (0, 65535)
-    scaled = np.subtract(values, low, dtype=np.float32 if values.itemsize <= 2 else np.float64)
-    scaled *= 255 / (high - low)
-    return scaled.clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)
+def is_deep(stored: Stored) -> bool:
+    return stored.values.itemsize > 1 or stored.values.dtype.kind == "i"
 
 
-def flattened(name: str, peak: int) -> UserError:
-    return UserError(
-        f"The 16-bit values of {name} reach only {peak} of 65535, so they would come out nearly black. Say which "
-        f"values are black and white, such as `--intensity-range 0,{2 ** max(peak.bit_length(), 8) - 1}`, "
-        "or `--intensity-range 0,65535` if the darkness is real."
-    )
+def needs_range(stored: Stored) -> bool:
+    """Floats and signed or very large integers have no usual black and white."""
+    return stored.values.dtype.char not in "B?H" and not stored.maximum
+
+
+def render(stored: Stored, bounds: Range | None, name: str) -> np.ndarray:
+    values = stored.values
+    if (count := stored.shape[2]) not in (1, 3):
+        raise UserError(f"{name} has {count} bands. {CHOOSE_BANDS}")
+    if needs_range(stored):
+        if values.dtype.kind == "f" and np.isnan(values.min()):
+            raise DamagedImage(f"{name} cannot be read as an image: it has values that are not numbers (NaN).")
+        if bounds is None:
+            raise UserError(
+                f"{name} holds {values.dtype} values from {values.min():g} to {values.max():g}. {GIVE_RANGE}"
+            )
+    return shown(stored, bounds)
 
 
 def fit(pixels: np.ndarray, size: int, channels: int) -> np.ndarray:
@@ -87,16 +83,21 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def _resize(square: np.ndarray, size: int) -> np.ndarray:
-    side, _, channels = square.shape
+    """Across first, as Pillow does: then 99.7% of the SIMD resizer's values are equal to Pillow's."""
+    side = len(square)
+    narrow = [_bicubic(square[rows], rows.stop - rows.start, size) for rows in strips(side, side)]
+    return _bicubic(np.concatenate(narrow) if len(narrow) > 1 else narrow[0], size, size)
+
+
+def _bicubic(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    channels = pixels.shape[2]
     if not _HAS_SIMD_RESIZER:
-        image = Image.fromarray(square if channels == 3 else square[..., 0])
-        return np.atleast_3d(np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)))
+        image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+        return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
     import cykooz_resizer as simd
 
     kind = simd.PixelType.U8x3 if channels == 3 else simd.PixelType.U8
-    bicubic = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom))
-    image = simd.ImageData(side, side, kind, np.ascontiguousarray(square).tobytes())
-    for height in (side, size):  # across first, as Pillow does: then 99.7% of the values are equal to Pillow's
-        image, source = simd.ImageData(size, height, kind), image
-        simd.Resizer().resize(source, image, bicubic)
-    return np.frombuffer(image.get_buffer(), np.uint8).reshape(size, size, channels)
+    source = simd.ImageData(pixels.shape[1], len(pixels), kind, np.ascontiguousarray(pixels).tobytes())
+    target = simd.ImageData(width, height, kind)
+    simd.Resizer().resize(source, target, simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)))
+    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)

@@ -1,6 +1,7 @@
 """One image of a source, and what all sources have in common."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -75,6 +76,12 @@ def suffix_of(name: str) -> str:
 
 def is_image(name: str) -> bool:
     return suffix_of(name) in IMAGE_SUFFIXES
+
+
+def is_grid(name: str) -> bool:
+    """Whether a name has the word "grid", as `fake_grid2.png` and `SampleGrid.png` do and `ingrid.jpg` does not."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", name.rpartition("/")[2])
+    return "grid" in map(str.lower, words)
 
 
 def is_litter(name: str) -> bool:

@@ -1,11 +1,11 @@
-"""Any source to shuffled shards. The manifest comes last, so a set that has one is whole."""
+"""Any source to shuffled shards."""
 
 import itertools
 import operator
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,26 +13,32 @@ import numpy as np
 from tqdm import tqdm
 
 from distgan.config.data import DataSpec
+from distgan.data import survey
+from distgan.data.cache import Cache
+from distgan.data.colour import Range
 from distgan.data.conditions import Choice, Kind, with_moments
-from distgan.data.images import Range, flattened
-from distgan.data.items import Source, digest, is_litter, some
-from distgan.data.locations import INDEX, MANIFEST, UNFINISHED
-from distgan.data.manifest import VERSION, Manifest, ShardEntry, local_manifest, local_size
-from distgan.data.opening import refuse_damage
+from distgan.data.contact_sheet import place_for_sheet, save_contact_sheet
+from distgan.data.destination import LOCK, check_destination, clear_leftovers, publish
+from distgan.data.images import READING_VERSION
+from distgan.data.items import Source, digest
+from distgan.data.locations import INDEX, UNFINISHED
+from distgan.data.manifest import VERSION, Manifest, ShardEntry, local_size
+from distgan.data.opening import open_shards, refuse_damage
 from distgan.data.shardset import class_counts, index_checksum
 from distgan.data.sources import open_source
 from distgan.data.spool import DAMAGED, Encoder, Encoding, Recipe, Spool, chunks, journal_type, origin, read_or_empty
+from distgan.data.summary import packed_lines
 from distgan.data.workers import Workers, usable_cores
 from distgan.data.writer import ShardPlan, ShardWriter, SpoolDamaged
 from distgan.errors import PassingFault, UserError, notify
-from distgan.files import atomic, check_writable, locked, remove, write_json, write_text
+from distgan.files import atomic, check_writable, locked, write_text
 
 SIZES = range(8, 1025)
 _SHARD_BYTES = 128 * 10**6
 _IMAGES_A_WORKER = 16
 _SHARD_IMAGES = 10_000
 _WORTH_KEEPING_BYTES = 200 * 10**6
-_ENOUGH_TO_JUDGE_DEPTH = 2000
+_ENOUGH_FOR_A_WARNING = 2000
 
 
 def pack(
@@ -55,85 +61,123 @@ def pack(
     skip_damaged: bool = False,
     skip_unmatched: bool = False,
     overwrite: bool = False,
+    show: Callable[[str], None] | None = None,
 ) -> Manifest:
-    """The same call goes on after an interruption, and does nothing once the set is whole."""
+    """The same call goes on after an interruption, and does nothing once the set is whole.
+
+    `show` gets an account of what was understood, for which a contact sheet is drawn in `out`.
+    """
     out, recipe = Path(out), Recipe(size, channels, encoding, intensity_range, bands, seed)
     _check_recipe(recipe)
-    existing = _check_target(out)
+    if condition == "none" and (labels or columns):
+        option = "--labels" if labels else "--columns"
+        raise UserError(f"`--condition none` packs no labels, so {option} would do nothing. Leave one of them out.")
+    existing = check_destination(out)
     if overwrite or not existing:
         check_writable(out, "OUT")
     choice = Choice(condition, columns, encoding=text_encoding)
     opened = open_source(source, labels, split, choice, skip_unmatched=skip_unmatched, strict=True)
-    if existing and not overwrite:
-        if not _is_packed_already(existing, out, opened, recipe):
-            raise UserError(f"{out} holds another packed set. Choose another folder, or replace it with --overwrite.")
-        notify(f"{out} is packed already.")
-        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
-        return existing
-    created = [folder for folder in (out, *out.parents) if not folder.exists()]
+    if opened.spec and (bands or intensity_range):
+        option = "--bands" if bands else "--intensity-range"
+        raise UserError(f"{option} cannot change a packed set, which holds 8-bit pictures. Pack the original images.")
     job = _Job(opened, out, recipe)
-    processes = usable_cores() if workers is None else workers
-    if opened.count is not None:
-        processes = min(processes, opened.count // _IMAGES_A_WORKER)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(job.work / "lock", wait=False))
-        except BlockingIOError:
-            raise UserError(
-                f"Another `distgan pack` is writing {out}. Wait for it, or choose another folder."
-            ) from None
-        try:
-            with Workers(operator.call, processes if processes > 1 else 0) as pool:
-                return job.run(pool, skip_damaged, shard_size)
-        except UserError as error:
-            written = sum(path.stat().st_size for path in job.work.iterdir())
-            if isinstance(error, SpoolDamaged) or (
-                written < _WORTH_KEEPING_BYTES and not isinstance(error, PassingFault)
-            ):
-                shutil.rmtree(job.work, ignore_errors=True)
-                for folder in created:
-                    with suppress(OSError):
-                        folder.rmdir()
-            raise
+    if existing and not overwrite:
+        manifest = job.confirm(existing, shard_size)
+    else:
+        manifest = job.run(usable_cores() if workers is None else workers, skip_damaged, shard_size)
+    if show:
+        show("\n".join(packed_lines(manifest, opened, out, job.remarks)))
+        show(_sheet_lines(out))
+    return manifest
 
 
 class _Job:
     def __init__(self, source: Source, out: Path, recipe: Recipe) -> None:
         self.source, self.out, self.recipe = source, out, recipe
         self.work = out.absolute() / UNFINISHED
+        self.remarks: list[str] = []
 
-    def run(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
+    def run(self, processes: int, skip_damaged: bool, shard_size: int | None) -> Manifest:
+        created = [folder for folder in (self.out, *self.out.parents) if not folder.exists()]
+        if self.source.count is not None:
+            processes = min(processes, self.source.count // _IMAGES_A_WORKER)
+        with self._lock():
+            try:
+                with Workers(operator.call, processes if processes > 1 else 0) as pool:
+                    manifest = self._build(pool, skip_damaged, shard_size)
+                publish(manifest, self.out)
+            except UserError as error:
+                written = sum(path.stat().st_size for path in self.work.iterdir())
+                if isinstance(error, SpoolDamaged) or (
+                    written < _WORTH_KEEPING_BYTES and not isinstance(error, PassingFault)
+                ):
+                    shutil.rmtree(self.work, ignore_errors=True)
+                    for folder in created:
+                        with suppress(OSError):
+                            folder.rmdir()
+                raise
+        return manifest
+
+    def confirm(self, manifest: Manifest, shard_size: int | None) -> Manifest:
+        """That the set in the folder is the one that was asked for."""
+        if shard_size and (most := max(shard.count for shard in manifest.shards)) > shard_size:
+            raise UserError(f"{self.out} has shards of {most:,} images. For --shard-size to act, add --overwrite.")
+        version = _version_that_packed(manifest, self.out, self.source, self.recipe)
+        if version is None:
+            raise UserError(
+                f"{self.out} holds another packed set. Choose another folder, or replace it with --overwrite."
+            )
+        notify(f"{self.out} is packed already.")
+        if version != READING_VERSION:
+            self.remarks.append(
+                "An earlier release packed these. If any has a colour profile, transparency or more than 8 bits, pack "
+                "again with --overwrite."
+            )
+        if self.work.exists():
+            with self._lock():
+                shutil.rmtree(self.work, ignore_errors=True)
+        return manifest
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.work / LOCK, wait=False))
+            except BlockingIOError:
+                raise UserError(
+                    f"Another `distgan pack` is writing {self.out}. Wait for it, or choose another folder."
+                ) from None
+            yield
+
+    def _build(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
+        clear_leftovers(self.out)
+        reading = survey.Reading.of(self.source.items(), self.recipe.intensity_range, self.recipe.bands)
         spool = self._spool()
-        self._encode(spool, workers)
+        self._encode(spool, reading, workers)
         journal = spool.records()
         left_out = spool.damage()
         if not skip_damaged:
             refuse_damage(left_out, "--skip-damaged")
-        for message in left_out:
-            notify(f"Left out: {message}")
         kept = np.flatnonzero(journal["channels"] != DAMAGED)
         if not len(kept):
             raise UserError("The source has no image that can be read.")
-        self._check_depth(journal["peak"], kept, whole=True)
+        self._judge(journal["traits"][kept], partial(self._name, kept), reading)
         order = kept[np.argsort(journal["rank"][kept], kind="stable")]
         values = journal["condition"][order]
         spec = _spec(self.source, self.recipe, int(journal["channels"].max()), values)
         entries = self._write(spool, order, spec, workers, shard_size)
-        manifest = Manifest(
+        return Manifest(
             count=len(order),
             spec=spec,
             class_counts=class_counts(spec.condition, values),
             sizes={f"{spec.size}x{spec.size}": len(order)},
             encoding=self.recipe.encoding,
             seed=self.recipe.seed,
-            source_checksum=_source_checksum(journal["origin"], self.source, self.recipe),
+            source_checksum=_source_checksum(journal["origin"], self.source, self.recipe, READING_VERSION),
             left_out=tuple(sorted(left_out)),
             index_checksum=index_checksum(self.work / INDEX),
             shards=entries,
         )
-        del journal, values  # NFS cannot delete a folder with a mapped file
-        self._publish(manifest)
-        return manifest
 
     def _write(
         self, spool: Spool, order: np.ndarray, spec: DataSpec, workers: Workers, shard_size: int | None
@@ -155,12 +199,13 @@ class _Job:
         return tuple(entries)
 
     def _spool(self) -> Spool:
-        identity, record = digest([VERSION, self.source.fingerprint(), self.recipe]), self.work / "job"
+        identity = digest([VERSION, READING_VERSION, self.source.fingerprint(), self.recipe])
+        record = self.work / "job"
         same = record.exists() and record.read_text() == identity
         if record.exists() and not same:
-            notify("The source or the options have changed since the interrupted `pack`, so it starts anew.")
+            notify("The source, the options or distgan have changed since the interrupted `pack`, so it starts anew.")
         for path in self.work.iterdir():
-            if path.name not in (("lock", "job", "images", "journal") if same else ("lock",)):
+            if path.name not in ((LOCK, "job", "images", "journal") if same else (LOCK,)):
                 path.unlink()
         write_text(record, identity)
         spool = Spool(self.work, journal_type(self.source.condition))
@@ -168,34 +213,31 @@ class _Job:
             notify(f"Going on after {spool.count:,} images.")
         return spool
 
-    def _encode(self, spool: Spool, workers: Workers) -> None:
+    def _encode(self, spool: Spool, reading: survey.Reading, workers: Workers) -> None:
         remaining = chunks(itertools.islice(self.source.items(), spool.count, None), self.recipe.size)
-        encoder = Encoder(self.recipe, spool.kind)
+        encoder = Encoder(self.recipe, reading, spool.kind)
         with tqdm(None, "packing", self.source.count, initial=spool.count, unit="image", **_BAR) as bar:
             for records, data in workers.map(partial(encoder, chunk) for chunk in remaining):
                 spool.append(records, data)
                 bar.update(len(records))
-                if spool.count - len(records) < _ENOUGH_TO_JUDGE_DEPTH <= spool.count:
-                    self._check_depth(spool.records()["peak"], np.arange(spool.count), whole=False)
+                if spool.count - len(records) < _ENOUGH_FOR_A_WARNING <= spool.count:
+                    kept = np.flatnonzero(spool.records()["channels"] != DAMAGED)
+                    if doubt := survey.objection(spool.records()["traits"][kept], partial(self._name, kept), reading):
+                        notify(f"Unless later images differ, `pack` will stop at its end. {doubt}")
 
-    def _check_depth(self, peaks: np.ndarray, kept: np.ndarray, whole: bool) -> None:
-        """One dark image is no sign of 12 or 14 bits in a 16-bit file, but a whole dark set is."""
-        peak, all_deep = int(peaks.max()), bool(peaks[kept].min() >= 0)
-        if self.recipe.intensity_range:
-            if whole and peak < 0:
-                raise UserError("--intensity-range is for images of more than 8 bits, and there are none.")
-        elif 0 <= peak < (2**14 if all_deep else 2**12) and (whole or all_deep):
-            example = next(itertools.islice(self.source.items(), int(peaks.argmax()), None)).name
-            raise flattened(f"{example} and the rest of the set", peak)
+    def _judge(self, traits: np.ndarray, name_of: Callable[[int], str], reading: survey.Reading) -> None:
+        if reading.intensity_range and not reading.scales_8_bits and not traits["deep"].any():
+            raise UserError(
+                "--intensity-range is for images of more than 8 bits, and there are none; or for 8-bit images that "
+                "all stay within a range below 128, such as 0,1."
+            )
+        if objection := survey.objection(traits, name_of, reading):
+            raise UserError(objection)
+        cropping = survey.cut_off(traits["width"], traits["height"])
+        self.remarks = [*filter(None, [cropping]), *survey.remarks(traits, name_of)]
 
-    def _publish(self, manifest: Manifest) -> None:
-        (self.out / MANIFEST).unlink(missing_ok=True)
-        for old in _own_files(self.out):
-            old.unlink()
-        for name in (INDEX, *(shard.name for shard in manifest.shards)):
-            (self.work / name).replace(self.out / name)
-        write_json(self.out / MANIFEST, manifest.model_dump())
-        remove(self.work)
+    def _name(self, kept: np.ndarray, number: int) -> str:
+        return next(itertools.islice(self.source.items(), kept[number], None)).name
 
 
 # A log file gets a line now and then, a terminal a live bar.
@@ -213,37 +255,35 @@ def _spec(source: Source, recipe: Recipe, channels: int, values: np.ndarray) -> 
     )
 
 
-def _source_checksum(origins: np.ndarray, source: Source, recipe: Recipe) -> str:
+def _source_checksum(origins: np.ndarray, source: Source, recipe: Recipe, version: int) -> str:
     bounds = recipe.intensity_range and tuple(map(float, recipe.intensity_range))
     options = (recipe.size, recipe.channels, recipe.encoding, bounds, recipe.bands, recipe.seed)
-    return digest([np.sort(origins), source.condition.kind, source.condition.names, options])
+    return digest(
+        [np.sort(origins), source.condition.kind, source.condition.names, options, *[version] * (version > 1)]
+    )
 
 
-def _is_packed_already(manifest: Manifest, out: Path, source: Source, recipe: Recipe) -> bool:
+def _version_that_packed(manifest: Manifest, out: Path, source: Source, recipe: Recipe) -> int | None:
+    """The image reader's. None if the set is of another source or recipe."""
     if manifest.spec.size != recipe.size or source.count not in (None, manifest.count + len(manifest.left_out)):
-        return False
+        return None
     if any(local_size(str(out / shard.name)) != shard.bytes for shard in manifest.shards) or not (out / INDEX).exists():
         raise UserError(f"{out} holds a packed set with missing or cut files. Replace it with --overwrite.")
     items = tqdm(source.items(), "comparing", source.count, unit="image", leave=False, **_BAR)
     origins = np.fromiter((origin(item, read_or_empty(item)) for item in items), np.uint64)
-    return _source_checksum(origins, source, recipe) == manifest.source_checksum
+    versions = {_source_checksum(origins, source, recipe, n): n for n in range(1, READING_VERSION + 1)}
+    return versions.get(manifest.source_checksum or "")
 
 
-def _own_files(out: Path) -> Iterator[Path]:
-    return itertools.chain(out.glob(INDEX), out.glob(f"shard-{'[0-9]' * 6}.tar"))
-
-
-def _check_target(out: Path) -> Manifest | None:
-    if not out.exists():
-        return None
-    if not out.is_dir():
-        raise UserError(f"{out} is a file. Give a new or empty folder for the shards.")
-    manifest = local_manifest(str(out))
-    ours = set(_own_files(out)) if (out / UNFINISHED).is_dir() else set()
-    others = sorted(path.name for path in out.iterdir() if not is_litter(path.name) and path not in ours)
-    if others and manifest is None:
-        raise UserError(f"{out} holds other files ({some(others, 3)}). Give a new or empty folder for the shards.")
-    return manifest
+def _sheet_lines(out: Path) -> str:
+    """It shows what training will get, as it is drawn from the shards."""
+    path, cache, notes = place_for_sheet(out), Cache(0), []
+    if not path.exists():
+        try:
+            notes = save_contact_sheet(open_shards(str(out.absolute()), Choice(), cache), cache, path)
+        except OSError as error:  # the set is whole, and may lie in a folder of someone else's
+            return f"sheet      none, as {path} cannot be written: {error.strerror}. `distgan inspect` draws one."
+    return "\n".join(f"sheet      {line}" for line in (path, *notes))
 
 
 def _check_recipe(recipe: Recipe) -> None:

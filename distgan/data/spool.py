@@ -15,9 +15,11 @@ import xxhash
 
 from distgan.config.data import Condition
 from distgan.data import png
-from distgan.data.images import Range, fit, load, to_eight_bits
+from distgan.data.colour import Range
+from distgan.data.images import fit
 from distgan.data.items import DamagedImage, Held, Item, Payload, read_file
 from distgan.data.shardset import condition_field
+from distgan.data.survey import TRAITS, Reading, Traits
 
 Encoding = Literal["raw", "png", "jpg"]
 DAMAGED = 0
@@ -46,12 +48,9 @@ def encode(pixels: np.ndarray, encoding: Encoding) -> bytes:
 
 
 def journal_type(condition: Condition) -> np.dtype:
-    """`rank` is the place in the shuffle. A damaged image has DAMAGED channels, and a message for its data.
-
-    `peak` is the highest value of an image that has more than 8 bits, and -1 for any other.
-    """
+    """`rank` is the place in the shuffle. A damaged image has DAMAGED channels, and a message for its data."""
     hashes = [("rank", "<u8"), ("origin", "<u8"), ("checksum", "<u8")]
-    return np.dtype([*hashes, ("size", "<u4"), ("peak", "<i4"), ("channels", "u1"), condition_field(condition)])
+    return np.dtype([*hashes, ("size", "<u4"), ("traits", TRAITS), ("channels", "u1"), condition_field(condition)])
 
 
 def origin(item: Item, payload: Payload) -> int:
@@ -79,6 +78,7 @@ def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
 @dataclass(frozen=True)
 class Encoder:
     recipe: Recipe
+    reading: Reading
     kind: np.dtype
 
     def __call__(self, items: list[Item]) -> tuple[np.ndarray, np.ndarray]:
@@ -89,26 +89,29 @@ class Encoder:
             rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), self.recipe.seed)
             payload = read_or_empty(item)
             try:
-                data, peak, channels = self._encode(
+                data, traits, channels = self._encode(
                     Item(item.name, 0, Held(payload), item.packed) if len(payload) else item
                 )
             except DamagedImage as error:
-                data, peak, channels = str(error).encode(errors="replace"), -1, DAMAGED
+                data, traits, channels = str(error).encode(errors="replace"), Traits(), DAMAGED
             rows.append(
-                (rank, origin(item, payload), xxhash.xxh3_64_intdigest(data), len(data), peak, channels, item.condition)
+                (
+                    rank,
+                    origin(item, payload),
+                    xxhash.xxh3_64_intdigest(data),
+                    len(data),
+                    traits,
+                    channels,
+                    item.condition,
+                )
             )
             files.append(data)
         return np.array(rows, self.kind), np.frombuffer(b"".join(files), np.uint8)
 
-    def _encode(self, item: Item) -> tuple[bytes, int, int]:
-        recipe = self.recipe
-        values = load(item, recipe.bands)
-        pixels = to_eight_bits(values, recipe.intensity_range, item.name)
-        peak = -1 if values.itemsize == 1 and values.dtype.kind != "i" else 65535
-        if values.dtype == np.uint16 and (values % 257).any():  # multiples of 257 are 8-bit values, widened
-            peak = int(values.max())
-        channels = recipe.channels or pixels.shape[2]
-        return encode(fit(pixels, recipe.size, channels), recipe.encoding), peak, channels
+    def _encode(self, item: Item) -> tuple[bytes, Traits, int]:
+        pixels, traits = self.reading(item)
+        channels = self.recipe.channels or pixels.shape[2]
+        return encode(fit(pixels, self.recipe.size, channels), self.recipe.encoding), traits, channels
 
 
 def read_or_empty(item: Item) -> Payload:

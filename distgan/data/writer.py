@@ -10,8 +10,7 @@ import numpy as np
 import xxhash
 
 from distgan.config.data import DataSpec
-from distgan.data import tars
-from distgan.data.decoding import stored_values
+from distgan.data import decoding, tars
 from distgan.data.images import fit
 from distgan.data.manifest import ShardEntry
 from distgan.data.shardset import record_type
@@ -54,7 +53,7 @@ class ShardWriter:
                 if xxhash.xxh3_64_intdigest(image) != checksum:
                     raise SpoolDamaged("The work of an interrupted `pack` was damaged, and is dropped. Run it again.")
                 if channels != self.spec.channels:
-                    image = encode(fit(stored_values(image), self.spec.size, self.spec.channels), self.encoding)
+                    image = encode(fit(decoding.read(image).values, self.spec.size, self.spec.channels), self.encoding)
                 key = f"{plan.first_key + number:09d}"
                 sample = tars.member(f"{key}.{suffix}", image) + self._label(key, conditions[number])
                 places.append((position, xxhash.xxh3_64_intdigest(sample), len(sample), len(image)))

@@ -68,13 +68,13 @@ def test_damaged_files_are_all_named_and_left_out_only_on_request(tmp_path):
 
 KILLED_PACK = """
 import os, sys
-from distgan.data import packing, spool
+from distgan.data import destination, packing, spool
 def die(*_): os.kill(os.getpid(), 9)
 if sys.argv[3] == "encoding":
     append = spool.Spool.append
     spool.Spool.append = lambda self, *rest: die() if self.count > 50 else append(self, *rest)
 else:
-    packing.write_json = die
+    destination.write_json = die
 packing.pack(sys.argv[1], sys.argv[2], 8, shard_size=40, workers=0)
 """
 
@@ -155,7 +155,7 @@ def test_the_commands(tmp_path):
     assert "2 classes (cat, dog)" in distgan("pack", "in", "out", "--size", 8, "--labels", "t.csv", cwd=tmp_path).stdout
     report = distgan("inspect", "out", cwd=tmp_path).stdout
     assert all(line in report for line in ("images     5", "8x8 (5)", "4  cat", "4.0 to 1", "damage     none"))
-    assert (np.asarray(Image.open(tmp_path / "contact-sheet.png")) == (3, 0, 7)).all(axis=2).sum() == 32 * 32
+    assert (np.asarray(Image.open(tmp_path / "contact-sheet.png")) == (3, 0, 7)).all(axis=2).sum() == 64 * 64
     with open(tmp_path / "out/shard-000000.tar", "r+b") as shard:
         shard.seek(600)
         shard.write(b"rot")
