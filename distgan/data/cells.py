@@ -1,4 +1,4 @@
-"""What one cell of a label table holds."""
+"""What one cell of a label table holds, and what a title says."""
 
 import re
 import unicodedata
@@ -9,13 +9,18 @@ import numpy as np
 
 _INVISIBLE = " \0\u200b\ufeff"
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_BLANKS = frozenset({"", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "-", "?"})
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_CLASS_COLUMN = re.compile(r"(cls|class|label|category|synset)(e?s)?[ _-]?(id|idx|index|name|number)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def clean(text: str) -> str:
     """One spelling for names that look the same."""
-    return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).split()).strip(_INVISIBLE)
+    text = text.encode(errors="backslashreplace").decode()
+    return " ".join(unicodedata.normalize("NFC", text).split()).strip(_INVISIBLE)
+
+
+def is_class_column(name: str) -> bool:
+    return _CLASS_COLUMN.fullmatch(name) is not None
 
 
 def is_list(cell: object) -> bool:
@@ -23,36 +28,37 @@ def is_list(cell: object) -> bool:
 
 
 def is_blank(cell: object) -> bool:
-    return (
-        cell.strip() in _BLANKS if isinstance(cell, str) else cell is None or (isinstance(cell, float) and cell != cell)
-    )
+    """`NA`, `None` and the like are text: Namibia, or the class of images without a finding."""
+    if isinstance(cell, str):
+        return not cell.strip().strip(_INVISIBLE)
+    return cell is None or (isinstance(cell, float | np.floating) and cell != cell)
+
+
+def text_of(cell: Any) -> str:
+    """A cell as the name of a class."""
+    if is_list(cell) and len(cell) == 1:
+        return text_of(cell[0])
+    return np.format_float_positional(cell, trim="-") if isinstance(cell, float | np.floating) else str(cell)
+
+
+def number_in(text: str) -> float | None:
+    text = text.strip().replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def numbers_in(cell: Any) -> Sequence[float] | np.ndarray | None:
     if isinstance(cell, str):
+        if (number := number_in(cell)) is not None:
+            return [number]
         text = cell.strip().replace("−", "-")
-        if _NUMBER.fullmatch(text):
-            return [float(text.replace(",", "."))]
         if text.startswith("[") and text.endswith("]"):
             parts = text[1:-1].replace(",", " ").split()
             return list(map(float, parts)) if all(map(_NUMBER.fullmatch, parts)) else None
         return [FLAGS[text.lower()]] if text.lower() in FLAGS else None
     if isinstance(cell, int | float):
-        return [cell]
+        return [cell] if abs(cell) < 2**1023 or isinstance(cell, float) else None
     try:
         numbers = np.asarray(cell)
     except ValueError:
         return None
     return numbers.reshape(-1) if numbers.dtype.kind in "biuf" else None
-
-
-def tags_in(cell: Any) -> list[str]:
-    if not is_list(cell):
-        cell = [] if cell is None else [tag.strip(" '\"") for tag in re.split(r"[|;,]", str(cell).strip("[] "))]
-    return [tag for tag in map(clean, map(str, cell)) if tag]
-
-
-def looks_like_several(text: str, texts: set[str]) -> bool:
-    """`cat|dog` does. `tench, Tinca tinca` does not, unless `tench` is a value too."""
-    parts = re.split(r",\s*|\s+", text.strip())
-    return bool(re.search(r"[|;]|^\[|\w,\w", text)) or (len(parts) > 1 and all(part in texts for part in parts))

@@ -1,20 +1,22 @@
 """From columns of raw values, wherever they were stored, to a condition for each image."""
 
+import itertools
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from distgan.config.data import MAX_CLASSES, Condition, DataSettings
-from distgan.data.cells import FLAGS, clean, is_blank, is_list, looks_like_several, numbers_in, tags_in
+from distgan.data.cells import clean, is_blank, is_class_column, is_list, number_in, numbers_in, text_of
+from distgan.data.doubts import Doubts
 from distgan.data.items import Label, some
+from distgan.data.tags import classes_of_boxes, is_tag_column, split_tags
 from distgan.errors import UserError
 
 Kind = Literal["class", "multilabel", "vector", "none"]
-_CLASS_COLUMN = re.compile(r"(cls|class|label|category|synset)(e?s)?[ _-]?(id|idx|index|name|number)?", re.IGNORECASE)
 _REMARK_COLUMN = re.compile(r"(note|remark|comment)s?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
@@ -42,6 +44,9 @@ class Labels:
 
     condition: Condition
     values: np.ndarray
+    split: str | None = None
+    """The split whose rows these are, where a table has several."""
+    left_out: tuple[str, ...] = ()
 
     @classmethod
     def none(cls, count: int) -> "Labels":
@@ -51,12 +56,17 @@ class Labels:
         return int(self.values[index]) if self.values.ndim == 1 else self.values[index]
 
 
-def is_class_column(name: str) -> bool:
-    return _CLASS_COLUMN.fullmatch(name) is not None
+def check_class_count(count: int, where: str) -> None:
+    if count > MAX_CLASSES:
+        raise UserError(
+            f"{where} has {count:,} classes or labels, over the limit of {MAX_CLASSES:,}. Merge some, or leave the "
+            "labels out with `--condition none`."
+        )
 
 
-def named_classes(names: Sequence[str]) -> Labels:
+def named_classes(names: Sequence[str], where: str = "The source") -> Labels:
     ordered = _in_order(map(clean, set(names)))
+    check_class_count(len(ordered), where)
     index = {name: number for number, name in enumerate(ordered)}
     numbers = {name: index[clean(name)] for name in set(names)}
     return Labels(Condition(kind="class", names=ordered), np.array([numbers[name] for name in names], np.int32))
@@ -88,15 +98,23 @@ def pick_columns(available: Sequence[str], choice: Choice, where: str) -> list[s
 
 
 def interpret(
-    columns: Mapping[str, Sequence[Any]], rows: Sequence[str], choice: Choice, where: str, numbered: bool = False
+    columns: Mapping[str, Sequence[Any]],
+    rows: Sequence[str],
+    choice: Choice,
+    where: str,
+    numbered: bool = False,
+    decimal_commas: bool = False,
 ) -> Labels:
-    """`rows` names each row in messages. With `numbered`, whole numbers are class indices, gaps and all."""
+    """`rows` names each row in messages. With `numbered`, whole numbers are class indices, gaps and all.
+
+    `decimal_commas` says that the file is of a kind in which they are usual, such as CSV with semicolons.
+    """
     if choice.kind == "none" or (not columns and choice.kind is None):
         return Labels.none(len(rows))
     if not columns:
         raise UserError(f"{where} has no labels, which {choice.kind_option}{choice.kind} needs.")
-    table = _Table(columns, rows, choice, where)
-    kind = choice.kind or table.guess()
+    table = LabelTable({name: classes_of_boxes(cells) for name, cells in columns.items()}, rows, choice, where)
+    kind = choice.kind or Doubts(table).only_reading(decimal_commas)
     if kind == "class":
         return table.classes(numbered)
     if kind == "multilabel":
@@ -105,11 +123,13 @@ def interpret(
     return Labels(with_moments(Condition(kind="vector", names=table.components), matrix), matrix)
 
 
-class _Table:
+class LabelTable:
+    """The columns, read as each kind of condition."""
+
     def __init__(self, columns: Mapping[str, Sequence[Any]], rows: Sequence[str], choice: Choice, where: str) -> None:
         self.columns, self.rows, self.choice, self.where = columns, rows, choice, where
         self.title, self.first = next(iter(columns.items()))
-        self.numbers = {name: self._numbers(name) for name in columns}
+        self.numbers = {name: _as_numbers(cells) for name, cells in columns.items()}
         self.components = tuple(
             name if block.shape[1] == 1 else f"{name}_{index}"
             for name, block in self.numbers.items()
@@ -117,148 +137,139 @@ class _Table:
             for index in range(block.shape[1])
         )
 
-    def guess(self) -> Kind:
-        if texts := [name for name, block in self.numbers.items() if block is None]:
-            for name in texts:
-                self._refuse_spoilt_numbers(name)
-            if len(self.columns) > 1:
-                raise self._ask(f"has several columns ({some(list(self.columns), 20)})", columns=True)
-            return self._guess_lists() if any(map(is_list, self.first)) else self._guess_texts()
-        matrix = self.matrix()
-        whole = bool((matrix == matrix.round()).all())
-        if matrix.shape[1] == 1 and whole:
-            if self._is_class or str(self.first[0]).strip().lower() in FLAGS:
-                return "class"
-            raise self._ask(f"has whole numbers in {self.title!r}, which may be class numbers or a quantity")
-        if whole and np.isin(matrix, (-1, 0, 1)).all():
-            return "multilabel"
-        if whole or any((block == block.round()).all() for block in self.numbers.values() if block is not None):
-            raise self._ask(f"has whole numbers among {some(list(self.columns), 20)}", not self.choice.columns)
-        return "vector"
+    @cached_property
+    def texts(self) -> list[str]:
+        """The first column's cells."""
+        if isinstance(self.first, np.ndarray):
+            distinct, values = np.unique(self.first.reshape(-1), return_inverse=True)
+            return np.array(list(map(text_of, distinct)), object)[values].tolist()
+        return [cell if isinstance(cell, str) else text_of(cell) for cell in self.first]
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.columns) > 1 or len(self.components) > 1
 
     def classes(self, numbered: bool) -> Labels:
-        if len(self.columns) > 1 or any(is_list(cell) and len(cell) != 1 for cell in self.first):
-            raise self._ask(f"has several values an image ({some(list(self.columns), 20)})", columns=True)
-        self._refuse_blanks(self.title)
+        if self.is_wide:
+            return self._one_hot()
+        if several := [row for row, cell in enumerate(self.first) if is_list(cell) and len(cell) != 1]:
+            raise self._not_one_class(several[0], len(self.first[several[0]]))
+        self.refuse_blanks(self.title)
         block = self.numbers[self.title]
-        if block is None or str(self.first[0]).strip().lower() in FLAGS:
-            labels = named_classes([str(cell[0] if is_list(cell) else cell) for cell in self.first])
-        elif numbered and (block == block.round()).all():
+        if numbered and block is not None and self._are_indices(block):
             return self._class_indices(block[:, 0])
-        else:
-            distinct, values = np.unique(block[:, 0], return_inverse=True)
-            names = tuple(np.format_float_positional(number, trim="-") for number in distinct)
-            labels = Labels(Condition(kind="class", names=names), values.astype(np.int32))
-        if len(labels.condition.names) > MAX_CLASSES:
-            raise self._ask(f"has more than the limit of {MAX_CLASSES:,} classes in {self.title!r}", columns=True)
-        return labels
+        return named_classes(self.texts, f"{self.title!r} in {self.where}")
 
     def several_labels(self) -> Labels:
+        if not self._are_flags():
+            return self._tags()
+        check_class_count(len(self.components), self.where)
+        return Labels(Condition(kind="multilabel", names=self.components), self._flags().astype(np.float32))
+
+    def matrix(self) -> np.ndarray:
+        blocks = []
+        for name, block in self.numbers.items():
+            self.refuse_blanks(name)
+            cells = self.columns[name]
+            if block is None:
+                shapes = [None if (numbers := numbers_in(cell)) is None else len(numbers) for cell in cells]
+                row = next((row for row, shape in enumerate(shapes) if shape is None or shape != shapes[0]), 0)
+                wanted = f"a list of {shapes[0]} numbers" if (shapes[0] or 1) > 1 else "a plain number"
+                raise self.bad(row, name, cells[row], wanted)
+            self._refuse_thousands_marks(name)
+            with np.errstate(over="ignore"):
+                blocks.append(block.astype(np.float32, copy=False))
+            if not (finite := np.isfinite(blocks[-1]).all(axis=1)).all():
+                raise self.bad(int(finite.argmin()), name, cells[int(finite.argmin())], "a finite number")
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+    def _are_flags(self) -> bool:
+        """`Smiling` with -1 and 1 is one label. `tags` with 0 and 1 is two."""
         block = self.numbers[self.title]
-        if len(self.columns) > 1 or (block is not None and block.shape[1] > 1 and np.isin(block, (-1, 0, 1)).all()):
-            matrix = self.matrix()
-            # -1 means "no" in CelebA. Beside 0 it means "unsure", which is no label.
-            odd = ~np.isin(matrix, (0, 1) if (matrix == 0).any() else (-1, 1))
-            if odd.any():
-                row, column = np.argwhere(odd)[0]
-                raise self._bad(row, self.components[column], f"{matrix[row, column]:g}", "0 or 1")
-            return Labels(Condition(kind="multilabel", names=self.components), (matrix > 0).astype(np.float32))
-        tags = [tags_in(cell) for cell in self.first]
+        if len(self.columns) > 1:
+            return True
+        if block is None or not (np.isin(block, (-1, 0, 1)) | np.isnan(block)).all():
+            return False
+        listed = is_list(self.first[0]) or any("," in text or "[" in text for text in set(self.texts))
+        return self.is_wide or not (listed or is_tag_column(self.title))
+
+    def _flags(self) -> np.ndarray:
+        matrix = self.matrix()
+        # -1 means "no" in CelebA. Beside 0 it means "unsure", which is no label.
+        odd = ~np.isin(matrix, (0, 1) if (matrix == 0).any() else (-1, 1))
+        if odd.any():
+            row, column = np.argwhere(odd)[0]
+            raise self.bad(row, self.components[column], f"{matrix[row, column]:g}", "0 or 1")
+        return matrix > 0
+
+    def _tags(self) -> Labels:
+        tags = split_tags(self.first)
         names = _in_order(tag for row in tags for tag in row)
+        check_class_count(len(names), f"{self.title!r} in {self.where}")
         if not 0 < len(names) * len(tags) <= 2**32:
-            raise self._ask(f"has {len(names):,} different labels in {self.title!r}", columns=True)
+            raise self.ask(f"has {len(names):,} different labels in {self.title!r}", columns=True)
         index = {name: number for number, name in enumerate(names)}
         matrix = np.zeros((len(tags), len(names)), np.float32)
         for flags, given in zip(matrix, tags, strict=True):
             flags[[index[tag] for tag in given]] = 1
         return Labels(Condition(kind="multilabel", names=names), matrix)
 
-    def matrix(self) -> np.ndarray:
-        blocks = []
-        for name, block in self.numbers.items():
-            self._refuse_blanks(name)
-            cells = self.columns[name]
-            if block is None:
-                shapes = [None if (numbers := numbers_in(cell)) is None else len(numbers) for cell in cells]
-                row = next(row for row, shape in enumerate(shapes) if shape is None or shape != shapes[0])
-                wanted = f"a list of {shapes[0]} numbers" if (shapes[0] or 1) > 1 else "a plain number"
-                raise self._bad(row, name, cells[row], wanted)
-            blocks.append(block.astype(np.float32, copy=False))
-            if not (finite := np.isfinite(blocks[-1]).all(axis=1)).all():
-                raise self._bad(int(finite.argmin()), name, cells[int(finite.argmin())], "a finite number")
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+    def _one_hot(self) -> Labels:
+        if any(block is None or not np.isin(block, (-1, 0, 1)).all() for block in self.numbers.values()):
+            raise UserError(
+                f"{self.where} has several values an image ({some(list(self.columns), 20)}), and not just a 1 for its "
+                f"class. Name the column of classes with `{self.choice.columns_option}NAME`, or use "
+                f"`{self.choice.kind_option}vector` or `{self.choice.kind_option}multilabel`."
+            )
+        flags = self._flags()
+        if (odd := flags.sum(axis=1) != 1).any():
+            raise self._not_one_class(int(odd.argmax()), int(flags[odd.argmax()].sum()))
+        if len(self.columns) == 1:
+            names = tuple(map(str, range(flags.shape[1])))
+        else:
+            used = flags.any(axis=0)
+            names, flags = tuple(itertools.compress(self.components, used)), flags[:, used]
+        check_class_count(len(names), self.where)
+        return Labels(Condition(kind="class", names=names), flags.argmax(axis=1).astype(np.int32))
 
-    @property
-    def _is_class(self) -> bool:
-        return is_class_column(self.title)
-
-    def _guess_texts(self) -> Kind:
-        self._refuse_blanks(self.title)
-        texts = set(map(clean, set(map(str, self.first))))
-        if listed := sorted(text for text in texts if looks_like_several(text, texts)):
-            raise self._ask(f"has values such as {listed[0]!r}, which may be one class or several labels")
-        spellings: dict[str, str] = {}
-        for text in sorted(texts):
-            if (twin := spellings.setdefault(unicodedata.normalize("NFKC", text).casefold().rstrip("."), text)) != text:
-                raise UserError(
-                    f"{self.where} has both {twin!r} and {text!r}. Spell them alike, or add "
-                    f"`{self.choice.kind_option}class` if they are two classes."
-                )
-        if not self._is_class and 2 * sum(bool(re.match(r"\W?\d", text)) for text in texts) > len(texts):
-            raise self._ask(f"has values such as {min(texts)!r}, which may be classes or badly formed numbers")
-        if not self._is_class and len(texts) > max(20, len(self.rows) / 2):
-            raise self._ask(f"has another text in {self.title!r} for most images, like a caption", columns=True)
-        return "class"
-
-    def _refuse_spoilt_numbers(self, name: str) -> None:
-        """One `#REF!` must not turn a column of numbers into a column of names."""
-        cells = self.columns[name]
-        odd = [row for row, cell in enumerate(cells) if not is_blank(cell) and numbers_in(cell) is None]
-        if odd and 2 * len(odd) < len(cells) and not is_list(cells[odd[0]]):
-            wanted = f"a plain number like the others, or add `{self.choice.kind_option}class` if these are names"
-            raise self._bad(odd[0], name, cells[odd[0]], wanted)
-
-    def _guess_lists(self) -> Kind:
-        if all(isinstance(tag, str) for cell in self.first if is_list(cell) for tag in cell):
-            return "multilabel"
-        raise self._ask(f"has lists of different lengths in {self.title!r}")
+    def _are_indices(self, block: np.ndarray) -> bool:
+        """Text is an index if that loses none of it. A `cls` member is one by definition."""
+        texts = set(self.texts)
+        if self.title == "cls" and len(texts) == len(np.unique(block)) and not any("," in text for text in texts):
+            return bool((block == block.round()).all()) and all(number_in(text) is not None for text in texts)
+        return all(re.fullmatch(r"0|-?[1-9][0-9]*", text) for text in texts)
 
     def _class_indices(self, numbers: np.ndarray) -> Labels:
         if (odd := (numbers < 0) | (numbers >= MAX_CLASSES)).any():
             row = int(odd.argmax())
-            raise self._bad(row, self.title, self.first[row], f"a class number from 0 to {MAX_CLASSES - 1}")
+            wanted = f"a class number from 0 to {MAX_CLASSES - 1}, as the limit is {MAX_CLASSES:,} classes"
+            raise self.bad(row, self.title, self.first[row], wanted)
         names = tuple(map(str, range(int(numbers.max()) + 1)))
         return Labels(Condition(kind="class", names=names), numbers.astype(np.int32))
 
-    def _numbers(self, name: str) -> np.ndarray | None:
-        """(N, width), with NaN for blanks; None unless all other cells are numbers, or lists of one length."""
+    def _refuse_thousands_marks(self, name: str) -> None:
         cells = self.columns[name]
-        if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
-            return cells.reshape(len(cells), -1)
-        example = numbers_in(next((cell for cell in cells if not is_blank(cell)), 0))
-        if example is None:
-            return None
-        width = len(example)
-        block = np.empty((len(cells), width), np.float64 if width == 1 else np.float32)
-        for row, cell in enumerate(cells):
-            numbers = np.full(width, np.nan) if is_blank(cell) else numbers_in(cell)
-            if numbers is None or len(numbers) != width or not width:
-                return None
-            block[row] = numbers
+        if isinstance(cells, np.ndarray):
+            return
         commas = [row for row, cell in enumerate(cells) if isinstance(cell, str) and "," in cell and "[" not in cell]
         grouped = [row for row in commas if _GROUPED.fullmatch(cells[row].strip())]
         if grouped and (len(grouped) == len(commas) or any("." in str(cell) for cell in cells)):
-            raise self._bad(grouped[0], name, cells[grouped[0]], "a number whose comma cannot be a thousands mark")
-        return block
+            raise self.bad(grouped[0], name, cells[grouped[0]], "a number whose comma cannot be a thousands mark")
 
-    def _refuse_blanks(self, name: str) -> None:
+    def refuse_blanks(self, name: str) -> None:
         if blank := [self.rows[row] for row, cell in enumerate(self.columns[name]) if is_blank(cell)]:
             raise UserError(f"{self.where} has no value in {name!r} for {some(blank)}. Give every image one.")
 
-    def _bad(self, row: int, name: str, value: object, wanted: str) -> UserError:
+    def _not_one_class(self, row: int, count: int) -> UserError:
+        return UserError(
+            f"{self.where} gives {self.rows[row]} {count} classes in {some(list(self.columns))}. Give each image "
+            f"one, or use `{self.choice.kind_option}multilabel`."
+        )
+
+    def bad(self, row: int, name: str, value: object, wanted: str) -> UserError:
         return UserError(f"{self.where}: {name!r} of {self.rows[row]} is {str(value)[:60]!r}. Make it {wanted}.")
 
-    def _ask(self, problem: str, columns: bool = False) -> UserError:
+    def ask(self, problem: str, columns: bool = False) -> UserError:
         kind = self.choice.kind_option
         also = f" Name the columns to use with `{self.choice.columns_option}NAME`." if columns else ""
         return UserError(
@@ -267,6 +278,24 @@ class _Table:
         )
 
 
+def _as_numbers(cells: Sequence[Any]) -> np.ndarray | None:
+    """(N, width), with NaN for blanks; None unless all other cells are numbers, or lists of one length."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        return cells.reshape(len(cells), -1).astype(np.uint8 if cells.dtype.kind == "b" else cells.dtype, copy=False)
+    example = numbers_in(next((cell for cell in cells if not is_blank(cell)), 0))
+    if example is None:
+        return None
+    width = len(example)
+    block = np.empty((len(cells), width), np.float64 if width == 1 else np.float32)
+    for row, cell in enumerate(cells):
+        numbers = np.full(width, np.nan) if is_blank(cell) else numbers_in(cell)
+        if numbers is None or len(numbers) != width or not width:
+            return None
+        block[row] = numbers
+    return block
+
+
 def _in_order(names: Iterable[str]) -> tuple[str, ...]:
     distinct = sorted(set(names))
-    return tuple(sorted(distinct, key=int) if all(name.isdecimal() for name in distinct) else distinct)
+    numbers = {name: number for name in distinct if (number := number_in(name)) is not None}
+    return tuple(sorted(distinct, key=numbers.__getitem__) if len(numbers) == len(distinct) else distinct)

@@ -5,105 +5,169 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import charset_normalizer
-import numpy as np
-
-from distgan.data.cells import clean
+from distgan.data.cells import clean, is_class_column, number_in
 from distgan.data.conditions import Choice, Labels, interpret, pick_columns
 from distgan.data.items import is_image, some, suffix_of
-from distgan.errors import UserError, notify
+from distgan.data.joining import PROBE_ROWS, Column, Finder, Join, Rows, cell_at, name_columns, title_rank
+from distgan.data.split_rows import ChosenRows, holds_splits, rows_of_split, split_titles
+from distgan.data.splits import split_of
+from distgan.data.text import decode_text
+from distgan.errors import UserError
 
-_PROBE_ROWS = 200
-_SEVERAL = -1
 _STYLEGAN = "\0file"
-_NAME_TITLE = re.compile(r"^(file|image|img|path|name|id|photo|picture)[\w ]{0,8}$", re.IGNORECASE)
-Rows = list[tuple[int, list[Any]]]
+_JSON_SUFFIXES = ("json", "jsonl", "ndjson")
+_ROW_NUMBER_TITLE = re.compile(r"Unnamed: \d+|index|idx|id|row|no\.?|#", re.IGNORECASE)
+
+
+class _Sheet(NamedTuple):
+    header: list[str]
+    rows: Rows
+    delimiter: str = ","
 
 
 def read_labels(
-    data: bytes, where: str, names: Sequence[str], choice: Choice, skip_unmatched: bool = False
+    data: bytes,
+    where: str,
+    names: Sequence[str],
+    choice: Choice,
+    skip_unmatched: bool = False,
+    *,
+    folder: Path | None = None,
+    others: Sequence[str] = (),
+    split: str | None = None,
+    numbered: bool = False,
 ) -> tuple[Sequence[int], Labels]:
-    """Which of the images `names` the table has a row for, and their labels."""
-    text, finder = _text(data, where), _Finder(names)
-    is_json = suffix_of(where) in ("json", "jsonl", "ndjson")
-    header, rows = _json_rows(text, where) if is_json else _csv_rows(text, finder, where)
+    """Which of the images `names` the table has a row for, and their labels.
+
+    The images lie in `folder`, and `others` are those of the source's other splits. `split` is to be found in a
+    column of the table. With `numbered`, the names are only the images' positions in an array.
+    """
+    text, finder = _text(data, where, choice), Finder(names)
+    is_json = suffix_of(where) in _JSON_SUFFIXES
+    if numbered and not is_json and not re.search(r"[,;\t]", text):
+        text = _with_positions(text, len(names), where)
+    header, rows, delimiter = _json_sheet(text, where) if is_json else _csv_sheet(text, finder, where)
     if is_json and not rows:
         return range(len(names)), interpret({}, names, choice, where)
-    key = _name_column(rows, finder, where)
-    matched = _match(rows, key, finder, where, skip_unmatched)
-    kept = sorted(matched)
-    filled = [column for column in range(len(header)) if any(_cell(row, column) != "" for row in matched.values())]
+    keys = name_columns(header, rows, finder, where, choice.columns, numbered)
+    join = Join(finder, where, (folder or Path("/")).resolve(), others)
+    join.match(rows, keys[0])
+    chosen, not_labels = _keep_split(join, header, rows, choice, split)
+    left_out = _account_for(join, chosen.rows, skip_unmatched)
+    kept = sorted(join.rows)
+    titles = _label_columns(header, [join.rows[image][0][1] for image in kept], [*keys, *not_labels], choice, where)
+    picked = {title: titles[title] for title in pick_columns(list(titles), choice, where)}
+    _refuse_disagreement(join, list(picked.values()))
+    columns = {title: [cell_at(join.rows[image][0][1], at) for image in kept] for title, at in picked.items()}
+    labels = interpret(
+        columns, [names[image] for image in kept], choice, where, header[0] == _STYLEGAN, delimiter not in ",|"
+    )
+    return kept, replace(labels, split=chosen.split, left_out=(*chosen.left_out, *left_out))
+
+
+def _keep_split(
+    join: Join, header: list[str], rows: Rows, choice: Choice, split: str | None
+) -> tuple[ChosenRows, list[int]]:
+    """Drop the rows of other splits from the join. Returns the images that had only such rows, and the column."""
+    for at in map(header.index, split_titles(header, choice.columns)):
+        values = [str(cell_at(row, at)) for _, row in rows]
+        if not holds_splits(header[at], values):
+            continue
+        own = join.folder.name if split_of(join.folder.name) else None
+        matched = {str(cell_at(row, at)) for entries in join.rows.values() for _, row in entries}
+        chosen = rows_of_split(values, split or own or (matched.pop() if len(matched) == 1 else None), join.where)
+        lines = {rows[row][0] for row in chosen.rows}
+        within = {image: [entry for entry in entries if entry[0] in lines] for image, entries in join.rows.items()}
+        join.rows = {image: entries for image, entries in within.items() if entries}
+        join.orphans = [orphan for orphan in join.orphans if orphan[0] in lines]
+        return chosen._replace(rows=[image for image, entries in within.items() if not entries]), [at]
+    if split:
+        raise UserError(f"Neither a folder nor a `split` column of {join.where} is called {split!r}. Check --split.")
+    return ChosenRows(()), []
+
+
+def _account_for(join: Join, of_other_splits: Sequence[int], skip_unmatched: bool) -> list[str]:
+    """Sentences on the images and rows that are left out."""
+    excused = set(of_other_splits)
+    unlisted = [name for at, name in enumerate(join.finder.names) if at not in join.rows and at not in excused]
+    elsewhere = set() if unlisted else set(join.of_other_splits())
+    orphans = [f"{name!r} (row {line})" for line, name in sorted(join.orphans) if (line, name) not in elsewhere]
+    problems = [f"has no row for {some(unlisted, 10)}"] if unlisted else []
+    problems += [f"has rows with no image: {some(orphans, 10)}"] if orphans else []
+    if not join.rows:
+        raise UserError(f"{join.where} {', and '.join(problems)}. Give the table of these images, or mend its names.")
+    if problems and not skip_unmatched:
+        raise UserError(
+            f"{join.where} {', and '.join(problems)}. Mend it, or leave these out with `pack --skip-unmatched`."
+        )
+    kinds = (
+        (unlisted, f"image(s) with no row in {join.where}"),
+        (orphans, f"row(s) of {join.where} with no image"),
+        ([name for _, name in sorted(elsewhere)], f"row(s) of {join.where} for other splits"),
+    )
+    return [f"{len(names):,} {what}: {some(names)}" for names, what in kinds if names]
+
+
+def _label_columns(
+    header: list[str], rows: list[list[Any]], taken: list[int], choice: Choice, where: str
+) -> dict[str, int]:
+    """Each title's column, for those that could hold labels."""
+    usable = [at for at in range(len(header)) if at not in taken and any(cell_at(row, at) != "" for row in rows)]
     # Pandas writes its row numbers as a first column without a name.
-    usable = [column for column in filled if column != key and (header[column] or column > key)]
-    titles = [header[column] or f"column_{column + 1}" for column in usable]
+    usable = [at for at in usable if header[at] or at > taken[0]]
+    if not choice.columns:
+        counters = [at for at in usable if _ROW_NUMBER_TITLE.fullmatch(header[at])]
+        counters = [at for at in counters if _are_serial_numbers([str(cell_at(row, at)) for row in rows])]
+        usable = [at for at in usable if at not in counters] or usable
+    titles = [header[at] or f"column_{at + 1}" for at in usable]
     if repeated := [title for title, times in Counter(titles).items() if times > 1]:
         raise UserError(f"{where} has several columns named {repeated[0]!r}. Give each its own name.")
     if not titles and choice.kind != "none":
         raise UserError(f"{where} names images but has no labels. Add a column, or pack without the table.")
-    columns = {
-        title: [_cell(matched[image], usable[titles.index(title)]) for image in kept]
-        for title in pick_columns(titles, choice, where)
-    }
-    return kept, interpret(columns, [names[image] for image in kept], choice, where, numbered=header[0] == _STYLEGAN)
+    return dict(zip(titles, usable, strict=True))
 
 
-class _Finder:
-    """Finds an image by its path, by a longer or shorter form of it, or without its suffix."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-        self.exact = {name: index for index, name in enumerate(names)}
-
-    def find(self, cell: object) -> int | None:
-        tails = list(_tails(str(cell).replace("\\", "/")))
-        for tail in tails:
-            if tail in self.exact:
-                return self.exact[tail]
-        hashes, images = self._loose_forms
-        for form in map(hash, map(_loosen, tails)):
-            first, end = hashes.searchsorted(form), hashes.searchsorted(form, "right")
-            if first < end:
-                return int(images[first]) if images[first] == images[end - 1] else _SEVERAL
-        return None
-
-    @cached_property
-    def _loose_forms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted hashes, and the image of each. As strings, the forms of ImageNet's names would take a gigabyte."""
-        pairs = (
-            (hash(_loosen(form)), index)
-            for index, name in enumerate(self.names)
-            for tail in _tails(name)
-            for form in (tail, tail.rpartition(".")[0])
-        )
-        hashes, images = np.fromiter(pairs, (np.int64, 2)).T
-        order = hashes.argsort(kind="stable")
-        return hashes[order], images[order]
+def _are_serial_numbers(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
-def _tails(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.partition("/")[2] if not path.startswith("/") else path[1:]
+def _refuse_disagreement(join: Join, columns: list[int]) -> None:
+    for image, ((_, first), *later) in join.rows.items():
+        for line, row in later:
+            if any(cell_at(row, at) != cell_at(first, at) for at in columns):
+                name = join.finder.names[image]
+                raise UserError(f"{join.where}, row {line}: {name} has another row with other values. Keep one.")
 
 
-def _loosen(name: str) -> str:
-    """Spreadsheets drop the leading zeros of a name that looks like a number."""
-    name = clean(name)
-    return (name.lstrip("0") or "0") if name.isdecimal() else name.casefold()
-
-
-def _text(data: bytes, where: str) -> str:
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None or data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
+def _text(data: bytes, where: str, choice: Choice) -> str:
+    if suffix_of(where) in ("npy", "npz"):
+        raise UserError(f"{where} has no file names to join on. Give a table with a column of them, as CSV.")
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise UserError(f"{where} is not a text file. Save the table as CSV in UTF-8.")
-    return str(match)
+    return decode_text(data, where, choice.encoding)
 
 
-def _json_rows(text: str, where: str) -> tuple[list[str], Rows]:
+def _with_positions(text: str, count: int, where: str) -> str:
+    """A bare list of labels, one a line, as a table."""
+    lines = [line.strip() for line in text.strip().splitlines()]
+    if all(line.partition(" ")[0].isdecimal() and " " in line for line in lines[1:]):
+        return text
+    # A title must be told from a label: one line too many would otherwise shift every label by one.
+    titled = is_class_column(lines[0]) or (
+        number_in(lines[0]) is None and all(number_in(line) is not None for line in lines[1:])
+    )
+    title, values = (lines[0], lines[1:]) if titled else ("label", lines)
+    if len(values) != count:
+        raise UserError(f"{where} has {len(values):,} labels for {count:,} images. Give each image one line.")
+    return "\n".join([f"image,{title}", *(f"{position},{value}" for position, value in enumerate(values))])
+
+
+def _json_sheet(text: str, where: str) -> _Sheet:
     decoder, records, at = json.JSONDecoder(), [], 0
     try:
         while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
@@ -115,20 +179,19 @@ def _json_rows(text: str, where: str) -> tuple[list[str], Rows]:
         if "labels" in whole and not any(isinstance(value, str) and is_image(value) for value in whole.values()):
             pairs = whole["labels"] or []
             if isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-                return [_STYLEGAN, "label"], list(enumerate(pairs, 1))
+                return _Sheet([_STYLEGAN, "label"], list(enumerate(pairs, 1)))
         if whole and all(map(is_image, whole)):
-            return ["file", "label"], list(enumerate(map(list, whole.items()), 1))
+            records = [{"file": name} | (it if isinstance(it, dict) else {"label": it}) for name, it in whole.items()]
     if len(records) == 1 and isinstance(records[0], list):
         records = records[0]
     if not records or not all(isinstance(record, dict) for record in records):
         raise UserError(f'{where} must have one object for each image, such as {{"file": "a.jpg", "label": "cat"}}.')
     header = list(dict.fromkeys(key for record in records for key in record))
-    return list(map(clean, header)), [
-        (n, [record.get(key, "") for key in header]) for n, record in enumerate(records, 1)
-    ]
+    rows = [(n, [record.get(key, "") for key in header]) for n, record in enumerate(records, 1)]
+    return _Sheet(list(map(clean, header)), rows)
 
 
-def _csv_rows(text: str, finder: _Finder, where: str) -> tuple[list[str], Rows]:
+def _csv_sheet(text: str, finder: Finder, where: str) -> _Sheet:
     def split(delimiter: str, lines: str) -> Rows:
         reader = csv.reader(io.StringIO(lines, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -137,42 +200,50 @@ def _csv_rows(text: str, finder: _Finder, where: str) -> tuple[list[str], Rows]:
         except csv.Error as error:
             raise UserError(f"{where}, line {reader.line_num}: {error}. Look for a quote that is not closed.") from None
 
-    def fitness(delimiter: str) -> int:
-        rows = split(delimiter, "\n".join(text[:2_000_000].splitlines()[:_PROBE_ROWS]))
-        return sum(len(row) > 1 and any(finder.find(cell) is not None for cell in row[:50]) for _, row in rows)
+    def fitness(delimiter: str) -> tuple[int, int, int]:
+        rows = split(delimiter, "\n".join(text[:2_000_000].splitlines()[:PROBE_ROWS]))
+        divided = [row[:50] for _, row in rows if len(row) > 1]
+        found = [[cell for cell in row if finder.find(cell) is not None] for row in divided]
+        return sum(any(map(is_image, cells)) for cells in found), sum(map(bool, found)), len(divided)
 
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    rows = split(max("\t;,| ", key=fitness), text)
+    delimiter = max("\t;,| ", key=fitness)
+    rows = split(delimiter, text)
     if len(rows) < 2 and not any(is_image(cell) for _, row in rows for cell in row):
         raise UserError(f"{where} has no rows. Give it one for each image, such as `a.jpg,cat`.")
-    key = _name_column(rows, finder, where)
+    return _Sheet(*_header_and_body(rows, finder, where), delimiter)
+
+
+def _header_and_body(rows: Rows, finder: Finder, where: str) -> tuple[list[str], Rows]:
+    widest = max(len(row) for _, row in rows[:PROBE_ROWS])
+    key = max((Column(at, "", rows, finder) for at in range(widest)), key=lambda column: column.rank).at
     # A lone cell is a title, even one that reads like a name: CelebA's list opens with the count of its images.
-    cells = (_cell(row, key) if _width(row) > 1 or is_image(row[0]) else "" for _, row in rows)
+    cells = (cell_at(row, key) if _width(row) > 1 or is_image(row[0]) else "" for _, row in rows)
     first = next((at for at, cell in enumerate(cells) if is_image(cell) or finder.find(cell) is not None), 0)
     # Above the header there may be titles, which fill one cell.
-    top = next((at for at in range(first) if _cell(rows[at][1], key + 1) or (key and _cell(rows[at][1], key))), None)
+    top = next(
+        (at for at in range(first) if cell_at(rows[at][1], key + 1) or (key and cell_at(rows[at][1], key))), None
+    )
     body = rows[first:]
     width = max(_width(row) for _, row in body)
     if top is None:
         return ["label" if width == 2 and _is_text(body, 1 - key) else f"column_{n + 1}" for n in range(width)], body
-    top = max(
-        range(top, first), key=lambda at: (bool(_NAME_TITLE.search(_cell(rows[at][1], key))), _width(rows[at][1]), -at)
-    )
+    top = max(range(top, first), key=lambda at: (title_rank(cell_at(rows[at][1], key)) > 0, _width(rows[at][1]), -at))
     header = [clean(cell) for cell in rows[top][1]]
     if _width(header) == width - 1 and key == 0 and all(_width(row) == width for _, row in body) and width > 3:
         header = ["file", *header]  # as in CelebA's list of attributes
     for line, row in body:
         if _width(row) > len(header):
             raise UserError(f"{where}, line {line} has more cells than the header. Put values with commas in quotes.")
-    below = top + 1 + (top + 1 < first and _cell(rows[top + 1][1], key) in ("", "-"))  # a row of units
+    below = top + 1 + (top + 1 < first and cell_at(rows[top + 1][1], key) in ("", "-"))  # a row of units
     return header, [(line, row) for line, row in rows[below:] if row != rows[top][1] and not _is_note(row, finder)]
 
 
 def _is_text(rows: Rows, column: int) -> bool:
-    return all(any(letter.isalpha() for letter in _cell(row, column)) for _, row in rows)
+    return all(any(letter.isalpha() for letter in cell_at(row, column)) for _, row in rows)
 
 
-def _is_note(row: list[str], finder: _Finder) -> bool:
+def _is_note(row: list[str], finder: Finder) -> bool:
     """A comment or a footer: one cell that names no image."""
     filled = [cell for cell in row if cell]
     return len(filled) == 1 and not is_image(filled[0]) and finder.find(filled[0]) is None
@@ -180,49 +251,3 @@ def _is_note(row: list[str], finder: _Finder) -> bool:
 
 def _width(row: list[str]) -> int:
     return max((column + 1 for column, cell in enumerate(row) if cell), default=0)
-
-
-def _cell(row: list[Any], column: int) -> Any:
-    return row[column] if column < len(row) else ""
-
-
-def _name_column(rows: Rows, finder: _Finder, where: str) -> int:
-    probe = [row for _, row in rows[:: max(1, len(rows) // _PROBE_ROWS)]]
-
-    def score(column: int) -> tuple[int, int]:
-        cells = [cell for row in probe if isinstance(cell := _cell(row, column), str | int)]
-        found = {finder.find(cell) for cell in cells} - {None}
-        return sum(is_image(str(cell)) for cell in cells) * bool(found), len(found)
-
-    scores = [score(column) for column in range(max(map(len, probe), default=0))]
-    if not scores or max(scores) == (0, 0):
-        raise UserError(f"No column of {where} names the images, which are called {some(finder.names, 3)}.")
-    if scores.count(max(scores)) > 1 and not max(scores)[0]:
-        raise UserError(f"Several columns of {where} could name the images. Write the names with their suffixes.")
-    return scores.index(max(scores))
-
-
-def _match(rows: Rows, key: int, finder: _Finder, where: str, skip_unmatched: bool) -> dict[int, list[Any]]:
-    matched: dict[int, list[Any]] = {}
-    orphans = []
-    for line, row in rows:
-        name = _cell(row, key)
-        image = finder.find(name)
-        if image is None:
-            orphans.append(f"{name!r} (row {line})")
-        elif image == _SEVERAL:
-            raise UserError(f"{where}, row {line}: {name!r} fits several images. Give its folder and suffix too.")
-        elif _rest(matched.setdefault(image, row), key) != _rest(row, key):
-            raise UserError(f"{where}, row {line}: {finder.names[image]} has another row with other values. Keep one.")
-    unlisted = [name for index, name in enumerate(finder.names) if index not in matched]
-    problems = [f"has no row for {some(unlisted, 10)}"] if unlisted else []
-    problems += [f"has rows with no image: {some(orphans, 10)}"] if orphans else []
-    if problems and not skip_unmatched:
-        raise UserError(f"{where} {', and '.join(problems)}. Mend it, or leave these out with `pack --skip-unmatched`.")
-    if problems:
-        notify(f"{where} {', and '.join(problems)}. These are left out.")
-    return matched
-
-
-def _rest(row: list[Any], key: int) -> list[Any]:
-    return row[:key] + row[key + 1 :]

@@ -27,7 +27,7 @@ SAVED = {
     "clean": CLEAN,
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r"),
-    "windows": CLEAN.encode("cp1252"),
+    "big-endian": b"\xfe\xff" + CLEAN.encode("utf-16-be"),
     "unicode text": column("label", "Möwe", "tench, Tinca", "Möwe", separator="\t").encode("utf-16"),
     "semicolons": "sep=;\n" + column("Label", "Möwe", "tench, Tinca", "Möwe", separator=";"),
     "title and gaps": "My birds,\n,\n" + CLEAN.replace("\ncafé", "\n,\n\ncafé") + "\nChecked in May,\n",
@@ -39,6 +39,9 @@ SAVED = {
     "pandas": ',label,file\n0,Möwe,a 1.jpg\n1,"tench, Tinca",sub/b.v2.PNG\n2,Möwe,café.jpg\n',
     "windows paths": CLEAN.replace("sub/", "C:\\photos\\sub\\"),
     "bare names": CLEAN.replace("sub/", "").replace(".jpg", "").replace(".PNG", ""),
+    "other suffixes": CLEAN.replace(".jpg", ".png").replace(".PNG", ".tif"),
+    "row numbers": 'id,file,label\n1,a 1.jpg,Möwe\n2,sub/b.v2.PNG,"tench, Tinca"\n3,café.jpg,Möwe\n4,café.jpg,Möwe\n',
+    "name and path": 'file,path,bird\na 1.jpg,x/a 1,Möwe\nb.v2.PNG,sub/b.v2,"tench, Tinca"\ncafé.jpg,x/café,Möwe\n',
     "repeated row": CLEAN + "café.jpg,Möwe\n",
 }
 
@@ -51,14 +54,19 @@ def test_tables_as_spreadsheets_save_them(form):
 
 @pytest.mark.parametrize(
     "text",
-    ["\n".join(map(json.dumps, RECORDS)), json.dumps(RECORDS), json.dumps({r["file"]: r["label"] for r in RECORDS})],
+    [
+        "\n".join(map(json.dumps, RECORDS)),
+        json.dumps(RECORDS),
+        json.dumps({r["file"]: r["label"] for r in RECORDS}),
+        json.dumps({r["file"]: {"label": r["label"]} for r in RECORDS}),
+    ],
 )
 def test_json_forms(text):
     assert labels(text, "t.json").values.tolist() == [0, 1, 0]
 
 
 def test_class_numbers_sort_as_numbers():
-    found = labels(column("class", "10", "2.0", "2"))
+    found = labels(column("class", "10", "2", "2"))
     assert (found.condition.names, found.values.tolist()) == (("2", "10"), [1, 0, 0])
 
 
@@ -71,7 +79,8 @@ def test_names_that_a_spreadsheet_took_for_numbers():
     [
         (column("age", "1.5", "20", "-3e1"), {}),
         (column("age", "1,5", "20", "-30", separator=";"), {}),
-        (column("age,id", "1.5,1", "20,2", "-30,3"), {"columns": ("Age",)}),
+        (column("age,site", "1.5,1", "20,2", "-30,3"), {"columns": ("Age",)}),
+        (column("Unnamed: 0,age", "0,1.5", "1,20", "2,-30"), {"kind": "vector"}),
     ],
 )
 def test_real_values(table, choice):
@@ -117,9 +126,23 @@ def test_whole_numbers_mean_what_the_user_says():
     ("table", "message"),
     [
         (column("age", "31", "7", "31"), "class numbers or a quantity.*--condition vector"),
-        (column("age,id", "1.5,1", "2.5,2", "3.5,3"), "--columns"),
+        (column("age,site", "1.5,1", "2.5,2", "3.5,3"), "--columns"),
         (column("tags", "a|b", "a", "b"), "one class or several labels"),
         (column("label", "cat", "Cat", "dog"), "both 'Cat' and 'cat'"),
+        (column("label", "1", "01", "2"), "both '01' and '1'"),
+        (column("code", "1.1", "1.10", "2.1"), "both '1.1' and '1.10'.*--condition class.*--condition vector"),
+        (column("label", "1.1", "1.2", "1.1"), "classes or a quantity"),
+        (column("age", "NA", "NA", "3.5"), "'age' of a 1.jpg is 'NA'"),
+        (column("labels", '"1,2"', "1", '"2,3"'), "'1,2'.*one number or two labels"),
+        (column("found", '"3,17"', "5", '"12,40"'), "one number or two labels"),
+        (column("found", "1,2", "2", "2,1", separator=";"), "one number or two labels"),
+        (column("label", "16 0", "7", "5"), "'16 0'.*several labels"),
+        (column("tags", "haze primary", "clear primary", "water"), "several labels"),
+        (column("sky", "haze primary", "clear primary", "clear primary water"), "several labels"),
+        (column("part", "train", "test", "train"), "look like splits"),
+        (column("label,split", "a,train", "b,test", "a,train"), "splits test, train.*--split"),
+        (CLEAN.encode("cp1252"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
         (column("label", "1", "#REF!", "2"), "sub/b.v2.PNG is '#REF!'"),
         (column("label", "cat", "", "dog"), "no value in 'label' for sub/b.v2.PNG"),
         (column("size", "1,234", "2,500", "12", separator=";"), "'1,234'.*thousands"),
@@ -142,7 +165,168 @@ def test_a_name_that_fits_two_images():
         labels("file,label\n1.jpg,x\n", names=["a/1.jpg", "b/1.jpg"])
 
 
-def test_unmatched_rows_and_images_are_left_out_on_request(capsys):
+def test_unmatched_rows_and_images_are_left_out_on_request():
     kept, found = read_labels(CLEAN.replace("café", "tea").encode(), "t.csv", NAMES, Choice(), skip_unmatched=True)
     assert (kept, found.values.tolist()) == ([0, 1], [0, 1])
-    assert "café.jpg" in capsys.readouterr().err
+    assert "café.jpg" in found.left_out[0] and "tea.jpg" in found.left_out[1]
+
+
+def named(found):
+    """Each image's class, or its set of labels."""
+    names = np.array(found.condition.names)
+    return [set(names[row > 0].tolist()) if row.ndim else str(names[row]) for row in found.values]
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        (("猫", "狗", "猫"), None),
+        (("é", "ü", "é"), None),
+        (("NA", "None", "null"), None),
+        (("nan", "N/A", "-"), None),
+        (("yes", "no", "maybe"), None),
+        (("NO", "NA", "NO"), None),
+        (("007", "010", "120"), None),
+        (("12345678901234567890", "12345678901234567891", "12E45"), None),
+        (("golden retriever", "labrador retriever", "retriever"), None),
+        (("1.1", "1.10", "01"), "class"),
+        (("1", "1.0", "true"), "class"),
+        (("1,234", "1,2", "nan"), "class"),
+    ],
+)
+def test_a_class_is_the_text_that_was_written(texts, kind):
+    assert named(labels(column("label", *(f'"{text}"' for text in texts)), kind=kind)) == list(texts)
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("猫", "gbk"), ("Möwe", "cp1252"), ("кот", "cp1251")])
+def test_the_named_encoding_holds_unless_a_mark_says_otherwise(text, encoding):
+    table = f"file,label\na.jpg,{text}\n"
+    for codec in (encoding, "utf-8-sig", "utf-16"):
+        assert named(labels(table.encode(codec), names=["a.jpg"], encoding=encoding)) == [text]
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "expected"),
+    [
+        ("tags", ("haze primary", "clear primary", ""), [{"haze", "primary"}, {"clear", "primary"}, set()]),
+        ("tags", ("sea lion|seal", "sea otter", "NA"), [{"sea lion", "seal"}, {"sea otter"}, {"NA"}]),
+        ("tags", ("sea lion", "red fox", ""), [{"sea lion"}, {"red fox"}, set()]),
+        ("tags", ("a;b", "a, b", "tench, Tinca;a"), [{"a", "b"}, {"a", "b"}, {"tench, Tinca", "a"}]),
+        ("tags", ("['a, b', 'c']", "['c' 'd']", "[]"), [{"a, b", "c"}, {"c", "d"}, set()]),
+        ("tags", ("a/b", "b", "a/c"), [{"a", "b"}, {"b"}, {"a", "c"}]),
+        ("Target", ("16 0", "7 1", "5"), [{"16", "0"}, {"7", "1"}, {"5"}]),
+        ("labels", ("1,234", "1", "0,1"), [{"1", "234"}, {"1"}, {"0", "1"}]),
+        ("labels", ("0", "1", "0,1"), [{"0"}, {"1"}, {"0", "1"}]),
+        ("Smiling", ("1", "-1", "-1"), [{"Smiling"}, set(), set()]),
+        ("Smiling", ("0", "1.0", "0"), [set(), {"Smiling"}, set()]),
+        ("Smiling", ("No", "No", "yes"), [set(), set(), {"Smiling"}]),
+    ],
+)
+def test_labels_listed_in_one_column(title, cells, expected):
+    assert named(labels(column(title, *(f'"{cell}"' for cell in cells)), kind="multilabel")) == expected
+
+
+def test_decimal_commas_where_they_are_usual():
+    assert labels(column("dose", "0,5", "1", "1,5", separator=";")).values.tolist() == [[0.5], [1], [1.5]]
+    assert labels(column("dose", '"1,2"', "1", "2"), kind="vector").values[0] == np.float32(1.2)
+
+
+def test_one_hot_columns_are_classes():
+    table = column("MEL,NV,UNK,BCC", "0.0,1.0,0.0,0.0", "0.0,0.0,0.0,1.0", "1.0,0.0,0.0,0.0")
+    found = labels(table, kind="class")
+    assert (found.condition.names, named(found)) == (("MEL", "NV", "BCC"), ["NV", "BCC", "MEL"])
+    assert named(labels(column("y", '"[0, 1]"', '"[1, 0]"', '"[0, 1]"'), kind="class")) == ["1", "0", "1"]
+    with pytest.raises(UserError, match=r"sub/b\.v2\.PNG 2 classes.*--condition multilabel"):
+        labels(column("a,b", "0,1", "1,1", "1,0"), kind="class")
+
+
+@pytest.mark.parametrize("kind", [None, "class"])
+def test_imagenet_solution_files(kind):
+    table = column("PredictionString", "n02 1 2 30 40 ", "n01 0 0 9 9 n01 5 5 20 20 ", "n02 7 7 8 8")
+    assert named(labels(table, kind=kind)) == ["n02", "n01", "n02"]
+
+
+def test_the_limit_on_classes(monkeypatch):
+    monkeypatch.setattr("distgan.data.conditions.MAX_CLASSES", 2)
+    for table, kind in (
+        (column("label", "a", "b", "c"), None),
+        (column("label", "1", "2", "3"), None),
+        (column("tags", "a|b", "b", "c"), "multilabel"),
+        (column("a,b,c", "1,0,0", "0,1,0", "0,0,1"), "class"),
+    ):
+        with pytest.raises(UserError, match="limit of 2"):
+            labels(table, kind=kind)
+
+
+NUMBERS = ["0.png", "1.png", "2.png"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ",file,label\n0,2.jpg,c\n1,0.jpg,a\n2,1.jpg,b",
+        ",image,label\n0,2,c\n1,0,a\n2,1,b",
+        "Unnamed: 0,id,label\n0,2,c\n1,0,a\n2,1,b",
+        "id,image_id,label\n0,2,c\n1,0,a\n2,1,b",
+        ",label\n2,c\n0,a\n1,b",
+        "id,url,label\n0,http://x/q.jpg,a\n1,http://x/r.jpg,b\n2,http://x/s.jpg,c",
+        "similar,file,label\n0.png,2.png,c\n1.png,0.png,a\n2.png,1.png,b",
+    ],
+)
+def test_the_join_is_on_the_file_names(table):
+    assert named(labels(table, names=NUMBERS)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (",file,label\n0,x.jpg,c\n1,y.jpg,a\n2,z.jpg,b", "column 1 .0, 1, 2. and 'file' .x.jpg"),
+        ("id,image,label\n0,x,c\n1,y,a\n2,z,b", "two columns that could name"),
+        ("id,sample,label\n0,2,c\n1,0,a\n2,7,b", "two columns that could name"),
+        ("left,right,label\n0.png,2.png,c\n1.png,0.png,a\n2.png,1.png,b", "two columns that could name"),
+        (",file,label\n0,2.jpg,c\n1,8.jpg,a\n2,9.jpg,b", "no image: '8.jpg'"),
+        ("file,label\n0.jpg,x\n0.png,a\n1.png,b\n2.png,c", "no image: '0.jpg'"),
+    ],
+)
+def test_a_doubtful_join_is_refused(table, message):
+    with pytest.raises(UserError, match=message):
+        labels(table, names=NUMBERS)
+
+
+def test_names_that_differ_only_in_zeros_or_case():
+    found = labels("file,label\n1,w\n01,x\na,y\nA,z", names=["01.png", "1.png", "A.png", "a.png"])
+    assert named(found) == ["x", "w", "z", "y"]
+
+
+def joined(rows, names, **place):
+    return read_labels("\n".join(["file,label", *rows]).encode(), "t.csv", names, Choice(), **place)[1]
+
+
+def test_rows_of_another_folder_label_nothing(tmp_path):
+    (tmp_path / "north").mkdir()
+    for written, names, place in (
+        ("test/a.png", ["a.png"], {"folder": tmp_path / "train"}),
+        ("north/a.png", ["a.png"], {"folder": tmp_path / "south"}),
+        ("east/a.png", ["a.png"], {"folder": tmp_path / "in.zip/west", "others": ["east/a.png"]}),
+        ("dog/a.png", ["cat/a.png", "dog/b.png"], {}),
+    ):
+        with pytest.raises(UserError, match=f"no image: '{written}'"):
+            joined([f"{written},x"], names, **place)
+    with pytest.raises(UserError, match=r"no image: 'two/b\.png'"):
+        joined(["one/a.png,x", "two/b.png,y"], ["one/a.png", "one/b.png"])
+    assert named(joined(["north/a.png,x"], ["a.png"], folder=tmp_path / "north_small")) == ["x"]
+    assert named(joined(["/old/place/a.png,x"], ["images/a.png"], folder=tmp_path)) == ["x"]
+
+
+def test_one_table_for_all_splits(tmp_path):
+    rows = ["test/a.png,x", "train/a.png,y", "c.png,z"]
+    found = joined(rows, ["a.png"], folder=tmp_path / "train", others=["test/a.png", "test/c.png"])
+    assert named(found) == ["y"] and "test/a.png, c.png" in found.left_out[0]
+
+
+@pytest.mark.parametrize(("split", "kept"), [("train", [0, 2]), ("val", [1]), ("train+val", [0, 1, 2])])
+def test_a_column_of_splits(split, kept):
+    table = column("split,bird", "train,a", "validation,b", "train,c").encode()
+    rows, found = read_labels(table, "t.csv", NAMES, Choice(), split=split)
+    assert (rows, named(found)) == (kept, ["abc"[row] for row in kept])
+    assert named(labels(column("mode", "bus", "train", "car"))) == ["bus", "train", "car"]

@@ -1,0 +1,59 @@
+"""Tables that say in a column which split each row belongs to."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from distgan.data.items import some
+from distgan.data.splits import split_of, splits_named
+from distgan.errors import UserError
+
+_TITLE = re.compile(r"(data[ _-]?)?(splits?|(sub)?set|partition|usage|phase|fold|mode)", re.IGNORECASE)
+
+
+class ChosenRows(NamedTuple):
+    rows: Sequence[int]
+    split: str | None = None
+    left_out: tuple[str, ...] = ()
+
+
+def split_titles(titles: Iterable[str], labels: Collection[str]) -> list[str]:
+    """The columns that may hold splits, by their names. One that the user takes the `labels` from does not."""
+    taken = set(map(str.casefold, labels))
+    return [title for title in titles if _TITLE.fullmatch(title) and title.casefold() not in taken]
+
+
+def holds_splits(title: str, values: Iterable[str]) -> bool:
+    """A `mode` of bus, car or train is a class."""
+    named = [bool(splits_named(value)) for value in set(values)]
+    return any(named) if "split" in title.lower() else 2 * sum(named) > len(named)
+
+
+def choose_splits(splits: Collection[str], wanted: str | None, where: str) -> list[str]:
+    """`val` also stands for `validation`, and `train+val` for both."""
+    if wanted is None and len(splits) == 1:
+        return list(splits)
+    chosen = []
+    for part in [wanted] if wanted is None or wanted in splits else wanted.split("+"):
+        fitting = [name for name in splits if part and name.casefold() == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(name) == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(part) == name.casefold()]
+        if len(fitting) != 1:
+            raise UserError(
+                f"{where} has the splits {some(sorted(splits), 20)}. Choose one with --split, or join several with +."
+            )
+        chosen += fitting
+    return list(dict.fromkeys(chosen))
+
+
+def rows_of_split(values: Sequence[str], wanted: str | None, where: str) -> ChosenRows:
+    counts = Counter(values)
+    chosen = choose_splits(counts, wanted, where)
+    others = [f"{name or 'none'} ({count:,} rows)" for name, count in counts.items() if name not in chosen]
+    rows = [row for row, value in enumerate(values) if value in chosen]
+    return ChosenRows(rows, "+".join(chosen), other_splits(others))
+
+
+def other_splits(names: Sequence[str]) -> tuple[str, ...]:
+    return (f"the other splits: {some(names)}",) if names else ()
