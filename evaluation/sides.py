@@ -15,11 +15,12 @@ from torch import Tensor
 
 from distgan.config.data import Condition, DataSpec
 from distgan.data.arrays import array_names
-from distgan.data.conditions import Choice
+from distgan.data.conditions import Choice, Kind
 from distgan.data.images import load
-from distgan.data.items import Held, Item, Source, digest
+from distgan.data.items import Held, Item, Source, digest, is_grid
 from distgan.data.locations import shown
 from distgan.data.sources import open_source
+from distgan.data.splits import SeveralSplits
 from distgan.errors import UserError
 from distgan.evaluation import foreign, published
 from distgan.evaluation.framing import Framing
@@ -118,6 +119,7 @@ class Input:
         elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
             self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
+            self.fingerprint = sha256_of(self.file)  # a live run may prune the snapshot while it is scored
         elif is_statistics(path):
             self.file, self.stored = path, read_statistics(path, features)
             if self.stored.provenance.protocol is None:
@@ -126,9 +128,10 @@ class Input:
                 self.source = open_source(path)
         elif real:
             options = self.options
-            self.source = _open_all(text, options.labels, options.split, Choice(options.condition, options.columns))
+            choice = Choice(options.condition, options.columns, encoding=getattr(options, "encoding", None))
+            self.source = _open_all(text, options.labels, options.split, choice)
         else:
-            self.source = _open_all(text, None, None, Choice())
+            self.source = _open_generated(text, self.options)
 
     def _own_framing(self, framing: Framing) -> Framing:
         if self.is_real:
@@ -141,13 +144,22 @@ class Input:
         return framing
 
 
+def _open_generated(location: str, options: Options) -> Source:
+    """The options are for the real images, but they also settle what is left open about the splits of these."""
+    try:
+        return _open_all(location, None, None, Choice(encoding=getattr(options, "encoding", None)))
+    except SeveralSplits:
+        kind: Kind | None = "class" if options.condition == "class" and not options.split else None
+        return _open_all(location, None, options.split, Choice(kind, encoding=getattr(options, "encoding", None)))
+
+
 def _open_all(location: str, labels: str | Path | None, split: str | None, choice: Choice) -> Source:
     """Images beside class folders are strays only if they look it. Otherwise all count, and folders are no classes."""
     source = open_source(location, labels, split, choice)
-    doubtful = {name for name in source.strays if "grid" not in name.lower()}
+    doubtful = {name for name in source.strays if not is_grid(name)}
     if not doubtful:
         return source
-    whole = open_source(location, None, split, Choice("none"))
+    whole = open_source(location, None, split, Choice("none", encoding=choice.encoding))
     usual = {stored_shape(item) for item in itertools.islice(source.items(), SURVEYED)}
     loose = {stored_shape(item) for item in whole.items() if item.name in doubtful}
     return source if len(usual) == 1 and usual.isdisjoint(loose) else whole

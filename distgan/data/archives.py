@@ -1,44 +1,64 @@
-"""The files of a zip or tar archive, read in place. A tar inside a tar counts as a folder."""
+"""The files of a zip or tar archive, read in place."""
 
 import bz2
 import gzip
 import itertools
 import lzma
-import posixpath
 import struct
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from distgan.data import tars
-from distgan.data.items import DamagedImage, Held, is_litter, read_file, stamp
+from distgan.data.file_names import as_utf8, decode_names, printable
+from distgan.data.items import DamagedImage, Held, is_image, is_litter, read_file, stamp
+from distgan.data.shard_names import TarFiles
 from distgan.data.trees import Tree
 from distgan.errors import UserError
 
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
-_MOST_MEMBER_BYTES = 2**31
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
 
 
-def open_stream(path: Path) -> IO[bytes]:
-    return (_decompressor(path) or open)(path, "rb")
+@contextmanager
+def unpacking(path: str) -> Iterator[IO[bytes]]:
+    """A local tar file, whatever it is compressed with."""
+    try:
+        with (_decompressor(path) or open)(path, "rb") as file:
+            yield file
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise UserError(f"{path} is cut or damaged ({error}). Copy it again.") from None
 
 
 class Zip(Tree):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
         try:
             with zipfile.ZipFile(path) as archive:
-                members = {_zip_name(info): info for info in archive.infolist() if not info.is_dir()}
+                infos = [info for info in archive.infolist() if not info.is_dir()]
         except (zipfile.BadZipFile, ValueError) as error:
             raise UserError(f"{path} is cut, damaged or no zip file ({error}). Copy it again.") from None
-        self.names = sorted(name for name in members if not is_litter(name))
-        self.members = [members[name] for name in self.names]
+        # Without the flag, `zipfile` takes a name for code page 437. Tools write UTF-8, or their user's code page.
+        flagged = [bool(info.flag_bits & _UTF8_FLAG) or info.filename != info.orig_filename for info in infos]
+        raw = [as_utf8(info.filename.encode("cp437")) for info, flag in zip(infos, flagged, strict=True) if not flag]
+        decoded = iter(decode_names(raw, encoding, str(path)))
+        names = [
+            tars.relative((info.filename if flag else next(decoded)).replace("\\", "/"))
+            for info, flag in zip(infos, flagged, strict=True)
+        ]
+        order = sorted((at for at, name in enumerate(names) if not is_litter(name)), key=names.__getitem__)
+        super().__init__(str(path), [names[at] for at in order])
+        self.members = [infos[at] for at in order]
+        _refuse_repeats(self.names, self.where)
         if any(info.flag_bits & _ENCRYPTED_FLAG for info in self.members):
             raise UserError(f"{path} needs a password. Unpack it, and give the folder.")
 
@@ -50,77 +70,76 @@ class Zip(Tree):
         return ((self.members[index].CRC, self.members[index].file_size) for index in indices)
 
 
-class Tars(Tree):
-    """One archive, or a folder of archives that each count as a folder."""
+@dataclass(frozen=True)
+class TarListing:
+    """The files of one tar, in the order of their bytes."""
 
-    def __init__(self, path: Path, parts: Sequence[Path] = ()) -> None:
-        self.path, self.parts = path, [part.resolve() for part in parts or [path]]
-        places: dict[str, tuple[int, int, int]] = {}
-        for number, part in enumerate(parts or [path]):
-            prefix = f"{part.name.rpartition('.t')[0]}/" if parts else ""
-            try:
-                with open_stream(part) as file:
-                    _list(file, str(part), prefix, number, None, places)
-            except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-                raise UserError(f"{part} is cut or damaged ({error}). Copy it again.") from None
-        self.names = sorted((name for name in places if not is_litter(name)), key=places.__getitem__)
-        self.places = [places[name] for name in self.names]
+    names: list[str]
+    places: np.ndarray
+    """A row of offset and size for each."""
+
+    @classmethod
+    def of(cls, files: Iterable[tars.File]) -> "TarListing":
+        ordered = sorted(files, key=lambda file: file.offset)
+        return cls([file.name for file in ordered], np.array([file[1:3] for file in ordered], np.int64).reshape(-1, 2))
+
+
+class Tars(Tree):
+    tars: TarFiles
+
+    def __init__(
+        self, where: str, files: TarFiles, encoding: str | None, listings: Sequence[TarListing] | None = None
+    ) -> None:
+        """Without `listings`, the files are local, and are listed here."""
+        listings = listings or list(map(_list, files.urls))
+        inner = iter(decode_names([name for listing in listings for name in listing.names], encoding, where))
+        prefixes, titles = (decode_names(list(names), encoding, where) for names in (files.prefixes, files.titles))
+        parts = [part for part, listing in enumerate(listings) for _ in listing.names]
+        names = [prefixes[part] + name for part, name in zip(parts, inner, strict=True)]
+        super().__init__(where, names, replace(files, prefixes=prefixes, titles=titles), parts)
+        self.places = np.concatenate([listing.places for listing in listings])
+        _refuse_repeats(names, where)
 
     def readers(self, indices: Iterable[int]) -> Iterator[Callable[[], bytes]]:
-        for number, group in itertools.groupby((self.places[index] for index in indices), key=lambda place: place[0]):
-            part = self.parts[number]
-            if _decompressor(part) is None:
-                yield from (partial(read_file, str(part), offset, size) for _, offset, size in group)
+        for part, group in itertools.groupby(indices, self.parts.__getitem__):
+            path, places = self.tars.urls[part], (self.places[index].tolist() for index in group)
+            if _decompressor(path) is None:
+                yield from (partial(read_file, path, offset, size) for offset, size in places)
                 continue
-            with open_stream(part) as file:  # can only be read from the front
-                for _, offset, size in group:
+            with unpacking(path) as file:  # can only be read from the front
+                for (offset, size), links in itertools.groupby(places):
                     file.seek(offset)
-                    yield Held(file.read(size))
+                    held = Held(file.read(size))
+                    yield from (held for _ in links)
 
     def stamps(self, indices: Iterable[int]) -> Iterator[object]:
-        return map(stamp, self.parts)
+        return map(stamp, self.tars.urls)
 
 
-def _list(
-    file: IO[bytes], where: str, prefix: str, part: int, end: int | None, places: dict[str, tuple[int, int, int]]
-) -> None:
-    links = {}
-    for info in tars.scan(file, where, end):
-        name = prefix + _relative(info.name)
-        if info.islnk() or info.issym():
-            base = posixpath.dirname(info.name) if info.issym() else ""
-            links[name] = prefix + _relative(posixpath.join(base, info.linkname))
-        elif info.isfile() and name.lower().endswith(".tar") and end is None and not is_litter(name):
-            file.seek(info.offset_data)
-            _list(file, f"{info.name} in {where}", f"{name[:-4]}/", part, info.offset_data + info.size, places)
-        elif info.isfile():
-            places[name] = (part, info.offset_data, info.size if info.size < _MOST_MEMBER_BYTES else 0)
-    # A link that leads out of the archive is an empty file, and so is named as damaged.
-    places.update({name: places.get(target, (part, 0, 0)) for name, target in links.items()})
+def _list(path: str) -> TarListing:
+    with unpacking(path) as file:
+        return TarListing.of(tars.files(file, path))
 
 
-def _decompressor(path: Path) -> Any:
-    head = read_file(str(path), 0, 6)
+def _refuse_repeats(names: list[str], where: str) -> None:
+    """Unpacking would keep only the last, while webdataset would read each."""
+    if repeated := [name for name, times in Counter(names).items() if times > 1 and is_image(name)]:
+        raise UserError(
+            f"{where} has several files named {printable(repeated[0])!r}. Give each sample a key of its own, or "
+            "unpack the archive if only the last one counts."
+        )
+
+
+def _decompressor(path: str) -> Any:
+    head = read_file(path, 0, 6)
     return next((opener for magic, opener in _COMPRESSIONS.items() if head.startswith(magic)), None)
-
-
-def _relative(name: str) -> str:
-    return posixpath.normpath("/" + name.lstrip("/"))[1:]
-
-
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    name = info.filename
-    if not info.flag_bits & _UTF8_FLAG:
-        with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
-            name = name.encode("cp437").decode()
-    return _relative(name.replace("\\", "/"))
 
 
 def _read_zipped(path: str, info: zipfile.ZipInfo) -> bytes:
     """Without a `ZipFile`, which would hold the whole directory again in each worker."""
     try:
-        if info.file_size >= _MOST_MEMBER_BYTES:
-            raise ValueError(f"it is over the limit of {_MOST_MEMBER_BYTES:,} bytes")
+        if info.file_size >= tars.MOST_MEMBER_BYTES:
+            raise ValueError(f"it is over the limit of {tars.MOST_MEMBER_BYTES:,} bytes")
         with open(path, "rb") as file:
             file.seek(info.header_offset)
             file.seek(sum(_ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))), 1)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from distgan.config.data import Condition, DataSettings, DataSpec
+from distgan.data import survey
 from distgan.data.cache import Cache
 from distgan.data.conditions import Choice
 from distgan.data.items import digest
 from distgan.data.locations import shown
-from distgan.data.opening import open_shards, refuse_damage, size_faults
+from distgan.data.opening import open_shards, peek_at_shards, refuse_damage, size_faults
 from distgan.data.order import Shuffled
 from distgan.data.presence import NO_PATH
 from distgan.data.prior import MAX_ROWS, ConditionPrior
@@ -49,20 +50,34 @@ class Dataset:
 
 
 def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
+    if not settings.path:
+        raise UserError(NO_PATH)
+    cache = Cache(int(settings.cache_gb * 1e9))
+    return _checked(open_shards(settings.path, Choice.of(settings), cache), settings, cache, quiet)
+
+
+def preview_dataset(settings: DataSettings) -> tuple[int, DataSpec] | None:
+    """The count and the spec, with nothing written and no shard downloaded. None if that cannot tell them."""
+    if not settings.path:
+        raise UserError(NO_PATH)
+    cache = Cache(int(settings.cache_gb * 1e9))
+    shards = peek_at_shards(settings.path, Choice.of(settings), cache)
+    return (shards.manifest.count, _checked(shards, settings, cache, quiet=False).spec) if shards else None
+
+
+def _checked(shards: ShardSet, settings: DataSettings, cache: Cache, quiet: bool) -> Dataset:
     def tell(message: str) -> None:
         if not quiet and os.environ.get("RANK", "0") == "0":
             notify(message)
 
-    if not settings.path:
-        raise UserError(NO_PATH)
-    cache = Cache(int(settings.cache_gb * 1e9))
-    shards = open_shards(settings.path, Choice.of(settings), cache)
     if faults := size_faults(shards):
         raise UserError("\n".join(faults[:10]))
     if not shards.packed and shards.manifest.left_out:
         if not settings.skip_damaged:
             refuse_damage(shards.manifest.left_out, "data.skip_damaged=true")
         tell("Left out: " + " ".join(shards.manifest.left_out[:20]))
+    for sentence in shards.passed_over:
+        tell(f"Left out: {sentence}")
     if shards.manifest.obstacle:
         raise UserError(f"{shards.manifest.obstacle} That is an option of `distgan pack`: pack these shards first.")
     if any(map(is_compressed, shards.urls)) and shards.stored_bytes > cache.limit:
@@ -74,9 +89,9 @@ def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
     sizes = list(shards.manifest.sizes)
     if sizes != [f"{size}x{size}"] or channels != stored.channels:
         tell(
-            f"{shown(settings.path)} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
+            f"{shown(str(settings.path))} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
             f"{stored.channels} channel(s). They are fitted to {size}x{size} with {channels} as they are read "
-            "(data.size, data.channels)."
+            f"(data.size, data.channels). {survey.cropping(shards.manifest.sizes) or ''}".rstrip()
         )
     changes = {"size": size, "channels": channels, "condition": _condition(stored.condition, settings)}
     return Dataset(shards, stored.model_copy(update=changes), cache)

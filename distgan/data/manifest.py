@@ -51,7 +51,7 @@ def parse_manifest(data: bytes, where: str) -> Manifest | None:
         if isinstance(version := fields.get("version"), int) and version > VERSION:
             raise UserError(f"{where} has format version {version}, and this distgan reads {VERSION}. Upgrade it.")
         manifest = Manifest.model_validate(fields)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         detail = (
             f"{error.errors()[0]['loc']}: {error.errors()[0]['msg']}" if isinstance(error, ValidationError) else error
         )

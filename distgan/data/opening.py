@@ -1,12 +1,15 @@
 """From a path, a pattern or a URL to a `ShardSet`."""
 
+import functools
 import glob
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from distgan.data.cache import Cache
 from distgan.data.conditions import Choice
@@ -23,32 +26,58 @@ from distgan.data.locations import (
     shown,
     split_query,
 )
-from distgan.data.manifest import VERSION, Manifest, local_manifest, local_size, parse_manifest, size_fault
+from distgan.data.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
+from distgan.data.shard_names import pick_tars
 from distgan.data.shardset import ShardSet, index_checksum
 from distgan.errors import UserError
-from distgan.files import PARTIAL_PREFIX, atomic, cache_root, locked
+from distgan.files import atomic, cache_root, locked, write_json
 from distgan.waits import waiting_for
 
+if TYPE_CHECKING:
+    from distgan.data.foreign import Index
+
 _MOST_REMOTE_CHECKS = 64
+_READING = "reading.json"
 
 
-def open_shards(path: str, choice: Choice, cache: Cache) -> ShardSet:
+def open_shards(path: str, choice: Choice, cache: Cache, split: str | None = None) -> ShardSet:
     """Another tool's damaged images are not in the index: see `manifest.left_out`."""
+    folder, manifest = _locate(path, choice, split)
+    if manifest is None:
+        return _Foreign(folder, choice, cache, split).open()
+    index = _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX)
+    return _packed(folder, manifest, index)
+
+
+def peek_at_shards(path: str, choice: Choice, cache: Cache) -> ShardSet | None:
+    """Writes nothing and downloads no shard, so the index may be absent. None for remote shards that lack one."""
+    folder, manifest = _locate(path, choice, None)
+    if manifest is None:
+        return _Foreign(folder, choice, cache, None).peek()
+    return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX))
+
+
+def _locate(path: str, choice: Choice, split: str | None) -> tuple[str, Manifest | None]:
+    """The manifest is None for another tool's shards."""
     folder = as_folder(path if is_remote(path) else local_path(path))
     manifest = _remote_manifest(folder) if is_remote(path) else local_manifest(folder)
     if manifest is None:
-        return _foreign(folder, choice, cache)
+        return folder, None
     kind = manifest.spec.condition.kind
     if choice.columns or choice.kind not in (None, "none", kind):
         raise UserError(
             f"{shown(path)} was packed with its labels, of the kind `{kind}`. Pack it again to change them."
         )
-    folder = folder if is_remote(path) else os.path.abspath(folder)
-    index = _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX)
-    if not index.is_file() or index_checksum(index) != manifest.index_checksum:
-        raise _bad_index(folder)
+    if split:
+        raise UserError(f"{shown(path)} is a packed set, which has no splits. Leave --split out.")
+    return folder if is_remote(path) else os.path.abspath(folder), manifest
+
+
+def _packed(folder: str, manifest: Manifest, index: Path | None) -> ShardSet:
+    if index and (not index.is_file() or index_checksum(index) != manifest.index_checksum):
+        raise UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
     urls = tuple(join(folder, shard.name) for shard in manifest.shards)
-    return ShardSet(manifest, index, urls, tuple(digest([shard]) for shard in manifest.shards))
+    return ShardSet(manifest, index or Path(INDEX), urls, tuple(digest([shard]) for shard in manifest.shards))
 
 
 def size_faults(shards: ShardSet) -> list[str]:
@@ -104,45 +133,70 @@ def _remote_index(folder: str, manifest: Manifest) -> Path:
     return index
 
 
-def _bad_index(folder: str) -> UserError:
-    return UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
+class _Foreign:
+    """Another tool's shards, and the folder in the cache that has their index."""
+
+    def __init__(self, path: str, choice: Choice, cache: Cache, split: str | None) -> None:
+        self.path, self.choice, self.cache, self.split = path, choice, cache, split
+        marks: Sequence[tuple]
+        if is_remote(path):
+            from distgan.data import remote
+
+            self.files = pick_tars(remote.find_shards(path), path, split, choice.kind == "class")
+            with ThreadPoolExecutor(16) as threads:
+                marks = list(threads.map(remote.describe, self.files.urls))
+        else:
+            self.files = pick_tars(local_shards(path), path, split, choice.kind == "class")
+            marks = list(map(stamp, self.files.urls))
+        self.urls, self.sizes = tuple(self.files.urls), [mark[0] or 0 for mark in marks]
+        # A signature changes from day to day, but another query may be what tells two shards apart.
+        distinct = len(set(map(shown, self.urls))) == len(self.urls)
+        self.keys = tuple(
+            digest([shown(url) if distinct else url, mark]) for url, mark in zip(self.urls, marks, strict=True)
+        )
+        asked = (replace(self.files, urls=()), split, choice.kind, choice.columns, choice.encoding)
+        self.folder = _indexes() / digest([_reading_code(), *self.keys, *asked])
+
+    def open(self) -> ShardSet:
+        with locked(self.folder.with_suffix(".lock")):
+            if cached := self._cached():
+                return cached
+            with waiting_for("outside") if is_remote(self.path) else nullcontext():  # the workers may be downloading
+                index = self._build()
+            # Without file locks, several ranks may get here at once. They write the same bytes.
+            with atomic(self.folder / INDEX) as partial:
+                index.records.tofile(partial)
+            write_json(self.folder / _READING, [index.split, index.passed_over])
+            write_json(self.folder / MANIFEST, index.manifest.model_dump())
+        return self._shards(index.manifest, index.split, index.passed_over)
+
+    def peek(self) -> ShardSet | None:
+        if (cached := self._cached()) or is_remote(self.path):
+            return cached
+        index = self._build()
+        return self._shards(index.manifest, index.split, index.passed_over)
+
+    def _cached(self) -> ShardSet | None:
+        with suppress(OSError, ValueError, RecursionError, UserError):  # absent or damaged: build it again
+            manifest = local_manifest(str(self.folder))
+            if manifest and index_checksum(self.folder / INDEX) == manifest.index_checksum:
+                return self._shards(manifest, *json.loads((self.folder / _READING).read_bytes()))
+        return None
+
+    def _build(self) -> "Index":
+        from distgan.data.foreign import build_index
+
+        shards = list(zip(self.urls, self.keys, self.sizes, strict=True))
+        return build_index(self.files, shards, shown(self.path), self.split, self.choice, self.cache)
+
+    def _shards(self, manifest: Manifest, split: str | None, passed_over: Sequence[str]) -> ShardSet:
+        return ShardSet(manifest, self.folder / INDEX, self.urls, self.keys, split, tuple(passed_over))
 
 
-def _foreign(path: str, choice: Choice, cache: Cache) -> ShardSet:
-    from distgan.data.foreign import build_index
-
-    marks: Sequence[tuple]
-    if is_remote(path):
-        from distgan.data import remote
-
-        urls = remote.find_shards(path)
-        with ThreadPoolExecutor(16) as threads:
-            marks = list(threads.map(remote.describe, urls))
-    else:
-        urls = local_shards(path)
-        marks = list(map(stamp, urls))
-    # A signature changes from day to day, but another query may be what tells two shards apart.
-    distinct = len(set(map(shown, urls))) == len(urls)
-    keys = [digest([shown(url) if distinct else url, mark]) for url, mark in zip(urls, marks, strict=True)]
-    folder = _indexes() / digest([VERSION, *keys, choice.kind, choice.columns])
-    with locked(folder.with_suffix(".lock")):
-        manifest = local_manifest(str(folder))
-        if manifest is None or index_checksum(folder / INDEX) != manifest.index_checksum:
-            shards = [(url, key, mark[0] or 0) for url, key, mark in zip(urls, keys, marks, strict=True)]
-            with waiting_for("outside") if is_remote(path) else nullcontext():  # the workers may be downloading
-                _index_once(folder, lambda partial: build_index(shards, partial, choice, cache, shown(path)))
-            manifest = local_manifest(str(folder))
-    assert manifest is not None
-    return ShardSet(manifest, folder / INDEX, tuple(urls), tuple(keys))
-
-
-def _index_once(folder: Path, build: Callable[[Path], None]) -> None:
-    """Without file locks, several ranks may build the same index at once. They write the same bytes."""
-    with TemporaryDirectory(dir=folder.parent, prefix=PARTIAL_PREFIX) as scratch:
-        build(Path(scratch))
-        for name in (INDEX, MANIFEST):
-            with atomic(folder / name) as partial:
-                Path(scratch, name).replace(partial)
+@functools.cache
+def _reading_code() -> str:
+    """An index is what this code made of the shards, so it must not outlive a change to the code."""
+    return digest(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def _indexes() -> Path:

@@ -56,6 +56,9 @@ class ShardSet:
     urls: tuple[str, ...]
     keys: tuple[str, ...]
     """A name for each shard's content, in the cache."""
+    split: str | None = None
+    passed_over: tuple[str, ...] = ()
+    """Sentences on what another tool's shards hold beside the samples."""
 
     @property
     def packed(self) -> bool:

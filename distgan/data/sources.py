@@ -1,9 +1,8 @@
 """Whatever holds images, as a `Source`."""
 
-import gzip
 import itertools
+import os
 import re
-import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,25 +10,26 @@ from pathlib import Path
 import numpy as np
 
 from distgan.config.data import Condition, DataSettings
-from distgan.data import tars
-from distgan.data.archives import Tars, Zip, open_stream
+from distgan.data.archives import Tars, Zip
 from distgan.data.arrays import ArraySource
 from distgan.data.cache import Cache
 from distgan.data.conditions import Choice
+from distgan.data.file_names import printable
 from distgan.data.folders import Folder
 from distgan.data.hub import HubSource
-from distgan.data.items import DamagedImage, Item, Source, is_image, is_litter, suffix_of
+from distgan.data.items import Item, Source, is_image, some, suffix_of
+from distgan.data.layout import packed_sets
 from distgan.data.locations import MANIFEST, is_remote, is_shard, local_path, refuse_unfinished, shown
 from distgan.data.manifest import local_manifest
 from distgan.data.opening import open_shards, size_faults
 from distgan.data.reader import Reader
-from distgan.data.trees import SourceOptions, TreeSource
+from distgan.data.shard_names import are_numbered, pick_tars
+from distgan.data.trees import MOST_STRAYS, SourceOptions, TreeSource, damaged_items
 from distgan.errors import UserError
 
-__all__ = ["Item", "Source", "open_source"]
+__all__ = ["Item", "Source", "open_source", "training_source"]
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-_NUMBERED_SHARD = re.compile(r"(.*[-_.]|shard|part|data|train)?\d+", re.IGNORECASE)
 
 
 def open_source(
@@ -46,6 +46,22 @@ def open_source(
     options = SourceOptions(Path(labels) if labels else None, split, choice or Choice(), skip_unmatched, strict)
     if options.labels and not options.labels.is_file():
         raise UserError(f"The label table {labels} does not exist. Check --labels.")
+    source = _open(path, options)
+    has_table = labels or (isinstance(source, TreeSource) and source.layout.own_table is not None)
+    if skip_unmatched and not has_table:
+        raise UserError("--skip-unmatched is for a label table, and none is read. Give --labels, or leave it out.")
+    return source
+
+
+def training_source(data: DataSettings) -> Source:
+    """The images and labels that training reads."""
+    source = ShardSource(str(data.path), SourceOptions(choice=Choice.of(data)), data)
+    if data.skip_damaged:
+        source.damaged, source.count = (), source.shards.manifest.count
+    return source
+
+
+def _open(path: str, options: SourceOptions) -> Source:
     if is_remote(path):
         return ShardSource(path, options)
     if path.startswith("hf:"):
@@ -63,20 +79,23 @@ def open_source(
     if name.endswith((".npz", ".npy")):
         return ArraySource(local, options)
     if name.endswith(".zip"):
-        return TreeSource(Zip(local), options)
-    if name == MANIFEST or (is_shard(name) and not labels and _has_label_members(local)):
+        return TreeSource(Zip(local, options.choice.encoding), options)
+    if name == MANIFEST:
         return ShardSource(path, options)
     if name.endswith(_TAR_SUFFIXES):
-        return TreeSource(Tars(local), options)
+        return _in_place(local, [local], options)
     raise UserError(f"{path} is neither a folder, an archive (zip, tar), an .npz nor Parquet. Give one of those.")
 
 
 class ShardSource(Source):
-    def __init__(self, path: str, options: SourceOptions) -> None:
-        if options.labels or options.split:
-            raise UserError(f"{shown(path)} holds shards, which carry their own labels and have no splits.")
-        cache = Cache(int(DataSettings().cache_gb * 1e9))
-        self.shards = open_shards(path, options.choice, cache)
+    """A packed set, or tar files through the index that `TreeSource` gave them."""
+
+    def __init__(self, path: str, options: SourceOptions, data: DataSettings | None = None) -> None:
+        if options.labels:
+            raise UserError(f"{shown(path)} holds shards, which carry their own labels. Leave --labels out.")
+        cache = Cache(int((data or DataSettings()).cache_gb * 1e9))
+        self.shards = open_shards(path, options.choice, cache, options.split)
+        self.split, self.left_out = self.shards.split, self.shards.passed_over
         if faults := size_faults(self.shards):
             raise UserError("\n".join(faults[:10]))
         manifest = self.shards.manifest
@@ -88,10 +107,7 @@ class ShardSource(Source):
         self.count = manifest.count + len(self.damaged)
 
     def items(self) -> Iterator[Item]:
-        for message in self.damaged:
-            yield Item(
-                message, np.zeros(len(self.condition.names), np.float32) if self._wide else 0, partial(_fail, message)
-            )
+        yield from damaged_items(self.damaged, self.condition)
         numbers = itertools.count()
         for block in self.shards.records():
             values = block["condition"].astype(np.float32) if self._wide else block["condition"].tolist()
@@ -107,37 +123,45 @@ class ShardSource(Source):
         return self.condition.kind in ("multilabel", "vector")
 
 
-def _fail(message: str) -> bytes:
-    raise DamagedImage(message)
-
-
 def _open_folder(path: Path, options: SourceOptions) -> Source:
     if local_manifest(str(path)):
         return ShardSource(str(path), options)
     refuse_unfinished(str(path))
-    folder = Folder(path)
-    if not any(map(is_image, folder.names)):
-        archives = [path / name for name in folder.names if "/" not in name and is_shard(name)]
-        if (
-            archives
-            and (_has_label_members(archives[0]) or _NUMBERED_SHARD.fullmatch(archives[0].name.rpartition(".t")[0]))
-            and not options.labels
-        ):
-            return ShardSource(str(path), options)
-        if archives:
-            return TreeSource(Tars(path, archives), options)  # ImageNet's tar of class tars, unpacked once
-        if any(suffix_of(name) in ("parquet", "arrow") for name in folder.names):
-            return HubSource(str(path), options)
+    folder = Folder(path, options.choice.encoding)
+    packed = packed_sets(folder.files)
+    files = [name for name in folder.files if not name.startswith(packed)]
+    images = list(filter(is_image, files))
+    on_top = [name for name in files if "/" not in name and is_shard(name)]
+    if on_top and _tars_are_the_set(path, on_top, images, options):
+        # Both ways give the same samples. The index pays for many shards, which it lists on all cores, and once.
+        indexed = are_numbered(on_top) and not options.labels
+        source = ShardSource(str(path), options) if indexed else _in_place(path, [path / n for n in on_top], options)
+        if images:
+            source.left_out = [*source.left_out, printable(f"Images beside the tar files: {some(images)}.")]
+        return source
+    if not images and (nested := [path / name for name in files if is_shard(name)]):
+        return _in_place(path, nested, options)
+    if not images and any(suffix_of(name) in ("parquet", "arrow") for name in files):
+        return HubSource(str(path), options)
     return TreeSource(folder, options)
 
 
-def _has_label_members(path: Path) -> bool:
-    """Whether a tar file is a webdataset shard, and not an archive of folders."""
-    try:
-        with open_stream(path) as file:
-            names = [info.name for info in itertools.islice(tars.scan(file, str(path)), 64) if not is_litter(info.name)]
-    except (zlib.error, gzip.BadGzipFile):
-        return False  # the full pass names the damage
-    stems = {name.rpartition(".")[0] for name in names if is_image(name)}
-    sidecars = {(suffix_of(name), "/" in name.removeprefix("./")) for name in names if name.rpartition(".")[0] in stems}
-    return "cls" in map(suffix_of, names) or bool(sidecars & {("json", False), ("npy", False), ("txt", False)})
+def _tars_are_the_set(path: Path, archives: list[str], images: list[str], options: SourceOptions) -> bool:
+    """A few pictures lie beside shards, and an archive lies beside the images that came out of it."""
+    few, numbered = len(images) <= MOST_STRAYS, are_numbered(archives)
+    if not images or (few and numbered):
+        return True
+    if (few or numbered) and not options.labels and not options.split:
+        raise UserError(
+            printable(
+                f"{path} has both tar files ({some(archives, 3)}) and images ({some(images, 3)}). For the tar files, "
+                f"give '{path}/*.t*'. For the images, move the tar files away."
+            )
+        )
+    return few
+
+
+def _in_place(path: Path, archives: list[Path], options: SourceOptions) -> Source:
+    urls, choice = list(map(os.path.abspath, archives)), options.choice
+    files = pick_tars(urls, str(path), options.split, choice.kind == "class")
+    return TreeSource(Tars(str(path), files, choice.encoding), options)

@@ -9,6 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from distgan.errors import UserError
+
+ANNOTATION = "masks?|seg(?:mentation)?s?|labels?|annotations?|depths?|gt|ground_?truth"
 _SPELLINGS = {
     "train": "train(?:ing)?",
     "val": "val(?:id(?:ation|ate)?)?|dev",
@@ -27,10 +30,14 @@ _NO_MEANING = re.compile(rf"{_START}(?i:{_FILLER}){_END}|[\W_]")
 _ALSO_CLASSES = ("train", "training", "valid", "dev", "unlabeled", "unlabelled")
 
 
+class SeveralSplits(UserError):
+    """No split was chosen."""
+
+
 def split_of(name: str) -> str | None:
     """The split that the whole name stands for: `val` for Validation or val2017, but none for test_tube."""
-    split, rest = _parse(name)
-    return None if _subject(rest) else split
+    split, subject = _subject(name)
+    return None if subject else split
 
 
 def splits_named(text: str) -> set[str]:
@@ -55,23 +62,19 @@ class Rivals:
 def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
     """`pooled` has the splits that the user asked for together. `numbered` shards are never classes."""
     levels: dict[int, set[str]] = defaultdict(set)
-    for place in places:
+    for place in filter(None, places):
         for depth, name in enumerate(place.split("/")):
             levels[depth].add(name)
     for _, names in sorted(levels.items()):
-        parsed = {name: _parse(name) for name in names}
+        parsed = {name: _subject(name) for name in names}
         splits = {split for split, _ in parsed.values()}
-        if len(splits) < 2 or all(
-            split in pooled for split in splits - {None} if split != "train" or None not in splits
-        ):
+        if len(splits) < 2 or splits <= {None, "train"} or splits <= {None, *pooled}:
             continue
         by_subject = defaultdict(set)
-        for split, rest in parsed.values():
-            by_subject[_subject(rest)].add(split)
+        for split, subject in parsed.values():
+            by_subject[subject].add(split)
         # train_a has its twin in test_a, while bullet_train and test_tube have none.
-        twins = [
-            name for name, (split, rest) in parsed.items() if split and len(by_subject[_subject(rest)] - {None}) > 1
-        ]
+        twins = [name for name, (split, subject) in parsed.items() if split and len(by_subject[subject] - {None}) > 1]
         marked = [name for name, (split, _) in parsed.items() if split]
         if numbered or 2 * len(twins) >= len(names) or (len(marked) == len(names) and any(map(split_of, names))):
             return Rivals(sorted(marked), certain=True)
@@ -81,7 +84,7 @@ def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: 
 
 
 def choose(places: Iterable[str], steps: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The places that the steps of `--split` keep, each without the names that chose it, and the steps that fit none."""
+    """The places that `--split` keeps, each without the names that chose it, and the steps that fit none."""
     kept, unused = {place: place for place in places}, []
     for step in steps:
         if renamed := _step_into(set(kept.values()), [step]) or _step_into(set(kept.values()), step.split("+")):
@@ -96,12 +99,32 @@ def steps_of(split: str | None) -> list[str]:
     return [step for step in (split or "").split("/") if step not in ("", ".")]
 
 
+def annotation_folders(places: Collection[str]) -> set[str]:
+    """The places in a folder like `masks` beside `images`, or `train_masks` beside `train`."""
+    doomed: set[tuple[str, ...]] = set()
+    for parent, names in _names_below(places).items():
+        if annotations := [name for name in names if re.fullmatch(ANNOTATION, _meaning(name)[1])]:
+            meanings = set(map(_meaning, names))
+            doomed.update((*parent, name) for name in annotations if (_meaning(name)[0], "") in meanings)
+    return {place for place in places if doomed and not doomed.isdisjoint(_lineage(place))}
+
+
+def _lineage(place: str) -> list[tuple[str, ...]]:
+    parts = tuple(place.split("/"))
+    return [parts[: depth + 1] for depth in range(len(parts))]
+
+
+def _names_below(places: Iterable[str]) -> dict[tuple[str, ...], set[str]]:
+    below = defaultdict(set)
+    for place in filter(None, places):
+        for *parent, name in _lineage(place):
+            below[tuple(parent)].add(name)
+    return below
+
+
 def _step_into(places: set[str], wanted: list[str]) -> dict[str, str]:
     """Empty unless each wanted name is found."""
-    below: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for parts in (tuple(place.split("/")) for place in places):
-        for depth, name in enumerate(parts):
-            below[parts[:depth]].add(name)
+    below = _names_below(places)
     found = [{parent: fits for parent, names in below.items() if (fits := _fitting(names, one))} for one in wanted]
     if not all(found):
         return {}
@@ -128,16 +151,13 @@ def _fitting(names: set[str], wanted: str) -> set[str]:
         return {wanted}
     split, rest = _parse(wanted)
     fits = {name for name in names if _parse(name)[0] == split} if split and not rest else set()
-    # Beside `validation`, `validation_masks` is not meant.
-    return (
-        fits if any(re.search(r"\d", name) for name in fits) else {name for name in fits if not _parse(name)[1]} or fits
-    )
+    return set(filter(split_of, fits)) or fits  # beside `validation`, `validation_masks` is not meant
 
 
 def _what_tells_apart(names: set[str]) -> dict[str, str]:
     """Of cat_train and dog_train there remain cat and dog. Of train and val there remains nothing."""
     rests = {name: _parse(name)[1] for name in names}
-    if len({_NO_MEANING.sub("", rest).lower() for rest in rests.values()}) == 1:
+    if len({_meaning(name)[1] for name in names}) == 1:
         return dict.fromkeys(names, "")
     return {name: rest if any(map(str.isalpha, rest)) else name for name, rest in rests.items()}
 
@@ -152,5 +172,13 @@ def _parse(name: str) -> tuple[str | None, str]:
     return last.lastgroup, (name[: last.start()].rstrip(" ._-") + name[last.end() :]).strip(" ._-")
 
 
-def _subject(rest: str) -> str:
-    return re.sub(r"\d", "", _NO_MEANING.sub("", rest)).lower()
+def _meaning(name: str) -> tuple[str | None, str]:
+    """As `_parse`, with the rest in one spelling, and without words such as "images"."""
+    split, rest = _parse(name)
+    return split, _NO_MEANING.sub("", rest).lower()
+
+
+def _subject(name: str) -> tuple[str | None, str]:
+    """As `_meaning`, without years and counters."""
+    split, rest = _meaning(name)
+    return split, re.sub(r"\d", "", rest)

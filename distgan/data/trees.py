@@ -1,27 +1,34 @@
-"""Folders and archives of image files, labelled by their folders or by a table."""
+"""The one reading of named files, be they a folder, an archive or shards: the samples, and a label for each."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from distgan.data.conditions import Choice, Labels, named_classes
-from distgan.data.items import Item, Source, digest, is_image, is_litter, some, suffix_of
+import numpy as np
+
+from distgan.config.data import Condition
+from distgan.data import sidecars
+from distgan.data.class_folders import is_wrapper, other_meaning
+from distgan.data.conditions import Choice, Labels, interpret, named_classes
+from distgan.data.file_names import printable, refuse_undecoded
+from distgan.data.items import DamagedImage, Item, Source, digest, some, suffix_of
+from distgan.data.layout import Layout, Listing
+from distgan.data.splits import split_of
 from distgan.data.tables import read_labels
-from distgan.errors import UserError, notify
+from distgan.errors import UserError
 
-STYLEGAN_TABLE = "dataset.json"
-_SPLIT = re.compile(r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev)([ _-]?(set|data|images|\d+))?", re.IGNORECASE)
-_NO_CLASS = ("images", "imgs", "img", "photos", "data", "all")
-_MOST_STRAYS = 3
+MOST_STRAYS = 3
+_FOLDER_COLUMN = "folder"
 
 
-class Tree(ABC):
-    """The files of a folder or an archive, without litter."""
+class Tree(Listing, ABC):
+    """A listing whose files can be read."""
 
-    path: Path
-    names: list[str]
+    is_archive = True
+    empty_folders: Sequence[str] = ()
 
     @abstractmethod
     def readers(self, indices: Iterable[int]) -> Iterator[Callable[[], bytes]]:
@@ -31,6 +38,18 @@ class Tree(ABC):
     def stamps(self, indices: Iterable[int]) -> Iterable[object]:
         """Values that change when one of these files does."""
 
+    def values(self, indices: Sequence[int], choice: Choice) -> Iterator[Any]:
+        """What `sidecars.parse` makes of each of these files."""
+        for index, read in zip(indices, self.readers(indices), strict=True):
+            try:
+                yield sidecars.parse(self.names[index], read(), choice)
+            except (OSError, DamagedImage) as error:
+                yield sidecars.Unreadable(str(error).rstrip("."))
+
+    def damage(self) -> dict[int, str]:
+        """The images that are known to be damaged, each with a message."""
+        return {}
+
 
 @dataclass(frozen=True)
 class SourceOptions:
@@ -39,130 +58,179 @@ class SourceOptions:
     choice: Choice = field(default_factory=Choice)
     skip_unmatched: bool = False
     strict: bool = False
-    """The labels will be trained on, so a doubtful layout is refused. Otherwise it counts as unlabelled."""
+    """The labels will be trained on, so doubtful class folders are refused. Otherwise they count as no labels."""
 
 
 class TreeSource(Source):
+    """`indices` has each sample's image in the tree, and `paths` the name that it goes by."""
+
+    left_out: list[str]
+    damaged: list[str]
+
     def __init__(self, tree: Tree, options: SourceOptions) -> None:
-        self.tree, self.options = tree, options
-        self.root = f"{options.split.strip('/')}/" if options.split else ""
-        self.indices = [index for index, name in enumerate(tree.names) if is_image(name)]
-        if not self.indices:
-            raise UserError(
-                f"{tree.path} has no images. Give a folder or an archive of JPEG, PNG or other image files."
-            )
-        self._find_root()
-        self._report_other_files()
+        self.tree, self.options, self.choice = tree, options, options.choice
+        self.layout = layout = Layout(tree, options.split, options.labels.name if options.labels else None)
+        self.left_out, self.damaged = layout.left_out, []
+        # Tar files that are numbered, or have members beside their images, are pieces of a set and not its classes.
+        self.is_sharded = tree.tars is not None and (tree.tars.numbered or layout.is_described)
+        titled = not self.is_sharded or (self.choice.columns == (_FOLDER_COLUMN,) and not layout.has_folders)
+        self.indices, self.paths = layout.samples.images, layout.paths(titled)
+        self.split = layout.split
+        # A table that names the images of one split chooses that split, if the others may be skipped.
+        if not (options.labels and options.skip_unmatched) or self.choice.kind == "none":
+            layout.refuse_splits(self.indices, are_classes=self.choice.kind == "class")
         self.labels = self._label()
-        self.condition, self.count = self.labels.condition, len(self.indices)
+        self.left_out, self.damaged = list(map(printable, self.left_out)), list(map(printable, self.damaged))
+        self.condition, self.count = self.labels.condition, len(self.indices) + len(self.damaged)
 
     def items(self) -> Iterator[Item]:
-        for number, (index, read) in enumerate(zip(self.indices, self.tree.readers(self.indices), strict=True)):
-            yield Item(self.tree.names[index][len(self.root) :], self.labels[number], read)
+        yield from damaged_items(self.damaged, self.condition)
+        names = map(self.tree.names.__getitem__, self.indices) if self.is_sharded else self.paths
+        for number, (name, read) in enumerate(zip(names, self.tree.readers(self.indices), strict=True)):
+            yield Item(printable(name), self.labels[number], read)
 
     def fingerprint(self) -> str:
-        return digest(
-            [digest(self._names()), digest(self.tree.stamps(self.indices)), self.condition, self.labels.values]
-        )
-
-    def _names(self) -> list[str]:
-        return [self.tree.names[index][len(self.root) :] for index in self.indices]
-
-    def _find_root(self) -> None:
-        """Step into the split, and through the folders that an archive wraps its content in."""
-        names = self.tree.names
-        if self.root:
-            found = {name[: at + len(self.root)] for name in names if (at := f"/{name}".find(f"/{self.root}")) >= 0}
-            if not found:
-                raise UserError(f"{self.tree.path} has no folder {self.options.split!r}. Check --split.")
-            self.root = min(found, key=lambda folder: (folder.count("/"), folder))
-            self.indices = [index for index in self.indices if names[index].startswith(self.root)]
-            if not self.indices:
-                raise UserError(f"{self.tree.path / self.root} has no images. Check --split.")
-        while self.root + STYLEGAN_TABLE not in names and self.options.labels is None:
-            inner = self._names()
-            top = inner[0].partition("/")[0] + "/"
-            nested = all(name.startswith(top) for name in inner) and any(name.count("/") > 1 for name in inner)
-            if not nested:
-                break
-            self.root += top
-
-    def _report_other_files(self) -> None:
-        table = self.options.labels.name if self.options.labels else STYLEGAN_TABLE
-        others = [name for name in self.tree.names if name.startswith(self.root) and not is_image(name)]
-        if others := [name for name in others if name.rpartition("/")[2] != table]:
-            tables = not self.options.labels and any(suffix_of(name) in ("csv", "tsv", "jsonl") for name in others)
-            hint = " A label table needs --labels." if tables and self.options.strict else ""
-            notify(f"Not images, and so not read in {self.tree.path}: {some(others, 3)}.{hint}")
+        names = digest(self.tree.names[index] for index in self.indices)
+        return digest([names, digest(self.tree.stamps(self.indices)), self.condition, self.labels.values])
 
     def _label(self) -> Labels:
-        options, names = self.options, self._names()
-        if options.choice.kind == "none":
-            return Labels.none(len(names))
-        if options.labels:
-            return self._from_table(options.labels.read_bytes(), str(options.labels), names)
-        if self.root + STYLEGAN_TABLE in self.tree.names:
-            (read,) = self.tree.readers([self.tree.names.index(self.root + STYLEGAN_TABLE)])
-            return self._from_table(read(), str(self.tree.path / self.root / STYLEGAN_TABLE), names)
-        if options.choice.kind not in (None, "class") or options.choice.columns:
-            raise UserError("Folders give one class an image. For other conditions, give a table with --labels.")
-        return self._from_folders(names)
+        tree, own_table = self.tree, self.layout.own_table
+        if self.choice.kind != "none" and self.options.labels:
+            return self._from_table(self.options.labels.read_bytes(), str(self.options.labels))
+        if self.choice.kind != "none" and own_table is not None:
+            (read,) = tree.readers([own_table])
+            return self._from_table(read(), f"{tree.where}/{tree.names[own_table]}")
+        self._drop_damaged(tree.damage())
+        if self.choice.kind == "none":
+            return Labels.none(len(self.indices))
+        return self._from_members_or_folders()
 
-    def _from_table(self, data: bytes, where: str, names: Sequence[str]) -> Labels:
-        kept, labels = read_labels(data, where, names, self.options.choice, self.options.skip_unmatched)
-        self.indices = [self.indices[number] for number in kept]
+    def _from_table(self, data: bytes, where: str) -> Labels:
+        root = self.layout.table_root()
+        names = [self.tree.names[index][len(root) :] for index in self.indices]
+        refuse_undecoded(names, self.tree.where)
+        kept, labels = read_labels(
+            data,
+            where,
+            names,
+            self.choice,
+            self.options.skip_unmatched,
+            folder=Path(self.tree.where, root),
+            others=self.layout.other_images(),
+            split=self.layout.table_split,
+        )
+        self.split = self.split or labels.split
+        self.left_out += labels.left_out
+        self._keep(kept)
+        self.layout.refuse_splits(self.indices, are_classes=self.choice.kind == "class")
+        return Labels(labels.condition, labels.values[self._drop_damaged(self.tree.damage())])
+
+    def _from_members_or_folders(self) -> Labels:
+        """A class member comes first. Then come class folders, unless a JSON key gives other classes."""
+        choice, members = self.choice, self.layout.samples.members
+        found = sidecars.read_sidecars(self.indices, members, partial(self.tree.values, choice=choice), choice)
+        if choice.columns == (_FOLDER_COLUMN,) and not found.columns and choice.kind in (None, "class"):
+            return self._from_folders(asked=True)
+        if found.is_decisive:
+            return self._from_members(found)
+        tops = [path.partition("/")[0] for path in self.paths if "/" in path]
+        keyed = self.tree.tars is not None and self.tree.tars.numbered and self.layout.is_described
+        doubt = "parts of the samples' keys" if keyed else other_meaning(self.paths)
+        if not doubt and len(tops) == len(self.paths) and len(set(tops)) > 1 and choice.kind in (None, "class"):
+            self._refuse_other_classes(tops, found)
+        elif found.columns or found.damage:
+            return self._from_members(found)
+        available = some(sorted(found.available), 20)
+        if choice.kind and (choice.kind != "class" or not tops):
+            problem = "has no class folders" if choice.kind == "class" else "has no labels of that kind"
+            members_hint = f", or name one of {available} with `{choice.columns_option}NAME`" if available else ""
+            raise UserError(f"{self.tree.where} {problem}. Give a table with --labels{members_hint}.")
+        labels = self._from_folders(asked=choice.kind == "class", doubt=doubt)
+        if available:
+            self.left_out.append(
+                f"The members and JSON keys {available}. `--columns` or `data.label` takes labels from one."
+            )
         return labels
 
-    def _from_folders(self, names: Sequence[str]) -> Labels:
-        path, asked = self.tree.path, self.options.choice.kind == "class"
-        loose = [name for name in names if "/" not in name]
-        folders = [name.partition("/")[0] for name in names if "/" in name]
-        tops = sorted(set(folders))
-        wrapper = (
-            len(tops) == 1
-            and not loose
-            and (_SPLIT.fullmatch(tops[0]) or tops[0].lower() in _NO_CLASS or not path.is_dir())
-        )
-        if not tops or (wrapper and not asked):
-            if asked:
-                raise UserError(f"{path} has no class folders. Give the classes in a table, with --labels.")
-            return Labels.none(len(names))
-        doubt = None if asked else self._too_high(names, tops)
-        if loose and not doubt and (self.options.strict or not len(loose) <= _MOST_STRAYS < len(folders)):
-            doubt = (
-                f"{path} has images outside its class folders: {some(loose)}. Move them, or give --labels, or "
-                "train without labels with `--condition none`."
-            )
-        if doubt and self.options.strict:
-            raise UserError(doubt)
-        if doubt:
-            return Labels.none(len(names))
-        if loose:
-            self.strays = loose
-            self.indices = [index for index, name in zip(self.indices, names, strict=True) if "/" in name]
-        if self.options.strict and path.is_dir():
-            below = {
-                entry.name for entry in (path / self.root).iterdir() if entry.is_dir() and not is_litter(entry.name)
-            }
-            if empty := sorted(below - set(tops)):
-                notify(f"These folders have no images, and so are no classes: {some(empty)}.")
-        return named_classes(folders)
+    def _refuse_other_classes(self, folders: list[str], found: sidecars.Sidecars) -> None:
+        for key, column in found.columns.items():
+            if all(isinstance(cell, str | int) for cell in column) and not sidecars.group_alike(folders, column):
+                option = self.choice.columns_option
+                raise UserError(
+                    f"{self.tree.where} has the folders {printable(some(sorted(set(folders))))}, and other classes "
+                    f"under {key!r} in its JSON files: {some(sorted(set(map(str, column))))}. Choose with "
+                    f"`{option}{_FOLDER_COLUMN}` or `{option}{key}`."
+                )
 
-    def _too_high(self, names: Sequence[str], tops: Sequence[str]) -> str | None:
-        """A message, if the folders are splits or sets of classes, and not classes."""
-        splits = [top for top in tops if _SPLIT.fullmatch(top)]
-        inner: dict[str, set[str]] = {top: set() for top in tops}
-        for top, *rest in (name.split("/") for name in names if "/" in name):
-            inner[top].add(rest[0] if len(rest) > 1 else "")
-        same_inside = len(inner[tops[0]] - {""}) > 1 and all(below == inner[tops[0]] for below in inner.values())
-        # A `train` among many classes is a vehicle.
-        mostly_splits = 2 * len(splits) > len(tops) or any(len(inner[top] - {""}) > 1 for top in splits)
-        if not same_inside and not mostly_splits:
-            return None
-        best = next((top for top in splits if top.lower().startswith("train")), (splits or tops)[0])
-        path = self.tree.path
-        remedy = f"Pack {path / self.root / best}" if path.is_dir() else f"Add `--split {self.root}{best}`"
-        return (
-            f"The folders in {path / self.root} ({some(tops)}) look like splits, not like classes. {remedy}, "
-            "or add `--condition class` if they are the classes."
-        )
+    def _from_members(self, found: sidecars.Sidecars) -> Labels:
+        names, where, samples = self.tree.names, self.tree.where, self.layout.samples
+        rows = self._drop_damaged({image: f"{names[image]} {problem}" for image, problem in found.damage.items()})
+        if missing := [name for name in self.choice.columns if name not in found.columns]:
+            available = some(sorted(found.available), 20) or "only images"
+            raise UserError(f"{where} has no member or JSON key {missing[0]!r}. It has: {available}.")
+        if "cls" in samples.members:
+            self.damaged += [f"{names[at]} has no image." for at in samples.unowned if suffix_of(names[at]) == "cls"]
+        columns = {title: [column[row] for row in rows] for title, column in found.columns.items()}
+        cited = [printable(names[index]) for index in self.indices]
+        return interpret(columns, cited, self.choice, where, numbered=True)
+
+    def _from_folders(self, asked: bool, doubt: str | None = None) -> Labels:
+        where, kind = self.tree.where, self.choice.kind_option
+        loose = [path for path in self.paths if "/" not in path]
+        folders = [path.partition("/")[0] for path in self.paths if "/" in path]
+        tops = sorted(set(folders))
+        if len(tops) == 1 and not loose:
+            # An archive of one folder is that folder's content.
+            wraps = is_wrapper(tops[0]) or self.tree.is_archive
+            tops = [] if split_of(tops[0]) or (wraps and not asked) else tops
+        if not tops:
+            if asked:
+                raise UserError(f"{where} has no class folders. Give the classes in a table, with --labels.")
+            return Labels.none(len(self.paths))
+        strict = self.options.strict
+        if doubt and not asked:
+            looks = printable(f"({some(tops)}) look like {doubt}, not like classes.")
+            if strict and not self.layout.is_described:  # members beside the images would have held any classes
+                raise UserError(
+                    f"The folders in {where} {looks} Add `{kind}none` to read all without labels, or `{kind}class` if "
+                    "they are the classes."
+                )
+            self.left_out.append(f"The folders' names, which {looks} The condition `class` takes them for classes.")
+            return Labels.none(len(self.paths))
+        if loose and strict:
+            raise UserError(
+                f"{where} has images outside its class folders: {printable(some(loose))}. Move them, or give "
+                f"--labels, or read all without labels with `{kind}none`."
+            )
+        if loose and not len(loose) <= MOST_STRAYS < len(folders):
+            self.left_out.append(f"The folders' names, since images lie outside the folders: {some(loose, 3)}.")
+            return Labels.none(len(self.paths))
+        refuse_undecoded(tops, where)
+        self.strays = list(map(printable, loose))
+        self._keep([row for row, path in enumerate(self.paths) if "/" in path])
+        if empty := self.tree.empty_folders:
+            self.left_out.append(f"Empty folders, which are no classes: {some(empty)}.")
+        return named_classes(folders, where)
+
+    def _drop_damaged(self, damage: dict[int, str]) -> list[int]:
+        """Returns the rows that are kept."""
+        self.damaged += [damage[index] for index in self.indices if index in damage]
+        rows = [row for row, index in enumerate(self.indices) if index not in damage]
+        if not rows:
+            raise UserError(printable(f"{self.tree.where} holds no usable images. {' '.join(self.damaged[:3])}"))
+        self._keep(rows)
+        return rows
+
+    def _keep(self, rows: Sequence[int]) -> None:
+        if len(rows) < len(self.indices):
+            self.indices, self.paths = [self.indices[row] for row in rows], [self.paths[row] for row in rows]
+
+
+def damaged_items(messages: Iterable[str], condition: Condition) -> Iterator[Item]:
+    """Each fails when it is read, so that a command treats it as any other damaged image."""
+    blank = np.zeros(len(condition.names), np.float32) if condition.kind in ("multilabel", "vector") else 0
+    return (Item(message, blank, partial(_fail, message)) for message in messages)
+
+
+def _fail(message: str) -> bytes:
+    raise DamagedImage(message)

@@ -1,7 +1,6 @@
 import json
 import os
 import pickle
-import zipfile
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from distgan.data.images import decode
 from distgan.data.packing import pack
 from distgan.data.sources import open_source
 from distgan.errors import UserError
-from tests.data.making import class_files, contents, numbered, numbers_of, write_files, write_tar
+from tests.data.making import class_files, contents, numbered, numbers_of, write_files, write_tar, write_zip
 
 FILES = {"кот/a.v1.JPEG": numbered(0), "кот/deep/a.v2.Png": numbered(1), "sea lion/猫 1.png": numbered(2)}
 LITTER = dict.fromkeys(
@@ -24,13 +23,6 @@ def listing(source):
     items = pickle.loads(pickle.dumps(list(source.items())))
     names = source.condition.names or [None]
     return {numbers_of(decode(item))[0]: names[item.condition] for item in items}
-
-
-def write_zip(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return path
 
 
 def wrapped(files, folder="photos/train"):
@@ -72,15 +64,10 @@ def test_a_cut_archive_is_named(tmp_path, kind):
 
 
 def test_one_folder_too_high(tmp_path):
-    files = wrapped(class_files(6), "train") | wrapped(class_files(3), "val")
-    folder, archive = write_files(tmp_path / "set", files), write_zip(tmp_path / "set.zip", wrapped(files, "set"))
-    with pytest.raises(UserError, match=f"Pack {folder / 'train'},"):
+    folder = write_files(tmp_path / "set", wrapped(class_files(6), "train") | wrapped(class_files(3), "val"))
+    with pytest.raises(UserError, match=f"Give {folder / 'train'},"):
         pack(folder, tmp_path / "out", 8)
-    with pytest.raises(UserError, match="--split set/train"):
-        pack(archive, tmp_path / "out", 8)
-    assert pack(archive, tmp_path / "out", 8, split="train").class_counts == (2, 2, 2)
-    for_scoring = open_source(folder)
-    assert (for_scoring.count, for_scoring.condition.kind) == (9, "none")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_lone_folder_above_the_classes_is_no_class(tmp_path):

@@ -1,0 +1,361 @@
+"""Layouts as users have them. Every command reads the same samples and labels from each, or refuses it."""
+
+import io
+import os
+import re
+import tarfile
+
+import pytest
+import torch
+from PIL import Image
+
+from distgan.config.data import DataSettings
+from distgan.data.conditions import Choice
+from distgan.data.dataset import open_dataset
+from distgan.data.images import decode
+from distgan.data.inspection import inspect
+from distgan.data.packing import pack
+from distgan.data.reader import Reader
+from distgan.data.sources import open_source
+from distgan.errors import UserError
+from distgan.evaluation.framing import Framing
+from distgan.evaluation.options import Options
+from distgan.evaluation.sides import Input
+from tests.data.making import numbered, numbers_of, take, write_files, write_tar, write_zip
+
+
+def files_of(spec):
+    """A name alone is an image, which carries its position among the images. NAME=TEXT is any other file."""
+    files, count = {}, 0
+    for name, is_text, text in (word.partition("=") for word in spec.split()):
+        files[name] = text.encode() if is_text else numbered(count)
+        count += not is_text
+    return files
+
+
+def each(template, values="012"):
+    return " ".join(template.replace("@", value) for value in values)
+
+
+def labelled(numbers, classes, condition):
+    assert len(set(numbers)) == len(numbers)
+    return {
+        number: condition.names[at] if condition.names else None for number, at in zip(numbers, classes, strict=True)
+    }
+
+
+def listing(source):
+    items = list(source.items())
+    return labelled(numbers_of([decode(item) for item in items]), [item.condition for item in items], source.condition)
+
+
+def by_pack(path, **options):
+    out = path.with_name(f"{path.name}-packed")
+    pack(path, out, 8, workers=0, overwrite=True, **options)
+    return listing(open_source(out))
+
+
+def by_eval(path, real=True, **options):
+    opened = Input(str(path), Options(**options), torch.device("cpu"), real, features=False)
+    images = opened.side(Framing(), None).images
+    pictures = list(images.pictures(range(len(images))).values())
+    return labelled(numbers_of(pictures), images.conditions.tolist(), images.provenance.condition)
+
+
+def by_train(path, condition=None, columns=()):
+    settings = {"condition": condition, "label": ",".join(columns) or None}
+    dataset = open_dataset(DataSettings(path=str(path), **settings))
+    numbers, classes = take(path, 1, batch=len(dataset), **settings)
+    return labelled(numbers.ravel().tolist(), classes.ravel().tolist(), dataset.spec.condition)
+
+
+def by_inspect(path, condition=None, columns=(), encoding=None):
+    found = inspect(str(path), Choice(condition, columns, encoding=encoding))
+    reader, manifest = Reader(found.shards, found.cache), found.shards.manifest
+    assert re.search(rf"images +{manifest.count}\n", found.summary())
+    rows = range(manifest.count)
+    pixels = [Image.open(io.BytesIO(reader.image(row))) for row in rows]
+    return labelled(numbers_of(pixels), reader.records(rows)["condition"].tolist(), manifest.spec.condition)
+
+
+def readings(tmp_path, files, options):
+    """Each command that has these options, with each container that it takes."""
+    tar = write_tar(tmp_path / "set.tar", files)
+    yield from ((by_pack, path) for path in (tar, write_files(tmp_path / "set", files)))
+    yield from ((by_eval, path) for path in (tar, tmp_path / "set", write_zip(tmp_path / "set.zip", files)))
+    if "split" not in options:
+        yield from ((read, tar) for read in (by_train, by_inspect))
+
+
+def expected(text):
+    """A class for each image in turn; `.` for one with no label, and `-` for one that is not read."""
+    return {number: None if word == "." else word for number, word in enumerate(text.split()) if word != "-"}
+
+
+CAT, DOG = '{"label":"cat"}', '{"label":"dog"}'
+PETS = each("cat/@/1.png dog/@/1.png", ("train", "test"))
+DOMAINS = each("@/1.png", ("trainA", "trainB", "testA", "testB"))
+READ = {
+    "class folders": ("cat/1.png dog/1.png dog/deep/2.png", {}, "cat dog dog"),
+    "captions in class folders": (each("@/1.png @/1.txt=hi", ("cat", "dog")), {}, "cat dog"),
+    "splits inside classes": (PETS, {"split": "test"}, "- - cat dog"),
+    "splits pooled on request": (PETS, {"split": "train+test"}, "cat dog cat dog"),
+    "a split by another spelling": (each("@/a/1.png @/b/1.png", ("Training", "valid")), {"split": "val"}, "- - a b"),
+    "splits at uneven depths": ("a/train/1.png b/x/train/1.png b/x/val/1.png", {"split": "train"}, "a b -"),
+    "a copy of the set inside it": (
+        each("@train/a/1.png @train/b/1.png", ("", "copy/")),
+        {"split": "train"},
+        "a b - -",
+    ),
+    "the vehicle in each split": (
+        each("@/car/1.png @/train/1.png", ("train", "test")),
+        {"split": "train"},
+        "car train",
+    ),
+    "domains of a split": (DOMAINS, {"split": "train"}, "A B - -"),
+    "one domain": (DOMAINS + " trainA/2.png", {"split": "trainA"}, ". - - - ."),
+    "classes that sound like splits": (
+        each("@/1.png", ("bullet_train", "test_tube", "train", "trainer", "valley")),
+        {},
+        "bullet_train test_tube train trainer valley",
+    ),
+    "valid and invalid": ("valid/1.png invalid/1.png", {}, "valid invalid"),
+    "a class called test": ("a/1.png b/1.png test/1.png", {"condition": "class"}, "a b test"),
+    "chunks with JSON": (each("0000@/0000@0001.jpg 0000@/0000@0001.json={}"), {}, ". . ."),
+    "chunks with labels": (f"00/00001.png 00/00001.json={CAT} 01/01001.png 01/01001.json={DOG}", {}, "cat dog"),
+    "numbered classes": (each("0000@/00000_00001.png 0000@/00001_00000.png", "01"), {}, "00000 00000 00001 00001"),
+    "masks": (each("@.jpg @.mask.png @.mask.json={} @.json={}", "01"), {}, ". - . -"),
+    "masks of some": ("0.jpg 1.jpg 2.jpg 2.depth.png", {}, ". . . -"),
+    "masks with labels": (each("@.image.png @.seg.png @.cls=@", "01"), {}, "0 - 1 -"),
+    "masks by any name": (each("@.jpg @.hint.png @.hint.json={}", "01"), {}, ". - . -"),
+    "masks after an underscore": (each("@/a.png @/a_mask.png", "xy"), {}, "x - y -"),
+    "masks on request": (each("@.jpg @.mask.png @.cls=@", "01"), {"split": "mask.png"}, "- 0 - 1"),
+    "mask folders": (each("@/images/1.png @/masks/1.png", "xy"), {}, "x - y -"),
+    "mask folders on request": (each("images/@.png masks/@.png", "01"), {"split": "masks"}, "- . - ."),
+    "a class called mask": ("mask/1.png no_mask/1.png", {}, "mask no_mask"),
+    "both views on request": (each("@.left.png @.right.png", "01"), {"split": "left.png+right.png"}, ". . . ."),
+    "dots in names": ("cat.png cat.1.png cat.2.png dog.1.png dog.2.png", {}, ". . . . ."),
+    "dotted keys": ("a.v1.png a.v1.cls=0 a.v2.png a.v2.cls=1 b.x.png b.x.cls=1", {}, "0 1 1"),
+    "versions with a class each": (each("@.png @.cls=0 @.flip.png @.flip.cls=1", "01"), {}, "0 1 0 1"),
+    "one stem by chance": ("1.jpg 1.png 2.jpg 3.png", {}, ". . . ."),
+    "an id beside JSON": (f"0.png 0.id=500 0.json={CAT} 1.png 1.index=501 1.json={DOG}", {}, "cat dog"),
+    "an id alone": (each("@.png @.id=50@"), {}, ". . ."),
+    "JSON that agrees": (each('@/1.png @/1.json={"label":"@@"}', "ab"), {}, "a b"),
+    "JSON on request": (f"a/1.png a/1.json={CAT} b/1.png b/1.json={CAT}", {"columns": ("label",)}, "cat cat"),
+    "folders on request": (f"a/1.png a/1.json={CAT} b/1.png b/1.json={CAT}", {"columns": ("folder",)}, "a b"),
+    "StyleGAN": ('00/a.png 01/b.png dataset.json={"labels":[["00/a.png",1],["01/b.png",0]]}', {}, "1 0"),
+    "a packed set inside": ("a/1.png b/1.png out/sheet.png out/manifest.json={} out/index.bin=", {}, "a b"),
+}
+
+
+@pytest.mark.parametrize(("spec", "options", "classes"), READ.values(), ids=READ)
+def test_every_command_reads_the_same(tmp_path, spec, options, classes):
+    for read, path in readings(tmp_path, files_of(spec), options):
+        assert read(path, **options) == expected(classes), f"{read.__name__} of {path.name}"
+
+
+REFUSED = {
+    "splits inside classes": (PETS, {}, "splits test, train.*--split train"),
+    "splits without labels": (PETS, {"condition": "none"}, "splits test, train"),
+    "splits as classes": ("train/1.png val/1.png", {"condition": "class"}, "splits train, val"),
+    "domains": (DOMAINS, {}, "testA, testB, trainA, trainB"),
+    "prefixed": ("seg_train/a/1.png seg_test/a/1.png seg_pred/1.png", {}, "seg_test, seg_train"),
+    "with years": ("x/train2017/1.png x/val2017/1.png", {}, "train2017, val2017"),
+    "camel case": ("TrainingSet/1.png TestData/1.png", {}, "TestData, TrainingSet"),
+    "with cls members": (each("@/1.png @/1.cls=0", ("train", "val")), {}, "splits train, val"),
+    "among classes": ("a/1.png b/1.png val/1.png", {}, "val among its folders.*--condition class"),
+    "two views": (each("@.left.png @.right.png"), {}, r"--split left\.png`.*--split left\.png\+right\.png"),
+    "two formats": (each("@.jpg @.png"), {}, "--split jpg"),
+    "two formats under one label": ("0.jpg 0.cls=0 1.jpg 1.png 1.cls=1", {}, "jpg, png for '1'"),
+    "two sets of classes": (f"a/1.png a/1.json={CAT} b/1.png b/1.json={CAT}", {}, "folder` or .*label`"),
+    "a misspelt split": (PETS, {"split": "train+tset"}, "no folder.*tset"),
+    "nested JSON": (each("@.png @.json=" + "[" * 20_000), {}, r"0\.png has a `json` member that cannot be read"),
+}
+
+
+@pytest.mark.parametrize(("spec", "options", "message"), REFUSED.values(), ids=REFUSED)
+def test_every_command_refuses_the_same(tmp_path, spec, options, message):
+    for read, path in readings(tmp_path, files_of(spec), options):
+        with pytest.raises(UserError, match=message):
+            read(path, **options)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "00000/000000001.jpg 00001/000010001.jpg",
+        "00000/00001.png 01000/01001.png",
+        "00000/img00000002.png 00001/img00000003.png",
+        "3f/3f09c1.png a0/a0ffe2.png",
+        "images_part_1/a.png images_part_2/b.png",
+    ],
+)
+def test_chunks_are_classes_only_on_request(tmp_path, spec):
+    tops = " ".join(name.partition("/")[0] for name in spec.split())
+    for read, path in readings(tmp_path, files_of(spec), {}):
+        if read is by_eval:
+            assert read(path) == expected(". .")
+        else:
+            with pytest.raises(UserError, match=f"{tops.replace(' ', ', ')}.* chunks.*none.*class"):
+                read(path)
+        assert read(path, condition="class") == expected(tops)
+
+
+def write_shards(folder, names, members=""):
+    for number, name in enumerate(names):
+        files = {f"{n}.png": numbered(2 * number + n) for n in (0, 1)}
+        write_tar(folder / name, files | (files_of(each(members, "01")) if members else {}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("names", "members", "classes"),
+    [
+        (["cat.tar", "dog.tar"], "", "cat cat dog dog"),
+        (["n01440764.tar", "n01443537.tar"], "", "n01440764 n01440764 n01443537 n01443537"),
+        (["a.tar", "b.tar"], "@.txt=hi", ". . . ."),
+        (["a.tar", "b.tar"], "@.cls=@", "0 1 0 1"),
+        (["ffhq0.tar", "ffhq1.tar"], "", ". . . ."),
+        (["train-0-of-2.tar", "train-1-of-2.tar"], "", ". . . ."),
+    ],
+)
+def test_every_command_reads_the_same_from_several_tars(tmp_path, names, members, classes):
+    folder = write_shards(tmp_path / "set", names, members)
+    for read in (by_pack, by_eval, by_train, by_inspect):
+        assert read(folder) == expected(classes), read.__name__
+    assert by_eval(folder / "*.tar") == expected(classes)
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        (["train-000.tar", "val-000.tar"], "*"),
+        (["imagenet1k-train-0000.tar", "imagenet1k-validation-00.tar"], "*"),
+        (["train.tar", "val.tar"], "*"),
+        (["train/0.tar", "val/0.tar"], "*/*"),
+    ],
+)
+def test_shards_of_two_splits_are_not_pooled(tmp_path, names, pattern):
+    folder = write_shards(tmp_path / "set", names, "@.cls=@")
+    for read in (by_pack, by_eval, by_train, by_inspect):
+        with pytest.raises(UserError, match=r"different splits.*train.*val") as refusal:
+            read(folder if read in (by_pack, by_eval) else folder / pattern)
+    assert by_train(re.search(r"as in '(.*?)'", str(refusal.value))[1]) == expected("0 1")
+    assert by_pack(folder, split="val") == by_eval(folder, split="val") == expected("- - 0 1")
+    assert by_eval(folder, real=False, split="val") == expected("- - 0 1")
+    assert by_pack(folder, split="train+val") == expected("0 1 0 1")
+    assert by_train(f"{folder}/{{{','.join(names)}}}") == expected("0 1 0 1")
+
+
+def test_pictures_beside_shards(tmp_path):
+    folder = write_files(write_shards(tmp_path / "set", ["0.tar", "1.tar"]), {"contact-sheet.png": numbered(9)})
+    assert by_pack(folder) == by_train(folder) == expected(". . . .")
+    with pytest.raises(UserError, match=r"both tar files.*and images"):
+        by_pack(write_files(folder, files_of(each("samples/@.png"))))
+
+
+def test_what_is_passed_over_is_named(tmp_path):
+    files = files_of(each("@/a/1.png @/a/1.mask.png @/b/1.png @/b/notes.md=", ("train", "val")))
+    source = open_source(write_files(tmp_path, files), split="train")
+    assert source.split == "train"
+    assert re.fullmatch(
+        r".*val/a, val/b.*\n.*train/a/1\.mask\.png.*\n.*train/b/notes\.md\.", "\n".join(source.left_out)
+    )
+
+
+def test_two_splits_of_one_archive_have_different_fingerprints(tmp_path):
+    path = write_tar(tmp_path / "set.tar", files_of(PETS))
+    assert open_source(path, split="train").fingerprint() != open_source(path, split="test").fingerprint()
+
+
+def test_a_table_does_not_pool_splits(tmp_path):
+    folder = write_files(tmp_path / "set", files_of(each("train/@.png test/@.png", "01")))
+    table = tmp_path / "labels.csv"
+    table.write_text("file,label\n" + each("train/@.png,a\ntest/@.png,b\n", "01"))
+    for skip in (False, True):
+        with pytest.raises(UserError, match="splits test, train"):
+            by_pack(folder, labels=table, skip_unmatched=skip)
+    assert by_pack(folder, labels=table, split="test") == expected("- b - b")
+    table.write_text("file,label\n" + each("train/@.png,a\n", "01"))
+    assert by_pack(folder, labels=table, skip_unmatched=True) == expected("a - a -")
+    with pytest.raises(UserError, match="--skip-unmatched is for a label table"):
+        by_pack(folder, split="train", skip_unmatched=True)
+
+
+def write_unflagged_zip(path, names):
+    """As Windows writes it: the names' bytes, with no word on their encoding."""
+    stand_ins = [str(number) * len(name) for number, name in enumerate(names)]
+    data = write_zip(path, {name: numbered(number) for number, name in enumerate(stand_ins)}).read_bytes()
+    for stand_in, name in zip(stand_ins, names, strict=True):
+        data = data.replace(stand_in.encode(), name)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(("classes", "encoding"), [("猫 鸟", "gbk"), ("表 犬", "shift_jis"), ("thé café", "cp850")])
+def test_class_names_in_a_code_page(tmp_path, classes, encoding):
+    names = [f"{name}/1.png".encode(encoding) for name in classes.split()]
+    files = {os.fsdecode(name): numbered(number) for number, name in enumerate(names)}
+    tar = write_tar(tmp_path / "set.tar", files)
+    for path in (tar, write_files(tmp_path / "set", files), write_unflagged_zip(tmp_path / "set.zip", names)):
+        for read in (by_pack, by_eval, by_inspect) if path == tar else (by_pack, by_eval):
+            with pytest.raises(UserError, match=r"not UTF-8: .*\\x.*--encoding"):
+                read(path)
+            option = "text_encoding" if read is by_pack else "encoding"
+            assert read(path, **{option: encoding}) == expected(classes)
+
+
+def test_names_without_meaning_may_be_in_any_encoding(tmp_path):
+    files = {f"{top}/{os.fsdecode('é'.encode('cp1252'))}.png": numbered(n) for n, top in enumerate("猫狗")}
+    assert by_pack(write_files(tmp_path / "set", files)) == by_train(write_tar(tmp_path / "a.tar", files))
+    assert by_eval(tmp_path / "set") == expected("猫 狗")
+    assert by_pack(write_unflagged_zip(tmp_path / "a.zip", ["猫/1.png".encode(), "狗/1.png".encode()])) == expected(
+        "猫 狗"
+    )
+
+
+def write_linked_tar(path, mode, count):
+    with tarfile.open(path, mode) as tar:
+        for number in range(count):
+            info = tarfile.TarInfo(f"a/{number}.png")
+            info.size = len(data := numbered(number) + os.urandom(20_000))
+            tar.addfile(info, io.BytesIO(data))
+        for number in range(count):
+            for name, kind, target in (("b", tarfile.LNKTYPE, "a"), ("c", tarfile.SYMTYPE, "../b")):
+                link = tarfile.TarInfo(f"{name}/{number}.png")
+                link.type, link.linkname = kind, f"{target}/{number}.png"
+                tar.addfile(link)
+    return path
+
+
+def test_links_are_samples_for_every_command(tmp_path):
+    path = write_linked_tar(tmp_path / "set.tar", "w", 2)
+    numbers, classes = take(path, 1, batch=6)
+    pairs = [(number, label) for number in range(2) for label in range(3)]
+    assert sorted(zip(numbers.ravel(), classes.ravel(), strict=True)) == pairs
+    assert sorted((numbers_of(decode(item))[0], item.condition) for item in open_source(path).items()) == pairs
+
+
+@pytest.mark.parametrize("kind", ["links", "inner tars"])
+def test_a_compressed_archive_is_only_read_forwards(tmp_path, monkeypatch, kind):
+    if kind == "links":
+        path = write_linked_tar(tmp_path / "set.tar.gz", "w:gz", 20)
+    else:
+        inner = {f"c{n}.tar": {"1.png": numbered(n) + os.urandom(512 * n)} for n in range(60)}
+        tars = {name: write_tar(tmp_path / name, files).read_bytes() for name, files in inner.items()}
+        path = write_tar(tmp_path / "set.tar.gz", tars, "w:gz")
+    monkeypatch.setattr("gzip._GzipReader._rewind", lambda _: pytest.fail("unpacked again from the start"))
+    assert len([decode(item) for item in open_source(path).items()]) == 60
+
+
+def test_a_repeated_name_is_not_dropped(tmp_path):
+    path = write_tar(write_tar(tmp_path / "a.tar", files_of("0.png 1.png")), files_of("0.png"), "a")
+    for read in (by_pack, by_train):
+        with pytest.raises(UserError, match=r"several files named '0\.png'"):
+            read(path)
+
+
+def test_a_nested_manifest_is_named(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"data": ' + "[" * 20_000 + "]" * 20_000 + "}")
+    with pytest.raises(UserError, match=r"manifest\.json is damaged"):
+        inspect(str(tmp_path), Choice())
