@@ -103,6 +103,14 @@ class ArraySource(Source):
             self.split, self.left_out = labels.split or self.split, (*self.left_out, *labels.left_out)
             return labels
         file = _ArrayFile(options.labels) if options.labels else self.file
+        if (
+            options.strict
+            and options.choice.encoding
+            and all(header[2].kind != "S" for header in file.headers.values())
+        ):
+            raise UserError(f"{file.path} has no text in bytes. Leave `--encoding {options.choice.encoding}` out.")
+        if options.skip_unmatched:
+            raise UserError("--skip-unmatched is for a label table, and arrays match by position. Leave it out.")
         arrays = self._arrays_beside(file)
         fitting = [name for name in arrays if file.headers[name][0][:1] == (self.length,)]
         self._keep_split(file, fitting, wanted)

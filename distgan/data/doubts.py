@@ -58,7 +58,9 @@ class Doubts:
         if twins := _twins(texts):
             raise table.ask(f"has both {twins[0]!r} and {twins[1]!r}, which may be two classes or one number")
         padded = sorted(text for text in texts if re.match(r"0\d", text))
-        if padded or (self.titled_as_class and len(texts) < 0.9 * len(table.rows)):
+        # Only `label` is also what regression targets are called.
+        is_target = self.title.lower().startswith("label") and len(texts) >= 0.9 * len(table.rows)
+        if padded or (self.titled_as_class and not is_target):
             raise table.ask(f"has values such as {min(padded or texts)!r}, which may be classes or a quantity")
         return "vector"
 

@@ -31,6 +31,10 @@ class HubSource(Source):
             raise UserError("Hugging Face data sets need an extra package: pip install 'distgan[hf]'") from None
         if options.labels:
             raise UserError(f"{name} has columns of its own. Choose among them with --columns, not --labels.")
+        if options.strict and options.choice.encoding:
+            raise UserError(
+                f"The text in {name} is UTF-8 by its format. Leave `--encoding {options.choice.encoding}` out."
+            )
         self.name, self.where = name, f"hf:{name}"
         self.unchosen = options.split
         """A --split that neither the data set's splits nor the names of its files answer."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from distgan.data.cells import clean, is_class_column
+from distgan.data.cells import clean, is_class_column, number_in
 from distgan.data.items import is_image, some
 from distgan.data.splits import split_of
 from distgan.errors import UserError
@@ -116,7 +116,8 @@ class Column:
     def repeats(self, other: "Column") -> bool:
         return self.images == other.images and (self.has_files or self.title_rank > 0)
 
-    def rivals(self, best: "Column") -> bool:
+    def rivals(self, best: "Column", has_spare: bool) -> bool:
+        """With `has_spare`, a third column can hold the labels."""
         if self.images == best.images or not self.is_distinct or is_class_column(self.title):
             return False
         fits = 2 * self.found > len(self.cells)
@@ -125,14 +126,17 @@ class Column:
         # Row numbers fit any images that are named by number, so they count only where nothing else could be names.
         if best.title_rank == 2 or not all(map(str.isdecimal, best.cells)) or "://" in self.cells[0]:
             return False
-        return self.has_files or self.title_rank > best.title_rank or (fits and not _is_disordered(best.cells))
+        if self.has_files or self.title_rank > best.title_rank:
+            return True
+        are_words = all(re.fullmatch(r"\S*[^\W\d_]\S*", cell) and number_in(cell) is None for cell in self.cells)
+        return _rise(best.cells) and (fits or (are_words and has_spare and not best.title_rank))
 
     def __str__(self) -> str:
         return f"{repr(self.title) if self.title else f'column {self.at + 1}'} ({some(self.cells, 3)})"
 
 
-def _is_disordered(numbers: list[str]) -> bool:
-    return numbers != sorted(numbers, key=lambda number: (len(number), number))
+def _rise(numbers: list[str]) -> bool:
+    return numbers == sorted(numbers, key=lambda number: (len(number), number))
 
 
 def name_columns(
@@ -149,7 +153,7 @@ def name_columns(
         likely = next((f" It has {column}." for column in columns if column.has_files), "")
         raise UserError(f"No column of {where} names the images, which are called {some(finder.names, 3)}.{likely}")
     for rival in columns:
-        if rival.rivals(best) and (rival.found or not numbered):
+        if rival.rivals(best, len(header) > 2) and (rival.found or not numbered):
             raise UserError(
                 f"{where} has two columns that could name the images, {best} and {rival}, and the images are called "
                 f"{some(finder.names, 3)}. Keep one column of names, and spell them as the files are."

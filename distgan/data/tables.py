@@ -121,8 +121,7 @@ def _label_columns(
     # Pandas writes its row numbers as a first column without a name.
     usable = [at for at in usable if header[at] or at > taken[0]]
     if not choice.columns:
-        counters = [at for at in usable if _ROW_NUMBER_TITLE.fullmatch(header[at])]
-        counters = [at for at in counters if _are_serial_numbers([str(cell_at(row, at)) for row in rows])]
+        counters = [at for at in usable if _counts_rows(header[at], [cell_at(row, at) for row in rows], at)]
         usable = [at for at in usable if at not in counters] or usable
     titles = [header[at] or f"column_{at + 1}" for at in usable]
     if repeated := [title for title, times in Counter(titles).items() if times > 1]:
@@ -132,8 +131,12 @@ def _label_columns(
     return dict(zip(titles, usable, strict=True))
 
 
-def _are_serial_numbers(cells: list[str]) -> bool:
-    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+def _counts_rows(title: str, cells: list[Any], at: int) -> bool:
+    if is_class_column(title) or not all(isinstance(cell, str | int) and str(cell).isdecimal() for cell in cells):
+        return False
+    if len(distinct := set(map(str, cells))) < len(cells):
+        return False
+    return bool(_ROW_NUMBER_TITLE.fullmatch(title)) or (at == 0 and distinct <= set(map(str, range(len(cells) + 1))))
 
 
 def _refuse_disagreement(join: Join, columns: list[int]) -> None:

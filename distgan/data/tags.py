@@ -11,7 +11,7 @@ _SEPARATORS = "|;,"
 _SEPARATORS_IN_NAMES = "/+ "
 _PLURAL_TITLE = re.compile(r"(tags?|labels|classes|categories|attributes|genres|keywords|ids)$", re.IGNORECASE)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
-_BOX = re.compile(r"(\S*[^\W\d]\S*)(?: +-?\d+(?:\.\d+)?){4}(?: +|$)")
+_BOX = re.compile(r"(\S*[^\W\d]\S*)(?: +-?\d+(?:\.\d+)?){4,5}(?: +|$)")
 
 
 def is_tag_column(title: str) -> bool:
@@ -36,7 +36,7 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     words = {text: frozenset(re.split(r"\s*[,/+]\s*|\s+", text)) for text in sorted(texts)}
     several = {text: parts for text, parts in words.items() if len(parts) > 1}
     for text, parts in words.items():
-        if re.search(r"[|;]|^\[|\w,\w|^\d+(,? \d+)+$", text) or (text in several and all(p in words for p in parts)):
+        if re.search(r"[|;]|^[\[{]|\w,\w|^\d+(,? \d+)+$", text) or (text in several and all(p in words for p in parts)):
             return text
     uses = Counter(word for parts in words.values() for word in parts)
     sharing = [text for text, parts in several.items() if any(uses[word] > 1 for word in parts)]
@@ -45,8 +45,12 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     if len(sharing) < len(several):
         return None
     # Tags come and go one by one, as in `clear primary` and `clear primary water`. The words of a name do not.
-    combinations = set(several.values())
-    return next((text for text, parts in several.items() if any(parts - {p} in combinations for p in parts)), None)
+    # Nor does a name's last word open another name.
+    combinations, lasts = set(several.values()), {text.rpartition(" ")[2] for text in several}
+    for text, parts in several.items():
+        if (" " in text and text.partition(" ")[0] in lasts) or any(parts - {part} in combinations for part in parts):
+            return text
+    return None
 
 
 def listing_among_numbers(texts: Collection[str], likely: bool) -> str | None:
@@ -64,10 +68,10 @@ def classes_of_boxes(cells: Sequence[Any]) -> Sequence[Any]:
     """ImageNet's solution files give `CLASS X1 Y1 X2 Y2` for each object. Other columns stay as they are."""
     found = []
     for cell in cells:
-        if not isinstance(cell, str) or not _BOX.match(cell) or _BOX.sub("", cell):
+        if not isinstance(cell, str) or (cell and (not _BOX.match(cell) or _BOX.sub("", cell))):
             return cells
         found.append(list(dict.fromkeys(_BOX.findall(cell))))
-    return found if any(len(names) > 1 for names in found) else [name for (name,) in found]
+    return found if any(len(names) > 1 for names in found) else ["".join(names) for names in found]
 
 
 def _separator(texts: Collection[str]) -> str | None:

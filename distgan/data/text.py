@@ -9,6 +9,14 @@ _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_
 _NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding, such as `--encoding cp1252` or `--encoding gbk`."
 
 
+def is_text_encoding(name: str) -> bool:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
 def decode_text(data: bytes, where: str, encoding: str | None = None, remedy: str = _NAME_THE_ENCODING) -> str:
     """As the byte-order mark says. Without one, in `encoding` or else in UTF-8."""
     codec = json.detect_encoding(data) if data.startswith(_MARKS) else encoding or "utf-8"

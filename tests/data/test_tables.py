@@ -139,6 +139,8 @@ def test_whole_numbers_mean_what_the_user_says():
         (column("label", "16 0", "7", "5"), "'16 0'.*several labels"),
         (column("tags", "haze primary", "clear primary", "water"), "several labels"),
         (column("sky", "haze primary", "clear primary", "clear primary water"), "several labels"),
+        (column("label", "cat dog", "dog bird", "cat bird"), "several labels"),
+        (column("category", "1.1", "1.2", "2.1"), "classes or a quantity"),
         (column("part", "train", "test", "train"), "look like splits"),
         (column("label,split", "a,train", "b,test", "a,train"), "splits test, train.*--split"),
         (CLEAN.encode("cp1252"), "--encoding"),
@@ -282,6 +284,7 @@ def test_the_join_is_on_the_file_names(table):
     [
         (",file,label\n0,x.jpg,c\n1,y.jpg,a\n2,z.jpg,b", "column 1 .0, 1, 2. and 'file' .x.jpg"),
         ("id,image,label\n0,x,c\n1,y,a\n2,z,b", "two columns that could name"),
+        (",stem,label\n0,x,c\n1,y,a\n2,z,b", "two columns that could name"),
         ("id,sample,label\n0,2,c\n1,0,a\n2,7,b", "two columns that could name"),
         ("left,right,label\n0.png,2.png,c\n1.png,0.png,a\n2.png,1.png,b", "two columns that could name"),
         (",file,label\n0,2.jpg,c\n1,8.jpg,a\n2,9.jpg,b", "no image: '8.jpg'"),
@@ -291,6 +294,11 @@ def test_the_join_is_on_the_file_names(table):
 def test_a_doubtful_join_is_refused(table, message):
     with pytest.raises(UserError, match=message):
         labels(table, names=NUMBERS)
+
+
+def test_row_numbers_are_no_values():
+    found = labels("nr,file,age\n1,2.png,9.5\n2,0.png,7.5\n3,1.png,8.5", names=NUMBERS, kind="vector")
+    assert found.values.tolist() == [[7.5], [8.5], [9.5]]
 
 
 def test_names_that_differ_only_in_zeros_or_case():
