@@ -118,12 +118,10 @@ def inspect(
 
 
 def _text_encoding(name: str, alternatives: str = "") -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise UserError(
-            f"--encoding takes {alternatives}a text encoding such as gbk, cp1252 or shift_jis, not {name!r}."
-        ) from None
+    from distgan.data.text import is_text_encoding
+
+    if not is_text_encoding(name):
+        raise UserError(f"--encoding takes {alternatives}a text encoding such as gbk or cp1252, not {name!r}.")
     return name
 
 

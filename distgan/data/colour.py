@@ -44,6 +44,14 @@ class Stored:
         return self.maximum or (int(np.iinfo(self.values.dtype).max) if self.values.dtype.kind in "ui" else 1)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the values are the picture, as in nearly all files."""
+        values = self.values
+        if self.ink or self.alpha or self.maximum or values.dtype.char != "B" or values.shape[2] not in (1, 3):
+            return False
+        return not (self.profile and _transform(self.profile, values.shape[2]))
+
+    @property
     def has_own_colours(self) -> bool:
         """Whether a profile makes the picture differ from its values."""
         return changes_colours(self.profile, self.colours.shape[2])
@@ -55,9 +63,6 @@ def changes_colours(profile: bytes | None, channels: int) -> bool:
 
 def shown(stored: Stored, bounds: Range | None) -> np.ndarray:
     """uint8 with one or three channels, over white. `bounds` are the values that stand for none and for full."""
-    plain = not (bounds or stored.ink or stored.alpha or stored.maximum) and stored.values.dtype == np.uint8
-    if plain and not stored.has_own_colours:
-        return stored.values
     pixels = np.empty(stored.shape, np.uint8)
     for rows in strips(*pixels.shape[:2]):
         pixels[rows] = np.atleast_3d(_strip(stored, rows, bounds or (0, stored.full)))
@@ -74,8 +79,8 @@ def _strip(stored: Stored, rows: slice, bounds: Range) -> np.ndarray:
     colours, alpha = stored.colours[rows], stored.values[rows, :, -1:]
     if stored.alpha == "premultiplied":
         colours = colours / np.where(alpha > 0, alpha / stored.full, 1)
-    # A profile can stretch the shadows, so it gets all the bits that there are.
-    deep = stored.values.itemsize > 1 and stored.has_own_colours
+    # A profile of light can stretch the shadows, so it gets all the bits that there are.
+    deep = stored.values.itemsize > 1 and stored.ink != "cmyk" and stored.has_own_colours
     colours = _scaled(colours, bounds, np.uint16 if deep else np.uint8)
     image = _in_srgb(~colours if stored.ink == "black" else colours, stored.profile)
     if stored.alpha:
@@ -103,10 +108,11 @@ def _in_srgb(colours: np.ndarray, profile: bytes | None) -> Image.Image:
             np.ascontiguousarray(colours[..., 0] if count == 1 else colours),
             profile,
             imagecodecs.cms_profile("srgb"),
-            colorspace="gray" if count == 1 else _MODES[count].lower(),
+            colorspace="gray" if count == 1 else "rgb",
             outcolorspace="rgb",
             outdtype=np.uint8,
-            flags=imagecodecs.CMS.FLAGS.NOOPTIMIZE,
+            intent=imagecodecs.CMS.INTENT.PERCEPTUAL,
+            flags=imagecodecs.CMS.FLAGS.NOOPTIMIZE,  # its tables are too coarse in the shadows
         )
         image = _image(converted)
     return image.convert("L" if count == 1 else "RGB")
@@ -127,7 +133,7 @@ def _transform(profile: bytes, channels: int) -> ImageCms.ImageCmsTransform | No
         return None
     if channels == 4:
         return transform
-    levels = np.arange(0, 256, 15, np.uint8)
+    levels = np.arange(0, 256, 15, dtype=np.uint8)
     probe = np.stack(np.meshgrid(*[levels] * channels), axis=-1).reshape(1, -1, channels)
     change = np.abs(np.asarray(transform.apply(_image(probe)), int) - probe).max()
     return transform if change > _SRGB_TOLERANCE else None

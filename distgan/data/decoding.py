@@ -21,6 +21,8 @@ _JPEG = b"\xff\xd8\xff"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_DATA_LOSS = ("premature end", "bad huffman code", "bad arithmetic code")
 _JPEG_PROFILE = b"ICC_PROFILE\0"
+_SCAN, _APP1, _APP2 = 0xDA, 0xE1, 0xE2
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 _TIFF_ALPHA: dict[tuple[int, ...], Any] = {(1,): "premultiplied", (2,): "straight"}
 
@@ -67,26 +69,27 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _jpeg(data: bytes) -> Stored | None:
+    """None leaves the file to Pillow. Asking a library for the header takes as long as decoding a small file."""
+    at, height, width, channels, has_metadata, parts = 2, 0, 0, 0, False, []
+    while at + 10 <= len(data) and data[at] == 0xFF and (marker := data[at + 1]) != _SCAN:
+        start, at = at + 4, at + (1 if marker == 0xFF else 2 + (data[at + 2] << 8 | data[at + 3]))
+        if marker in _FRAMES:
+            height, width, channels = struct.unpack_from(">xHHB", data, start)
+        elif marker == _APP1:  # the home of EXIF and XMP
+            has_metadata = True
+        elif marker == _APP2 and data.startswith(_JPEG_PROFILE, start):
+            parts.append((data[start + 12], data[start + 14 : at]))  # its number and its content
+    if channels not in (1, 3) or height * width > MAX_PIXELS:
+        return None
     try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours in ("CMYK", "YCCK") or height * width > MAX_PIXELS:
-            return None
-        values = simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
+        values = simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB")
     except (ValueError, KeyError) as error:
         # Pillow would fill in what is lost. Other complaints, such as stray bytes between segments, cost no pixels.
         if any(sign in str(error).lower() for sign in _JPEG_DATA_LOSS):
             raise
         return None
-    # Opening a file with Pillow takes as long as decoding a small one, so it is kept for EXIF and XMP (APP1).
-    at, parts = 2, []
-    while data[at] == 0xFF and (marker := data[at + 1]) not in (0xE1, 0xDA, 0xFF):
-        start, at = at + 4, at + 2 + (data[at + 2] << 8 | data[at + 3])
-        if marker == 0xE2 and data.startswith(_JPEG_PROFILE, start):
-            parts.append(data[start + len(_JPEG_PROFILE) : at])  # its number, the count of parts, the content
-    if data[at + 1] == 0xDA:
-        return Stored(values, profile=b"".join([part[2:] for part in sorted(parts)]) if parts else None)
-    image = _open(data)
-    return Stored(_upright(values, _orientation(image)), profile=image.info.get("icc_profile"))
+    profile = b"".join([part for _, part in sorted(parts)]) if parts else None
+    return Stored(_upright(values, _orientation(_open(data))) if has_metadata else values, profile=profile)
 
 
 def _tiff(data: bytes) -> Stored | None:
@@ -100,7 +103,7 @@ def _tiff(data: bytes) -> Stored | None:
         _check_size(page.imagelength, page.imagewidth)
         bands = math.prod(series.shape) // (page.imagelength * page.imagewidth)
         has_luma = page.photometric in (model.YCBCR, model.CIELAB, model.ICCLAB, model.ITULAB)
-        colours = 3 if has_luma else {model.RGB: 3, model.SEPARATED: 4}.get(page.photometric, 1)
+        colours = 3 if has_luma or page.photometric == model.RGB else 4 if page.photometric == model.SEPARATED else 1
         alpha = _TIFF_ALPHA.get(tuple(page.extrasamples)) if bands == colours + 1 else None
         is_picture = bands == colours + bool(alpha)
         is_indexed = page.photometric == model.PALETTE or page.bitspersample == 1
@@ -108,14 +111,17 @@ def _tiff(data: bytes) -> Stored | None:
             return None
         if has_luma and page.compression != tifffile.COMPRESSION.JPEG:
             raise ValueError(f"it is {model(page.photometric).name} of several pages or over 8 bits. Save it as RGB")
+        if series.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {series.dtype} values. Save real numbers")
         if math.prod(series.shape) > 4 * MAX_PIXELS:
             raise ValueError(f"its {bands} bands are over the limit of {4 * MAX_PIXELS:,} values")
         values = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
         values = _upright(values.reshape(*values.shape[:2], bands), page.tags.valueof("Orientation", 1))
         if is_indexed and bands == 1 and page.colormap is not None:
             return Stored(page.colormap.T[values[..., 0]], profile=page.iccprofile)
-        ink: Any = {model.MINISWHITE: "black", model.SEPARATED: "cmyk" if is_picture else None}.get(page.photometric)
-        stored = Stored(values, ink, alpha, page.iccprofile)
+        inks: dict[int, Any] = {model.MINISWHITE: "black", model.SEPARATED: "cmyk" if is_picture else None}
+        # Where the tag is absent, `page.photometric` is MINISWHITE, which such a file's writer did not mean.
+        stored = Stored(values, inks.get(page.tags.valueof("PhotometricInterpretation")), alpha, page.iccprofile)
         return _declare(stored, 2**page.bitspersample - 1) if isinstance(page.bitspersample, int) else stored
 
 
@@ -138,14 +144,12 @@ def _loaded(image: Image.Image) -> Stored:
         mode = image.mode
     else:
         mode = ("L" if _is_grey(image) else "RGB") + "A" * image.has_transparency_data
-    image.load()
-    parts = list(strips(image.height, image.width))
-    if len(parts) == 1:
-        values = np.atleast_3d(image if image.mode == mode else image.convert(mode))
+    if len(parts := list(strips(image.height, image.width))) == 1:
+        values = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
     else:
         values = np.empty((image.height, image.width, Image.getmodebands(mode)), "f4" if mode == "F" else "u1")
         for rows in parts:
-            values[rows] = np.atleast_3d(image.crop((0, rows.start, image.width, rows.stop)).convert(mode))
+            values[rows] = np.atleast_3d(np.asarray(image.crop((0, rows.start, image.width, rows.stop)).convert(mode)))
     return Stored(values, ink="cmyk") if mode == "CMYK" else _with_alpha(values)
 
 
@@ -188,6 +192,8 @@ def _declare(stored: Stored, maximum: int) -> Stored:
 
 
 def _orientation(image: Image.Image) -> int:
+    if not any("exif" in key or "xmp" in key for key in map(str, image.info)):  # asking Pillow is slow
+        return 1
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):
@@ -202,7 +208,3 @@ def _upright(values: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (3, 4, 7, 8):
         values = values[::-1]
     return values
-
-
-def stored_values(data: bytes) -> np.ndarray:
-    return read(data).values

@@ -21,7 +21,7 @@ _HAS_SIMD_RESIZER = importlib.util.find_spec("cykooz_resizer") is not None  # it
 def decode(item: Item, intensity_range: Range | None = None, bands: Sequence[int] | None = None) -> np.ndarray:
     """uint8 HWC with one or three channels. The range applies to images of more than 8 bits."""
     stored = load(item, bands)
-    return render(stored, intensity_range if is_deep(stored) else None, item.name)
+    return render(stored, intensity_range if intensity_range and is_deep(stored) else None, item.name)
 
 
 def load(item: Item, bands: Sequence[int] | None = None) -> Stored:
@@ -29,6 +29,8 @@ def load(item: Item, bands: Sequence[int] | None = None) -> Stored:
     try:
         payload = item.read()
         stored = Stored(np.atleast_3d(payload)) if isinstance(payload, np.ndarray) else decoding.read(payload)
+        if not stored.values.size:
+            raise ValueError("it has no pixels")
     except (UserError, MemoryError):
         raise
     except Exception as error:  # decoders raise every kind of error on a damaged file
@@ -55,6 +57,8 @@ def needs_range(stored: Stored) -> bool:
 
 def render(stored: Stored, bounds: Range | None, name: str) -> np.ndarray:
     values = stored.values
+    if bounds is None and stored.is_plain:
+        return values
     if (count := stored.shape[2]) not in (1, 3):
         raise UserError(f"{name} has {count} bands. {CHOOSE_BANDS}")
     if needs_range(stored):
@@ -83,21 +87,23 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def _resize(square: np.ndarray, size: int) -> np.ndarray:
-    """Across first, as Pillow does: then 99.7% of the SIMD resizer's values are equal to Pillow's."""
-    side = len(square)
-    narrow = [_bicubic(square[rows], rows.stop - rows.start, size) for rows in strips(side, side)]
-    return _bicubic(np.concatenate(narrow) if len(narrow) > 1 else narrow[0], size, size)
+    if len(parts := list(strips(len(square), len(square)))) > 1:
+        square = np.concatenate([_bicubic(square[rows], rows.stop - rows.start, size) for rows in parts])
+    return _bicubic(square, size, size)
 
 
 def _bicubic(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    channels = pixels.shape[2]
+    """Across first, as Pillow does: then 99.7% of the SIMD resizer's values are equal to Pillow's."""
+    rows, columns, channels = pixels.shape
     if not _HAS_SIMD_RESIZER:
         image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
         return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
     import cykooz_resizer as simd
 
     kind = simd.PixelType.U8x3 if channels == 3 else simd.PixelType.U8
-    source = simd.ImageData(pixels.shape[1], len(pixels), kind, np.ascontiguousarray(pixels).tobytes())
-    target = simd.ImageData(width, height, kind)
-    simd.Resizer().resize(source, target, simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)))
-    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
+    bicubic = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.catmull_rom))
+    image = simd.ImageData(columns, rows, kind, np.ascontiguousarray(pixels).tobytes())
+    for step in (rows, height):
+        image, source = simd.ImageData(width, step, kind), image
+        simd.Resizer().resize(source, image, bicubic)
+    return np.frombuffer(image.get_buffer(), np.uint8).reshape(height, width, channels)

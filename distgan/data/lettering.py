@@ -1,5 +1,6 @@
 """Text in any script on a picture. Pillow has no fallback between fonts, and its own font has little but ASCII."""
 
+import functools
 import itertools
 import math
 import subprocess
@@ -42,7 +43,7 @@ class Lettering:
         for letter in text:
             found = font if _has(font, letter) else self._font_for(letter)
             font = found or self.plain
-            letters.append((font, letter if found else f"<{ord(letter):04X}>"))
+            letters.append((font, letter if found else f"U+{ord(letter):04X} "))
         groups = itertools.groupby(letters, lambda pair: pair[0])
         return [(font, "".join(letter for _, letter in group)) for font, group in groups]
 
@@ -65,4 +66,11 @@ class Lettering:
 
 
 def _has(font: Any, letter: str) -> bool:
-    return letter == " " or bytes(font.getmask(letter)) != bytes(font.getmask(_NO_LETTER))
+    unshaped = _unshaped(font)
+    return letter == " " or bytes(unshaped.getmask(letter)) != bytes(unshaped.getmask(_NO_LETTER))
+
+
+@functools.lru_cache(32)
+def _unshaped(font: Any) -> Any:
+    """Shaping sets a lone accent on a dotted circle, and so hides that the font lacks it."""
+    return font.font_variant(layout_engine=ImageFont.Layout.BASIC) if isinstance(font.path, bytes) else font

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from distgan.data.items import Source, some
 from distgan.data.manifest import Manifest
 
-_LISTED = 20
+_LISTED, _LISTED_WHOLE = 20, 50
 
 
 def packed_lines(manifest: Manifest, source: Source, out: object, remarks: Sequence[str]) -> list[str]:
@@ -45,7 +45,7 @@ def condition_lines(manifest: Manifest) -> list[str]:
         parts = zip(condition.names[:_LISTED], condition.mean, condition.std, strict=False)
         return [f"condition  a vector of {len(condition.names):,}", *(f"  {n}: {m:g} ± {s:g}" for n, m, s in parts)]
     listed = range(len(counts))
-    if len(counts) > _LISTED:
+    if len(counts) > _LISTED_WHOLE:
         by_count = sorted(listed, key=lambda number: -counts[number])
         listed = by_count[: _LISTED // 2] + by_count[-_LISTED // 2 :]  # type: ignore[assignment]
     title = "classes   " if condition.kind == "class" else "labels    "

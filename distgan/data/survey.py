@@ -4,6 +4,7 @@ One dark frame is no sign of 12 bits in a 16-bit file, but a whole dark set is. 
 every command judges those with `objection`.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -26,9 +27,12 @@ class Traits(NamedTuple):
     height: int = 0
     width: int = 0
     channels: int = 0
-    peak: float = np.inf
-    """The highest stored value. Infinite where the image leaves no doubt about its range."""
+    least: float = 0
+    peak: float = 255
+    """The highest stored value. An 8-bit image that is plainly not dark is not searched for it."""
     deep: bool = False
+    is_clear: bool = True
+    """Whether its format or its values rule out that the set is too dark."""
     suspect: bool = False
     """If its values are low, that may be for want of bits: it is neither flat nor widened from 8 bits."""
     needs_range: bool = False
@@ -39,7 +43,8 @@ class Traits(NamedTuple):
     """Its shape is in its transparency, and does not show over white."""
 
 
-TRAITS = np.dtype(list(zip(Traits._fields, ("<u4", "<u4", "<u4", "<f4", "?", "?", "?", "?", "u1", "?"), strict=True)))
+_FIELD_TYPES = {int: "<u4", float: "<f8", bool: "?"}
+TRAITS = np.dtype([(name, _FIELD_TYPES[kind]) for name, kind in Traits.__annotations__.items()])
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Reading:
 
     def __call__(self, item: Item) -> tuple[np.ndarray, Traits]:
         stored = load(item, self.bands)
+        if stored.is_plain and not self.scales_8_bits and (item.packed or stored.values.item(0) > _DARK_8_BITS):
+            return stored.values, _plain_traits(stored.values.shape)
         scaled = is_deep(stored) or (self.scales_8_bits and stored.values.dtype == np.uint8)
         pixels = render(stored, self.intensity_range if scaled and not item.packed else None, item.name)
         return pixels, Traits(*pixels.shape) if item.packed else _traits(stored, pixels)
@@ -70,7 +77,9 @@ class Reading:
         stored = load(item, self.bands)
         if stored.shape[2] not in (1, 3):
             return Traits(*stored.shape)
-        return _traits(stored, render(stored, self.intensity_range or (0, stored.full), item.name))
+        return _traits(
+            stored, render(stored, self.intensity_range or ((0, 1) if needs_range(stored) else None), item.name)
+        )
 
 
 def examine(item: Item) -> Traits:
@@ -103,6 +112,8 @@ def objection(traits: np.ndarray, name_of: Callable[[int], str], reading: Readin
 def remarks(traits: np.ndarray, name_of: Callable[[int], str]) -> list[str]:
     """What reading did to the images, beyond resizing them."""
     sentences = []
+    if len(deep := traits[traits["deep"]]):
+        sentences.append(f"The stored values run from {deep['least'].min():g} to {deep['peak'].max():g}.")
     if count := traits["profiled"].sum():
         sentences.append(f"{count:,} image(s) were converted from their colour profile to sRGB.")
     if count := np.count_nonzero(traits["alpha_band"]):
@@ -132,21 +143,31 @@ def cut_off(widths: np.ndarray, heights: np.ndarray) -> str | None:
     )
 
 
+@functools.lru_cache(64)
+def _plain_traits(shape: tuple[int, int, int]) -> Traits:
+    return Traits(*shape)
+
+
 def _traits(stored: Stored, pixels: np.ndarray) -> Traits:
     values, band, vanishes = stored.colours, 0, False
     if stored.alpha and (least := (alpha := stored.values[..., -1]).min()) < stored.full:
         band, vanishes = values.shape[2], bool(least < alpha.max() and pixels.min() >= _NEARLY_WHITE)
-    peak, suspect, deep = np.inf, False, is_deep(stored)
-    in_doubt = not stored.maximum and stored.ink != "cmyk"
-    if deep and in_doubt and values.dtype == np.uint16:
-        peak = int(values.max())
-        suspect = peak < _DARK_16_BITS and bool((values % 257).any())  # multiples of 257 are 8-bit values, widened
-    elif in_doubt and not band and values.item(0) <= _DARK_8_BITS and values.dtype == np.uint8:
-        peak = int(values.max())
-        suspect = peak <= _DARK_8_BITS and bool((values != values[0, 0]).any())
-    return Traits(
-        *pixels.shape, peak, deep, suspect, deep and needs_range(stored), stored.has_own_colours, band, vanishes
+    deep = is_deep(stored)
+    height, width, channels = pixels.shape
+    traits = Traits(
+        height, width, channels, deep=deep, profiled=stored.has_own_colours, alpha_band=band, vanishes=vanishes
     )
+    in_doubt = not stored.maximum and stored.ink != "cmyk"
+    if deep:
+        peak = float(values.max())
+        dark = in_doubt and values.dtype == np.uint16 and peak < _DARK_16_BITS
+        suspect = dark and bool((values % 257).any())  # multiples of 257 are 8-bit values, widened
+        return traits._replace(
+            least=float(values.min()), peak=peak, is_clear=not dark, suspect=suspect, needs_range=needs_range(stored)
+        )
+    if in_doubt and not band and values.dtype == np.uint8 and (peak := int(values.max())) <= _DARK_8_BITS:
+        return traits._replace(peak=peak, is_clear=False, suspect=bool((values != values[0, 0]).any()))
+    return traits
 
 
 def _stay_below(high: float, items: Iterable[Item], bands: Sequence[int] | None) -> bool:
@@ -162,10 +183,10 @@ def _darkness(
     traits: np.ndarray, among: np.ndarray, name_of: Callable[[int], str], bits: int, limit: int
 ) -> str | None:
     peaks = np.where(among, traits["peak"], -1)
-    if peaks.max(initial=0) >= limit or not traits["suspect"][among].any():
+    if peaks.max(initial=0) >= limit or traits["is_clear"][among].any() or not traits["suspect"][among].any():
         return None
     peak, full = int(peaks.max()), 2**bits - 1
-    likely = peak if bits == 8 else 2 ** max(peak.bit_length(), 8) - 1 if peak > _DARK_8_BITS else peak
+    likely = peak if peak <= _DARK_8_BITS else 2 ** max(peak.bit_length(), 8) - 1
     return (
         f"The {bits}-bit values of {name_of(int(peaks.argmax()))} and the rest of the set reach only {peak} of {full}, "
         f"so they would come out nearly black. Say which values are black and white, such as "

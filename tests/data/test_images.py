@@ -69,6 +69,12 @@ def test_jpeg_equals_pillow(mode, options):
     np.testing.assert_array_equal(pixels(data), np.atleast_3d(expected))
 
 
+@pytest.mark.parametrize("extra", [b"\xff\xff", b"stray"])
+def test_bytes_between_the_segments_of_a_jpeg_change_nothing(extra):
+    data = encoded(COLOUR, "JPEG")
+    np.testing.assert_array_equal(pixels(data[:20] + extra + data[20:]), pixels(data))
+
+
 def test_transparency_lies_over_white():
     image = Image.fromarray(np.dstack([COLOUR, COLOUR[::-1, :, 0]]))
     expected = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
@@ -166,8 +172,3 @@ def test_range_and_bands_are_recorded_and_applied_once(tmp_path, layout):
     expected = ((TWELVE_BITS[..., [4, 0, 2]] - 1000.0) * 255 / 2000).clip(0, 255)
     np.testing.assert_allclose(decode(next(source.items()), (1000, 3000), (4, 0, 2)), expected, atol=0.501)
     np.testing.assert_allclose(pixels(data, (1000, 3000), (4, 0, 2)), expected, atol=0.501)
-
-
-def test_one_dark_image_in_a_bright_16_bit_set_is_fine(tmp_path):
-    files = {"dark.png": encoded(TWELVE_BITS[..., 0]), "bright.png": encoded(TWELVE_BITS[..., 0] * 16)}
-    assert pack(write_files(tmp_path / "in", files), tmp_path / "out", 16).spec.channels == 1

@@ -9,10 +9,12 @@ import tarfile
 import numpy as np
 import pytest
 import webdataset
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
+from distgan.cli import data as commands
 from distgan.config.data import DataSettings
 from distgan.data import packing, spool
+from distgan.data.contact_sheet import is_contact_sheet
 from distgan.data.dataset import open_dataset
 from distgan.data.images import decode, fit
 from distgan.data.packing import pack
@@ -123,6 +125,96 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     pack(photos, out, 8, overwrite=True, skip_damaged=True)
     assert sorted(contents(out)) == ["index.bin", "manifest.json", "shard-000000.tar"]
     assert open_dataset(DataSettings(path=str(out))).fingerprint != fingerprint
+
+
+def test_only_recorded_files_are_replaced(tmp_path):
+    photos, out = write_files(tmp_path / "in", class_files(6)), tmp_path / "out"
+    pack(photos, out, 8, shard_size=3)
+    mine = {"shard-000002.tar": b"mine", "shard-000009.tar": b"mine", "contact-sheet.png": numbered(1)}
+    before = contents(write_files(out, mine))
+    with pytest.raises(UserError, match=r"would replace shard-000002\.tar"):
+        pack(photos, out, 8, shard_size=2, overwrite=True)
+    assert contents(out) == before
+    for size in (9, 10):
+        pack(photos, out, size, overwrite=True, show=print)
+    assert contents(out).items() >= mine.items()
+    assert contents(out).keys() - mine == {"index.bin", "manifest.json", "shard-000000.tar", "contact-sheet-2.png"}
+
+
+@pytest.mark.parametrize("names", [[".packing/notes.txt"], [".packing/lock", "shard-000000.tar", "index.bin"]])
+def test_files_that_are_only_named_like_ours_are_kept(tmp_path, packed, names):
+    out = write_files(tmp_path / "out", dict.fromkeys(names, b"mine"))
+    with pytest.raises(UserError, match=r"did not make|other files"):
+        pack(packed.parent / "photos", out, 8, overwrite=True)
+    assert all((out / name).read_bytes() == b"mine" for name in names)
+
+
+def test_the_sheet_follows_the_set_unless_someone_drew_on_it(tmp_path):
+    photos, out = write_files(tmp_path / "in", class_files(6)), tmp_path / "out"
+    sheet = out / "contact-sheet.png"
+    pack(photos, out, 8, show=print)
+    before = contents(out)
+    pack(photos, out, 8, show=print)
+    assert contents(out) == before
+    pack(photos, out, 8, condition="none", overwrite=True, show=print)
+    assert is_contact_sheet(sheet) and sheet.read_bytes() != before[sheet.name]
+    with Image.open(sheet) as image:
+        (text := PngImagePlugin.PngInfo()).add_text(*image.text.popitem())
+        sheet.write_bytes(drawn := encoded(image.rotate(180), pnginfo=text))
+    pack(photos, out, 8, overwrite=True, show=print)
+    assert sheet.read_bytes() == drawn
+
+
+def test_a_set_inside_its_source_is_packed_already(tmp_path):
+    photos = write_files(tmp_path / "in", class_files(6))
+    assert pack(photos, photos / "shards", 8, show=print) == pack(photos, photos / "shards", 8)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "name"),
+    [
+        ("photos", {"intensity_range": (0, 4095)}, "--intensity-range"),
+        ("photos", {"intensity_range": (0, 1)}, "--intensity-range"),
+        ("photos", {"condition": "none", "labels": "t.csv"}, "--labels"),
+        ("photos", {"condition": "none", "columns": ("age",)}, "--columns"),
+        ("shards", {"bands": (2, 1, 0)}, "--bands"),
+        ("shards", {"intensity_range": (0, 255)}, "--intensity-range"),
+    ],
+)
+def test_an_option_that_cannot_act_is_named(tmp_path, packed, source, options, name):
+    with pytest.raises(UserError, match=name):
+        pack(packed.parent / source, tmp_path / "out", 8, workers=0, **options)
+
+
+def test_a_finished_set_does_not_ignore_the_shard_size(packed):
+    with pytest.raises(UserError, match="--shard-size"):
+        pack(packed.parent / "photos", packed, 8, shard_size=10)
+
+
+def test_the_encoding_is_of_images_or_of_text(tmp_path):
+    photos = write_files(tmp_path / "in", {f"p{n}.png": numbered(n) for n in range(4)})
+    (table := tmp_path / "t.csv").write_text("file,label\np0.png,猫\np1.png,狗\np2.png,猫\np3.png,猫\n", "gbk")
+    commands.pack(str(photos), tmp_path / "out", 8, labels=table, encoding=["gbk", "jpg"])
+    manifest = open_source(tmp_path / "out").shards.manifest
+    assert (manifest.encoding, manifest.spec.condition.names) == ("jpg", ("狗", "猫"))
+    for names, message in ((["jpeg"], "not 'jpeg'"), (["hex"], "not 'hex'"), (["png", "jpg"], "both png and jpg")):
+        with pytest.raises(UserError, match=message):
+            commands.pack(str(photos), tmp_path / "other", 8, encoding=names)
+
+
+def test_the_work_of_another_reader_is_not_continued(tmp_path, monkeypatch):
+    photos, out = write_files(tmp_path / "in", class_files(6)), tmp_path / "out"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(packing, "READING_VERSION", 1)
+        earlier.setattr(spool, "fit", lambda pixels, *_: 255 - pixels)
+        pack(photos, tmp_path / "finished", 8)
+        earlier.setattr(packing, "publish", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            pack(photos, out, 8)
+    pack(photos, out, 8)
+    assert sorted(take(out, 1, batch=6)[0].ravel()) == list(range(6))
+    pack(photos, tmp_path / "finished", 8, show=(lines := []).append)
+    assert "An earlier release packed these" in lines[0]
 
 
 def test_two_packs_cannot_share_a_folder(tmp_path, packed):
