@@ -65,6 +65,7 @@ class Input:
 
     def __init__(self, target: Any, options: Options, device: torch.device, real: bool, features: bool) -> None:
         self.options, self.device, self.is_real = options, device, real
+        self.is_named = isinstance(target, str | PathLike)
         self.name = "the real images" if real else "the generated images"
         self.snapshot: Snapshot | None = None
         self.sampler: Sampler | None = None

@@ -25,14 +25,14 @@ def other_meaning(paths: Sequence[str]) -> str | None:
     for folder in {path.rpartition("/")[0] for path in paths} - {""}:
         top, _, below = folder.partition("/")
         inner[top].add(below.partition("/")[0])
-    if len(inner) < 2:
+    if not inner:
         return None
     splits = list(filter(split_of, inner))
     # A `train` among many classes is a vehicle.
     if 2 * len(splits) > len(inner) or any(len(inner[top] - {""}) > 1 for top in splits):
         return "splits"
     first = next(iter(inner.values()))
-    if len(first - {""}) > 1 and all(below == first for below in inner.values()):
+    if len(inner) > 1 and len(first - {""}) > 1 and all(below == first for below in inner.values()):
         return "sets with the same classes inside"
     return "chunks of one set" if all(map(_PART.fullmatch, inner)) or _follow_from_file_names(paths) else None
 

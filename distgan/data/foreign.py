@@ -129,8 +129,9 @@ class _Scan:
             if is_image(found.name):
                 images[found.offset] = _examine(f"{printable(found.name)} in {shard}", file.read(found.size))
             elif sidecars.may_hold_labels(found.name, self.choice):
-                data = file.read(found.size)
-                if found.name.endswith(STYLEGAN_TABLE):
+                is_table = found.name.endswith(STYLEGAN_TABLE)
+                data = file.read(found.size if is_table else min(found.size, sidecars.MOST_BYTES + 1))
+                if is_table:
                     tables[found.offset] = data
                 value = sidecars.parse(found.name, data, self.choice)
                 mark = pickle.dumps(value)

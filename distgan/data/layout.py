@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -39,15 +40,16 @@ class Listing:
     def folders(self) -> list[str]:
         """The folder of each file, within its archive."""
         if not self.tars:
-            return [name.rpartition("/")[0] for name in self.names]
+            return [sys.intern(name.rpartition("/")[0]) for name in self.names]
         skipped = list(map(len, self.tars.prefixes))
-        return [name[skipped[part] :].rpartition("/")[0] for name, part in zip(self.names, self.parts, strict=True)]
+        inner = (name[skipped[part] :] for name, part in zip(self.names, self.parts, strict=True))
+        return [sys.intern(name.rpartition("/")[0]) for name in inner]
 
 
 def packed_sets(names: Sequence[str]) -> tuple[str, ...]:
     """The folders that `pack` wrote, each with its slash. They are no part of a source that they lie in."""
-    folders = ({name.removesuffix(own) for name in names if name.endswith(own)} for own in (MANIFEST, INDEX))
-    return tuple(sorted(set.intersection(*folders)))
+    found = {name for name in names if name.endswith((MANIFEST, INDEX))}
+    return tuple(sorted(name.removesuffix(MANIFEST) for name in found if name.removesuffix(MANIFEST) + INDEX in found))
 
 
 class Layout:
@@ -59,8 +61,12 @@ class Layout:
         self.left_out = list(listing.tars.left_out) if listing.tars else []
         self._folders = listing.folders()
         packed = packed_sets(listing.names)
-        self._files = [index for index, name in enumerate(listing.names) if not name.startswith(packed)]
-        self._pictured = {self._folders[index] for index in self._files if is_image(listing.names[index])}
+        self._images: list[int] = []
+        self._others: list[int] = []
+        for index, name in enumerate(listing.names):
+            if not name.startswith(packed):
+                (self._images if is_image(name) else self._others).append(index)
+        self._pictured = set(map(self._folders.__getitem__, self._images))
         if packed and not self._pictured:
             raise UserError(f"{listing.where} holds a packed set, in {packed[0] or './'}. Give that as a folder.")
         if not self._pictured:
@@ -108,8 +114,7 @@ class Layout:
 
     def other_images(self) -> list[str]:
         """Those that are no samples."""
-        kept = set(self.samples.images)
-        return [name for index, name in enumerate(self.listing.names) if index not in kept and is_image(name)]
+        return [self.listing.names[index] for index in sorted(set(self._images) - set(self.samples.images))]
 
     def refuse_splits(self, images: Sequence[int], are_classes: bool) -> None:
         folders = {self._folders[index] for index in images}
@@ -137,7 +142,7 @@ class Layout:
     def _choose_folders(self) -> list[str]:
         """Gives each folder to read its place, which is its path without the split. Returns the steps left over."""
         listing = self.listing
-        tabled = {self._folders[index] for index, name in enumerate(listing.names) if name.endswith(STYLEGAN_TABLE)}
+        tabled = {self._folders[index] for index in self._others if listing.names[index].endswith(STYLEGAN_TABLE)}
         places, steps = choose(self._pictured | tabled, listing.tars.steps if listing.tars else steps_of(self.split))
         if others := sorted(folder or "." for folder in self._pictured - places.keys()):
             self.left_out.append(f"The images outside the split, in {some(others, 3)}.")
@@ -151,9 +156,12 @@ class Layout:
     def _group(self, steps: list[str]) -> None:
         where, names = self.listing.where, self.listing.names
         dropped = self._pictured - self._places.keys()
-        indices = [index for index in self._files if self._folders[index] not in dropped]
+        images, others = (
+            [index for index in files if self._folders[index] not in dropped] if dropped else files
+            for files in (self._images, self._others)
+        )
         wanted = steps[-1].lower().split("+") if steps else []
-        self.samples = group(names, indices, where, wanted, listed=self._table is not None)
+        self.samples = group(names, images, others, where, wanted, listed=self._table is not None)
         self.table_split = "/".join(steps[:-1] if self.samples.was_chosen else steps) or None
         """The part of `--split` that is left for a column of the table."""
         if not self.samples.images or (self.table_split and not self._table):
@@ -165,7 +173,7 @@ class Layout:
             self.left_out.append(f"{len(extras):,} image(s) that go with another one: {some(extras, 3)}.")
 
     def _find_own_table(self) -> int | None:
-        if self.listing.tars and len(self.listing.tars.urls) > 1:
+        if "cls" in self.samples.members or (self.listing.tars and len(self.listing.tars.urls) > 1):
             return None
         common = os.path.commonpath({self._places[self._folders[index]] for index in self.samples.images})
         for index in self.samples.unowned:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from distgan.data.items import is_image, some, suffix_of
+from distgan.data.items import some, suffix_of
 from distgan.data.splits import ANNOTATION
 from distgan.errors import UserError
 
@@ -33,14 +33,13 @@ class Samples:
     """Whether `wanted` named image members."""
 
 
-def group(names: Sequence[str], indices: Sequence[int], where: str, wanted: Collection[str], listed: bool) -> Samples:
+def group(
+    names: Sequence[str], images: list[int], others: list[int], where: str, wanted: Collection[str], listed: bool
+) -> Samples:
     """`wanted` has the members to take for the images, if the user chose. With `listed`, a table names the images."""
-    images, others = [], []
-    for index in indices:
-        (images if is_image(names[index]) else others).append(index)
     stems = [names[index].rpartition(".")[0] for index in images]
     known = set(stems)
-    keys = [_key(stem, known) for stem in stems]
+    keys = [_key(stem, known) if "." in stem or _ANNOTATED.search(stem) else stem for stem in stems]
 
     def member(at: int) -> str:
         return names[images[at]][len(keys[at]) :].removeprefix(".").lower()
@@ -48,6 +47,8 @@ def group(names: Sequence[str], indices: Sequence[int], where: str, wanted: Coll
     was_chosen = bool(wanted) and set(wanted) <= set(map(member, range(len(images))))
     if was_chosen:
         extra = {at for at in range(len(images)) if member(at) not in wanted}
+    elif keys == stems and len(known) == len(stems):  # as in most sets
+        extra = set()
     else:
         sizes = Counter(keys)
         families = defaultdict(list)
@@ -56,7 +57,7 @@ def group(names: Sequence[str], indices: Sequence[int], where: str, wanted: Coll
                 families[key].append(_Image(at, stems[at], member(at)))
         beside = [names[index] for index in others] if families else []
         extra = set(_extras(families, len(sizes), beside, where, listed))
-    kept = [at for at in range(len(images)) if at not in extra]
+    kept = [at for at in range(len(images)) if at not in extra] if extra else range(len(images))
     members, unowned = _assign(names, others, ((images[at], stems[at], keys[at]) for at in kept))
     return Samples([images[at] for at in kept], members, [images[at] for at in sorted(extra)], unowned, was_chosen)
 

@@ -15,7 +15,7 @@ from distgan.data.samples import CLASS_MEMBERS
 from distgan.data.text import decode_text
 from distgan.errors import UserError
 
-_MOST_BYTES = 2**24
+MOST_BYTES = 2**24
 _PICKLES = ("pkl", "pickle", "pyd", "pth", "pt")
 _REMEDY = "Name its encoding with `--encoding`, in `distgan pack` or `distgan eval`."
 
@@ -47,8 +47,8 @@ def parse(name: str, data: bytes, choice: Choice) -> Any:
     if suffix in _PICKLES:
         raise UserError(f"{name} is a pickle, which could run code. Store labels as cls, json or npy members.")
     try:
-        if len(data) > _MOST_BYTES:
-            raise ValueError(f"it is over the limit of {_MOST_BYTES:,} bytes")
+        if len(data) > MOST_BYTES:
+            raise ValueError(f"it is over the limit of {MOST_BYTES:,} bytes")
         if suffix == "npy":
             array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
             return array.item() if array.size == 1 else array

@@ -4,6 +4,7 @@ A place is the path of a folder or a shard below the source, such as `cat/train`
 """
 
 import functools
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -62,8 +63,9 @@ class Rivals:
 def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
     """`pooled` has the splits that the user asked for together. `numbered` shards are never classes."""
     levels: dict[int, set[str]] = defaultdict(set)
-    for place in filter(None, places):
-        for depth, name in enumerate(place.split("/")):
+    for place in places:
+        # The empty name stands for the images in the place itself, as in `cat` beside `cat/val`.
+        for depth, name in enumerate(posixpath.join(place, "").split("/")):
             levels[depth].add(name)
     for _, names in sorted(levels.items()):
         parsed = {name: _subject(name) for name in names}
@@ -76,7 +78,7 @@ def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: 
         # train_a has its twin in test_a, while bullet_train and test_tube have none.
         twins = [name for name, (split, subject) in parsed.items() if split and len(by_subject[subject] - {None}) > 1]
         marked = [name for name, (split, _) in parsed.items() if split]
-        if numbered or 2 * len(twins) >= len(names) or (len(marked) == len(names) and any(map(split_of, names))):
+        if numbered or 2 * len(twins) >= len(names - {""}) or (len(marked) == len(names) and any(map(split_of, names))):
             return Rivals(sorted(marked), certain=True)
         if held_out := twins or [name for name in names if split_of(name) and name.lower() not in _ALSO_CLASSES]:
             return Rivals(sorted(held_out), certain=False)

@@ -11,7 +11,6 @@ from distgan.errors import UserError
 BLOCK = 512
 END = bytes(2 * BLOCK)
 MOST_MEMBER_BYTES = 2**31
-_RECORD_SIZES = (tarfile.RECORDSIZE, 1024, 2048, 4096, 8192)
 _MOST_LINKS_IN_A_ROW = 40
 _TEMPLATE = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 _OWNER, _REST = _TEMPLATE[100:124], _TEMPLATE[156:]
@@ -93,8 +92,12 @@ def _scan(file: IO[bytes], where: str, end: int | None) -> Iterator[tarfile.TarI
         raise UserError(f"{where} is cut, damaged or no tar file ({error}). Copy it again.") from None
     tail = tail if end is None else tail[: max(0, end - archive.offset)]
     # The end mark stands alone, or is padded to a whole record. Any other zeros were once files.
-    length = archive.offset - start + len(tail)
-    is_padding = any(length % record == 0 and len(tail) < len(END) + record for record in _RECORD_SIZES)
-    if len(tail) < BLOCK or any(tail) or not (len(tail) <= len(END) or is_padding):
-        problem = "is cut short" if len(tail) < BLOCK else "is damaged or zeroed"
+    is_padded = (archive.offset - start + len(tail)) % tarfile.RECORDSIZE == 0 and len(tail) <= most
+    if len(tail) < BLOCK or any(tail):
+        problem = "is cut short" if len(tail) < BLOCK else "is damaged"
         raise UserError(f"{where} {problem} at byte {archive.offset:,}. Copy it again.")
+    if len(tail) > len(END) and not is_padded:
+        raise UserError(
+            f"{where} is zeroed from byte {archive.offset:,}: it has more zeros than end a tar file. Copy it again, "
+            "or write it again if it was made with `tar -b`."
+        )

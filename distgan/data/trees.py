@@ -134,7 +134,8 @@ class TreeSource(Source):
         if found.is_decisive:
             return self._from_members(found)
         tops = [path.partition("/")[0] for path in self.paths if "/" in path]
-        keyed = self.tree.tars is not None and self.tree.tars.numbered and self.layout.is_described
+        tars = self.tree.tars
+        keyed = tars is not None and (tars.numbered or len(tars.urls) > 1) and self.layout.is_described
         doubt = "parts of the samples' keys" if keyed else other_meaning(self.paths)
         if not doubt and len(tops) == len(self.paths) and len(set(tops)) > 1 and choice.kind in (None, "class"):
             self._refuse_other_classes(tops, found)
@@ -181,7 +182,7 @@ class TreeSource(Source):
         tops = sorted(set(folders))
         if len(tops) == 1 and not loose:
             # An archive of one folder is that folder's content.
-            wraps = is_wrapper(tops[0]) or self.tree.is_archive
+            wraps = is_wrapper(tops[0]) or doubt or self.tree.is_archive
             tops = [] if split_of(tops[0]) or (wraps and not asked) else tops
         if not tops:
             if asked:
@@ -189,13 +190,13 @@ class TreeSource(Source):
             return Labels.none(len(self.paths))
         strict = self.options.strict
         if doubt and not asked:
-            looks = printable(f"({some(tops)}) look like {doubt}, not like classes.")
+            looks = f"look like {doubt}, not like classes"
             if strict and not self.layout.is_described:  # members beside the images would have held any classes
                 raise UserError(
-                    f"The folders in {where} {looks} Add `{kind}none` to read all without labels, or `{kind}class` if "
-                    "they are the classes."
+                    f"The folders in {where} ({printable(some(tops))}) {looks}. Add `{kind}none` to read all "
+                    f"without labels, or `{kind}class` if they are the classes."
                 )
-            self.left_out.append(f"The folders' names, which {looks} The condition `class` takes them for classes.")
+            self.left_out.append(f"The names {some(tops)}, which {looks}. With the condition `class` they count.")
             return Labels.none(len(self.paths))
         if loose and strict:
             raise UserError(

@@ -9,8 +9,8 @@ import webdataset
 from PIL import Image
 
 from distgan.config.data import DataSettings
-from distgan.data import foreign
-from distgan.data.dataset import open_dataset
+from distgan.data import foreign, opening
+from distgan.data.dataset import open_dataset, preview_dataset
 from distgan.data.images import decode
 from distgan.data.packing import pack
 from distgan.data.sources import open_source
@@ -123,6 +123,62 @@ def test_a_harmed_shard_is_never_a_shorter_one(tmp_path, harm):
     path.write_bytes(data[:at] + tails[harm])
     with pytest.raises(UserError, match=r"harmed\.tar"):
         dataset(tmp_path)
+
+
+@pytest.mark.parametrize("zeros", [1024, 2048, 4096, 8192, 9216])
+def test_only_the_end_mark_or_a_whole_record_is_padding(tmp_path, zeros):
+    path = shard(tmp_path / "a.tar", range(8), cls=lambda n: b"0")
+    path.write_bytes(path.read_bytes()[: 8 * 2048] + bytes(zeros))
+    for count in (lambda: len(dataset(path)), lambda: open_source(path).count):
+        if zeros == 1024 or path.stat().st_size % 10240 == 0:
+            assert count() == 8
+        else:
+            with pytest.raises(UserError, match=r"a\.tar is zeroed from byte 16,384"):
+                count()
+
+
+def test_one_dark_frame_is_no_dark_set(tmp_path):
+    def frame(n):
+        return encoded(np.full((8, 8), 60000 if n else 900, np.uint16))
+
+    assert len(dataset(shard(tmp_path / "a.tar", range(4), png=frame))) == 4
+
+
+def test_an_index_does_not_outlive_the_code_that_made_it(tmp_path, monkeypatch):
+    path = shard(tmp_path / "a.tar", range(2))
+    first = dataset(path)
+    monkeypatch.setattr(opening, "_reading_code", lambda: "another release")
+    assert dataset(path).shards.index != first.shards.index
+    assert dataset(path).fingerprint == first.fingerprint
+
+
+def ppm(n):
+    return b"P6 8 8 255\n" + bytes([n]) * 192
+
+
+STORED_FINGERPRINTS = {
+    "1c7240eabae869681e6158137ba986f3": {"cls": lambda n: b"%d" % (n % 3)},
+    "a8f9edd9e391822719930d4ae55453ce": {"json": lambda n: b'{"key": %d, "label": "%s"}' % (n, b"ab"[n % 2 :][:1]), "txt": lambda n: b"hi"},
+    "b233e6895a298d91d708bc00008fd991": {"mask.ppm": ppm, "txt": lambda n: b"hi"},
+}
+
+
+@pytest.mark.parametrize("stored", STORED_FINGERPRINTS)
+def test_runs_of_the_first_release_still_know_their_shards(tmp_path, stored):
+    members = {"ppm": ppm, **STORED_FINGERPRINTS[stored]}
+    for part in range(2):
+        numbers = reversed(range(5 * part, 5 * part + 5))
+        files = {f"{n}.{suffix}": make(n) for n in numbers for suffix, make in members.items()}
+        write_tar(tmp_path / f"in/data-{part}.tar", files)
+    assert dataset(tmp_path / "in").fingerprint == stored
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
+def test_a_preview_of_local_shards_writes_nothing(tmp_path, name):
+    path = shard(tmp_path / name, range(4), "w:gz" if "gz" in name else "w", cls=lambda n: b"%d" % (n % 2))
+    count, spec = preview_dataset(DataSettings(path=str(path)))
+    assert (count, spec.size, spec.condition.names) == (4, 8, ("0", "1"))
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_damaged_images_are_named_at_the_start(tmp_path):
