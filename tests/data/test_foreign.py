@@ -16,6 +16,7 @@ from distgan.data.packing import pack
 from distgan.data.sources import open_source
 from distgan.errors import UserError
 from tests.data.making import encoded, numbered, take, write_tar
+from tests.data.servers import Files, serving
 
 
 def dataset(path, **settings):
@@ -179,6 +180,17 @@ def test_a_preview_of_local_shards_writes_nothing(tmp_path, name):
     count, spec = preview_dataset(DataSettings(path=str(path)))
     assert (count, spec.size, spec.condition.names) == (4, 8, ("0", "1"))
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_preview_downloads_no_shard(tmp_path, packed):
+    shard(shutil.copytree(packed, tmp_path / "served") / "other/0.tar", range(4))
+    with serving(Files, folder=tmp_path / "served", token=None, fail_every=0, ranges=True) as server:
+        other = DataSettings(path=f"{server.url}/other/{{0..0}}.tar")
+        assert preview_dataset(DataSettings(path=server.url))[0] == 103
+        assert preview_dataset(other) is None
+        assert server.log == ["manifest.json"] and not (tmp_path / "cache").exists()
+        spec = open_dataset(other).spec
+        assert preview_dataset(other) == (4, spec)
 
 
 def test_damaged_images_are_named_at_the_start(tmp_path):

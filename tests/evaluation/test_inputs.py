@@ -98,6 +98,13 @@ def test_a_stray_grid_is_reported_and_left_out(where, size):
     assert where in notes(result)
 
 
+def test_a_name_with_the_letters_of_grid_is_an_image():
+    photos = [pixels(1, n, (32 + n, 32))[0] for n in range(7)]
+    write("set", photos[:6], ["ant", "bee"] * 3)
+    Image.fromarray(photos[6]).save("set/ingrid.png")
+    assert score("set", REAL, size=32)["count"] == 7
+
+
 def test_any_other_odd_image_is_named():
     write("set", [*pixels(40), pixels(1, shape=(64, 128))[0]])
     with pytest.raises(UserError, match=r"040\.png.*128×64.*--size"):
