@@ -159,7 +159,10 @@ def ppm(n):
 
 STORED_FINGERPRINTS = {
     "1c7240eabae869681e6158137ba986f3": {"cls": lambda n: b"%d" % (n % 3)},
-    "a8f9edd9e391822719930d4ae55453ce": {"json": lambda n: b'{"key": %d, "label": "%s"}' % (n, b"ab"[n % 2 :][:1]), "txt": lambda n: b"hi"},
+    "a8f9edd9e391822719930d4ae55453ce": {
+        "json": lambda n: b'{"key": %d, "label": "%s"}' % (n, b"ab"[n % 2 :][:1]),
+        "txt": lambda n: b"hi",
+    },
     "b233e6895a298d91d708bc00008fd991": {"mask.ppm": ppm, "txt": lambda n: b"hi"},
 }
 
