@@ -1,13 +1,15 @@
 """Writes that are checked first and are whole or absent, locks, and the root of all caches."""
 
+import errno
 import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from distgan.errors import UserError
 from distgan.waits import waiting_for
 
 PARTIAL_PREFIX = ".partial-"
+_HIDING = f"{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_root() -> Path:
@@ -45,15 +49,27 @@ def nearest_existing(target: Path) -> Path:
 def atomic(target: Path) -> Iterator[Path]:
     """Yield an unused path to make a file or a folder at. It becomes `target` once it is whole and on disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = _hidden_beside(target)
+    partial = hidden_beside(target)
     try:
-        yield partial
-        for path in (*partial.rglob("*"), partial):
-            _sync(path)
-        partial.replace(target)
-        _sync(target.parent)
+        with naming(target):
+            yield partial
+            for path in (*partial.rglob("*"), partial):
+                _sync(path)
+            partial.replace(target)
+            _sync(target.parent)
     finally:
         _delete(partial)
+
+
+@contextmanager
+def naming(target: Path) -> Iterator[None]:
+    """Around writes to `target`. The error of a full disk names no file, and that of a hidden one means nothing."""
+    try:
+        yield
+    except OSError as error:
+        if PARTIAL_PREFIX in str(error.filename) or (error.filename is None and error.errno in _NO_ROOM):
+            error.filename = str(target)
+        raise
 
 
 @contextmanager
@@ -73,15 +89,17 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
 
 def remove(target: Path) -> None:
     """Delete a file or a folder so that a crash never leaves half of it under its name."""
-    doomed = _hidden_beside(target)
+    doomed = hidden_beside(target)
     target.replace(doomed)
     _delete(doomed)
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left in a folder that nobody else writes to."""
+def remove_partials(folder: Path, names: str) -> None:
+    """Delete what killed writers left of targets that nobody else writes, whose names match the expression."""
     for path in folder.glob(f"{PARTIAL_PREFIX}*"):
-        _delete(path)
+        if re.fullmatch(f"{_HIDING}({names})", path.name):
+            with suppress(FileNotFoundError):
+                remove(path)  # by a rename, so that a writer that does live fails, and does not lose files unawares
 
 
 def write_text(target: Path, text: str) -> None:
@@ -98,9 +116,10 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hidden_beside(target: Path) -> Path:
+def hidden_beside(target: Path) -> Path:
     """It keeps the suffix, from which writers take the format, and stays within the limit on a name's length."""
-    return target.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{target.name[-50:]}")
+    name = re.sub(_HIDING, "", target.name)
+    return target.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{name[-50:]}")
 
 
 def _delete(path: Path) -> None:

@@ -1,9 +1,12 @@
 """Where things lie in a run folder, for all who write or read one."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+NUMBER = "0|[1-9][0-9]*"
 
 
 class RunFolder:
@@ -13,6 +16,7 @@ class RunFolder:
         self.status = self.root / "status.json"
         self.metrics = self.root / "metrics.jsonl"
         self.attempts = self.root / "attempts.jsonl"
+        self.ledger = self.root / "written.jsonl"
         self.checkpoints = self.root / "checkpoints"
         self.snapshots = self.root / "snapshots"
         self.samples = self.root / "samples"
@@ -23,6 +27,13 @@ class RunFolder:
         self.abandoned = self.root / "abandoned"
         self.claims = self.root / ".claims"
 
+    def checkpoint_folders(self) -> dict[int, Path]:
+        """By step, oldest first, damaged ones too. A user's folder that is named like a step is none."""
+        return _holding(self.checkpoints, "checkpoint.json", "state.safetensors")
+
+    def snapshot_folders(self) -> dict[int, Path]:
+        return _holding(self.snapshots, "generator.safetensors", "prior.safetensors")
+
     def read_status(self) -> dict[str, Any]:
         return read_object(self.status)
 
@@ -31,8 +42,12 @@ class RunFolder:
 
 
 def step_folders(parent: Path) -> dict[int, Path]:
-    """The whole checkpoints or snapshots under `parent`, oldest first."""
-    return dict(sorted((int(path.name), path) for path in parent.glob("*") if path.name.isdecimal()))
+    """What has a number for its name, lowest first."""
+    return dict(sorted((int(path.name), path) for path in parent.glob("*") if re.fullmatch(NUMBER, path.name)))
+
+
+def _holding(parent: Path, *names: str) -> dict[int, Path]:
+    return {step: path for step, path in step_folders(parent).items() if any((path / name).exists() for name in names)}
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
@@ -53,6 +68,6 @@ def read_object(path: Path) -> dict[str, Any]:
     """A small JSON file; empty if it is absent, cut short or holds no object."""
     try:
         content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}

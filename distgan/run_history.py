@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from distgan.errors import UserError
-from distgan.files import remove, remove_partials, write_json
+from distgan.files import remove_partials, write_json
 from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import NUMBER, RunFolder, step_folders
+from distgan.run_ledger import Ledger
 
 
 def append_record(path: Path, record: dict[str, Any]) -> None:
@@ -41,18 +43,18 @@ def scored_records(folder: RunFolder) -> list[dict[str, Any]]:
 
 
 def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
-    """Take out all that was written after `step`. With `keep_later` it moves to the folder returned."""
+    """Take out what the run wrote after `step`. With `keep_later` it moves to the folder returned."""
     refuge = folder.abandoned / str(max(step_folders(folder.abandoned), default=0) + 1) if keep_later else None
-    remove_partials(folder.root)
-    for parent in (folder.checkpoints, folder.snapshots, folder.samples, folder.eval):
-        remove_partials(parent)
-        later = [path for path in parent.glob("*") if path.stem.isdecimal() and int(path.stem) > step]
-        for path in sorted(later, key=lambda path: int(path.stem), reverse=True):
-            if refuge:
-                (refuge / parent.name).mkdir(parents=True, exist_ok=True)
-                shutil.move(path, refuge / parent.name / path.name)
-            else:
-                remove(path)
+    ledger = Ledger(folder)
+    remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
+    for parent in (folder.checkpoints, folder.snapshots, folder.samples):
+        remove_partials(parent, rf"({NUMBER})(\.png)?")
+    for path in _outputs_after(folder, step, ledger):
+        if refuge:
+            (refuge / path.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.move(path, refuge / path.parent.name / path.name)
+        else:
+            ledger.clear(path)
     if refuge:
         refuge.mkdir(parents=True, exist_ok=True)
         for path in filter(Path.exists, (folder.metrics, folder.config)):
@@ -63,11 +65,23 @@ def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
     return refuge
 
 
+def _outputs_after(folder: RunFolder, step: int, ledger: Ledger) -> list[Path]:
+    """All that would be taken for the run's work. A user's picture with a number that the run never reached is not."""
+    stored = [*reversed(folder.checkpoint_folders().items()), *reversed(folder.snapshot_folders().items())]
+    reach = max((number for number, _ in stored), default=0)
+    for parent, endings in ((folder.samples, r"\.png"), (folder.eval, r"\.json|-memorisation\.png")):
+        for path in parent.glob("*"):
+            named = re.fullmatch(f"({NUMBER})(?:{endings})", path.name)
+            if named and (int(named[1]) <= reach or ledger.owns(path)):
+                stored.append((int(named[1]), path))
+    return [path for number, path in stored if number > step]
+
+
 def roll_back(folder: RunFolder, step: int) -> Path | None:
     """Make the checkpoint of `step` the newest, and let the next start change the recipe."""
     claim = Claim(folder)
     claim.wait_until_free()
-    steps = list(step_folders(folder.checkpoints))
+    steps = list(folder.checkpoint_folders())
     if step not in steps:
         remedy = f"Choose one of {steps}." if steps else "It has none at all; check the path."
         raise UserError(f"{folder.root} has no checkpoint of step {step}. {remedy}")

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,9 +29,25 @@ COMMANDS = {
 }
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"distgan {version('distgan')}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train and score conditional GANs with the projection discriminator."""
+
+
 def build_app(names: list[str]) -> typer.Typer:
     app = new_app(no_args_is_help=True)
-    app.callback(help="Train and score conditional GANs with the projection discriminator.")(lambda: None)
+    app.callback()(_top)
     for name in names:
         module, function = COMMANDS[name].split(":")
         app.command(name)(getattr(importlib.import_module(module), function))

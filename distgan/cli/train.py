@@ -9,7 +9,10 @@ import typer
 from distgan.errors import UserError
 
 if TYPE_CHECKING:
+    from distgan.config.resuming import Origin
     from distgan.config.settings import Settings
+    from distgan.runtime.ranks import Runtime
+    from distgan.training.scores import Evaluator
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file or a preset's name, such as tiny.")]
 Overrides = Annotated[
@@ -34,36 +37,45 @@ def train(
         settings = resuming.load_for_run(config, overrides or ())
         origin = resuming.find_origin(config, overrides or ())
         if dry_run:
-            complete = settings.run.dir and settings.data.path
-            _describe(resuming.settings_for_folder(settings, origin) if complete else settings)
+            _describe(settings, origin)
             return
-        resuming.run_folder_of(resuming.with_absolute_paths(settings))
+        if not resuming.run_folder_of(settings).config.exists():
+            resuming.with_absolute_paths(settings)
 
     from distgan.training import loop
 
-    if settings.eval.every:
-        from distgan.evaluation.monitor import Monitor
-
-        loop.train(settings, Monitor, origin)
-    else:
-        loop.train(settings, origin=origin)
+    loop.train(settings, _monitor, origin)
 
 
-def _describe(settings: Settings) -> None:
+def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:
+    from distgan.evaluation.monitor import Monitor
+
+    return Monitor(settings, runtime)
+
+
+def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.config.data import Condition, DataSpec
     from distgan.config.loading import to_yaml
-    from distgan.data.dataset import open_dataset
+    from distgan.config.resuming import earlier_start, run_folder_of, settings_for_folder
+    from distgan.data.dataset import preview_dataset
+    from distgan.runtime.launch_flags import with_launch_flags
     from distgan.runtime.ranks import start_runtime
+    from distgan.training.review import review_settings
     from distgan.training.trainer import describe
 
-    data, runtime = settings.data, start_runtime()
-    if data.path:
-        dataset = open_dataset(data)
-        spec, source = dataset.spec, f"The data has {len(dataset):,} images"
+    earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}
+    if earlier or (settings.run.dir and settings.data.path):
+        settings = settings_for_folder(settings, origin)
+    settings = with_launch_flags(settings)
+    data, runtime = settings.data, start_runtime(training=True)
+    if found := data.path and preview_dataset(data):
+        spec, source = found[1], f"The data has {found[0]:,} images"
     else:
         classes = Condition(kind="class", names=tuple(map(str, range(data.classes or 10))))
         spec = DataSpec(size=data.size or 32, channels=data.channels or 3, condition=classes)
-        source = "No data.path is set, so this assumes images"
+        why = "`distgan inspect` has not read these shards yet" if data.path else "No data.path is set"
+        source = f"{why}, so this assumes images"
+    runtime.on_main(lambda: review_settings(settings, spec, origin, earlier))
     names = len(spec.condition.names)
     condition = f"{names} classes" if spec.condition.kind == "class" else f"the condition '{spec.condition.kind}'"
     summary = f"{source} of {spec.size}×{spec.size} with {spec.channels} channels and {condition}.\n"

@@ -13,7 +13,9 @@ from pydantic.fields import FieldInfo
 
 from distgan.config.settings import Settings
 from distgan.errors import UserError
-from distgan.run_folder import RunFolder, read_object, step_folders
+from distgan.run_folder import RunFolder, read_object
+
+_OPTION = re.compile(r"(generator|discriminator)\.options\.([^.]+)")
 
 
 class _Loader(yaml.SafeLoader):
@@ -47,6 +49,21 @@ def load_settings(config: str | Path, overrides: Sequence[str] = ()) -> Settings
     preset, own = _read_config(str(config), Path(), ())
     own.update(_parse_override(override) for override in overrides)
     return _validate(preset | _networks_of(own.get("train.init_from")) | own)
+
+
+def preset_and_keys(config: str) -> tuple[str | None, set[str]]:
+    """The preset that a valid config comes down from, and the settings that the user's own files name."""
+    name: str | None = config
+    folder = Path()
+    while name and (path := folder / Path(name).expanduser()).is_file():
+        parent = (_parse_yaml(path.read_bytes(), name) or {}).get("extends")
+        name, folder = parent and str(parent), path.parent
+    return name, set(map(setting_of, _read_config(config, Path(), ())[1]))
+
+
+def setting_of(key: str) -> str:
+    """`generator.options.scale` is a part of the setting `generator.options`."""
+    return ".".join(key.split(".")[:2])
 
 
 def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
@@ -98,7 +115,7 @@ def _networks_of(model: object) -> dict[str, Any]:
     if not isinstance(model, str):
         return {}
     run = RunFolder(model)
-    stored = read_object([run.root, *step_folders(run.snapshots).values()][-1] / "config.json")
+    stored = read_object([run.root, *run.snapshot_folders().values()][-1] / "config.json")
     # A run's D lies in its checkpoints, so its snapshots need not describe it.
     values = {
         key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
@@ -124,6 +141,8 @@ def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, such as train.steps=1000.")
+    if _OPTION.fullmatch(key):
+        return key, _parse_yaml(text, override)
     types = _types(key)
     if not text and str in types:
         raise UserError(f"'{override}' has no value. Is a shell variable unset? To set nothing, write {key}=null.")
@@ -137,6 +156,8 @@ def _parse_override(override: str) -> tuple[str, Any]:
 def _parse_yaml(content: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(content, _Loader)
+    except RecursionError:
+        raise UserError(f"'{origin[:200]}' is nested too deeply to be settings.") from None
     except yaml.YAMLError as error:
         raise UserError(f"'{origin}' is not valid YAML: {error}") from None
 
@@ -157,11 +178,16 @@ def _types(key: str) -> tuple[Any, ...]:
 def _validate(values: dict[str, Any]) -> Settings:
     tree: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
+        if option := _OPTION.fullmatch(key):
+            section = tree.setdefault(option[1], {})
+            others = section.get("options", {})
+            section["options"] = others | {option[2]: value} if isinstance(others, dict) else others
+            continue
         if isinstance(value, bool) and bool not in _types(key):
             raise UserError(f"{key} is no switch, so it cannot be {str(value).lower()}. {_field(key).description}")
         _field(key)
-        section, name = key.split(".")
-        tree.setdefault(section, {})[name] = value
+        section_name, name = key.split(".")
+        tree.setdefault(section_name, {})[name] = value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:

@@ -3,29 +3,31 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from distgan.config.credentials import write_guarded
 from distgan.config.data import READING_KEYS
-from distgan.config.loading import flatten, load_settings, to_yaml, with_values
+from distgan.config.loading import flatten, load_settings, preset_and_keys, setting_of, to_yaml, with_values
+from distgan.config.plugin_code import code_digests, plugin_names
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
 from distgan.files import check_writable
 from distgan.run_folder import RunFolder, read_object, step_folders
+from distgan.run_ledger import Ledger
 
 # These leave the mathematics alone. The data is compared by its content, not by its path.
 FREE = (
     *("checkpoint.", "snapshot.", "log.", "eval."),
-    *(f"data.{key}" for key in (*READING_KEYS, "size", "channels", "classes")),
+    *(f"data.{key}" for key in (*READING_KEYS, "size", "channels", "classes", "condition", "label")),
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
 )
-# These may change after a rollback or a divergence. All others make another run.
+# These, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
 RECIPE = ("optim.", "loss.", "augment.", "train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_")
+EDITED = "the code of "
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
 CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"
 ORIGIN_MARK = "# origin: "
@@ -40,7 +42,9 @@ class Origin:
     """What the user chose, as against what a preset or a default of this release filled in."""
 
     preset: str | None
-    given: tuple[str, ...]
+    given: frozenset[str]
+    typed: frozenset[str]
+    """Those of `given` that stand on the command line."""
 
 
 def load_for_run(config: str, overrides: Sequence[str]) -> Settings:
@@ -50,20 +54,11 @@ def load_for_run(config: str, overrides: Sequence[str]) -> Settings:
     return load_settings(config, [f"run.dir={beside.root.absolute()}", *overrides] if is_own else overrides)
 
 
-def find_origin(config: str, overrides: Sequence[str]) -> Origin | None:
-    """Of a config that `load_settings` has accepted. A run's own config.yaml has none: it spells out every value."""
-    if _is_resolved(Path(config)):
-        return None
-    given = {override.partition("=")[0] for override in overrides}
-    name: str | None = config
-    folder = Path()
-    while name and (path := folder / Path(name).expanduser()).is_file():
-        tree = yaml.safe_load(path.read_bytes()) or {}
-        parent = tree.pop("extends", None)
-        name, folder = parent and str(parent), path.parent
-        for section, content in tree.items():
-            given.update([f"{section}.{key}" for key in content] if isinstance(content, dict) else [section])
-    return Origin(name, tuple(sorted(given)))
+def find_origin(config: str, overrides: Sequence[str]) -> Origin:
+    """Of a config that `load_settings` has accepted."""
+    typed = frozenset(setting_of(override.partition("=")[0]) for override in overrides)
+    preset, in_files = preset_and_keys(config)
+    return Origin(_stored_preset(Path(config)) or preset, typed | in_files, typed)
 
 
 def run_folder_of(settings: Settings) -> RunFolder:
@@ -82,6 +77,8 @@ def with_absolute_paths(settings: Settings) -> Settings:
     paths = {"run.dir": settings.run.dir}
     if ":" not in settings.data.path or os.path.exists(settings.data.path):
         paths["data.path"] = settings.data.path
+    if os.path.exists(settings.eval.reference or ""):
+        paths["eval.reference"] = settings.eval.reference
     return with_values(
         settings, {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
     )
@@ -92,45 +89,59 @@ def recorded_settings(settings: Settings) -> dict[str, Any]:
 
 
 def write_config(settings: Settings, origin: Origin | None) -> None:
+    """A config.yaml that the user wrote or edited stays, under another name."""
     folder = run_folder_of(settings)
-    origin = origin or _stored_origin(folder)
-    note = f"{ORIGIN_MARK}{json.dumps(vars(origin))}\n" if origin else ""
-    write_guarded(folder.config, CONFIG_HEADER + to_yaml(settings) + note)
+    preset = (origin and origin.preset) or _stored_preset(folder.config)
+    text = f"{CONFIG_HEADER}{to_yaml(settings)}{ORIGIN_MARK}{json.dumps({'preset': preset})}\n"
+    if not (folder.config.exists() and folder.config.read_bytes() == text.encode()):
+        with Ledger(folder).writing(folder.config) as partial:
+            write_guarded(partial, text)
 
 
 def earlier_start(folder: RunFolder) -> dict[str, Any]:
-    """The record of the run's last start; empty if there is no work in the folder that a new run would spoil."""
-    checkpoints = list(step_folders(folder.checkpoints).values())
+    """The record of the run's last start; empty if the folder shows no trace of training."""
+    status, attempt = folder.read_status(), folder.last_attempt()
     logged = folder.metrics.exists() and folder.metrics.stat().st_size > 0
-    if not (checkpoints or logged or step_folders(folder.snapshots)):
+    stored = any(map(step_folders, (folder.checkpoints, folder.snapshots, folder.abandoned)))
+    pictured = attempt and any(folder.samples.glob("[0-9]*.png"))
+    noted = attempt.get("step") or status.get("checkpoint") or status.get("state") == "finished"
+    if not (logged or stored or pictured or noted):
         return {}
-    stored = (read_object(path / "checkpoint.json").get("attempt") for path in reversed(checkpoints))
-    attempt = folder.last_attempt() or next(filter(None, stored), {})
+    checkpoints = reversed(folder.checkpoint_folders().values())
+    kept = (read_object(path / "checkpoint.json").get("attempt") for path in checkpoints)
+    attempt = attempt or next(filter(None, kept), {})
     if "settings" not in attempt:
-        raise UserError(f"{folder.root} holds results that are not those of a distgan run. Use another run.dir.")
+        raise UserError(
+            f"{folder.root} holds results, but no record of a distgan run that could go on. Use another run.dir."
+        )
     return attempt
 
 
 def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Settings:
     """The settings to start or to resume with. Refuses a folder that holds another run, and writes nothing."""
-    settings = with_absolute_paths(settings)
     folder = run_folder_of(settings)
     earlier = earlier_start(folder)
     if not earlier:
+        settings = with_absolute_paths(settings)
         _refuse_foreign_files(folder, settings)
         return settings
-    settings = _keep_inherited(settings, origin, earlier["settings"], _stored_origin(folder))
+    if origin:
+        settings = _inherit(settings, origin, earlier["settings"], folder)
+    settings = with_absolute_paths(settings)
     status = folder.read_status()
     diverged = status.get("state") == "diverged"
     changes = differences(earlier["settings"], flatten(settings))
+    for key in differences(earlier.get("code", {}), code_digests(settings)).keys() - changes.keys():
+        changes[f"{EDITED}{key}"] = f"{plugin_names(settings)[key]}, or what it imports, has been edited"
     bound = [key for key in changes if not key.startswith(FREE)]
-    fixed = [key for key in bound if not key.startswith(RECIPE)]
-    checkpoint = max(step_folders(folder.checkpoints), default=None)
+    fixed = [key for key in bound if not key.startswith((*RECIPE, EDITED))]
+    checkpoint = max(folder.checkpoint_folders(), default=None)
     if fixed or (bound and not diverged and not status.get("rolled_back")):
         listed = "".join(f"\n  {key}: {changes[key]}" for key in bound)
-        remedy = f"Use another run.dir, or go on as before with `distgan train {folder.config}`."
+        undo = "undo the edit and " if any(key.startswith(EDITED) for key in bound) else ""
+        remedy = f"Use another run.dir, or {undo}go on as before with `distgan train {folder.config}`."
         if not fixed and checkpoint:
-            remedy += f" To go on with the new settings, first run `distgan rollback {folder.root} {checkpoint}`."
+            remedy += f" To go on with the changes, first run `distgan rollback {folder.root} {checkpoint}`."
         raise UserError(f"{folder.root} holds another run. These settings differ:{listed}\n{remedy}")
     if diverged and not bound and not {"train.max_loss", "run.precision"} & set(changes):
         raise RepeatsDivergence(
@@ -145,13 +156,17 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
     return {key: f"{before[key]!r} before, {now[key]!r} now" for key in now if before.get(key, now[key]) != now[key]}
 
 
-def _keep_inherited(settings: Settings, origin: Origin | None, before: dict[str, Any], was: Origin | None) -> Settings:
-    """A run keeps the values that it started with when a new release changes its preset or a default."""
-    if not origin or not was or origin.preset != was.preset:
-        return settings
-    kept = [key for key in differences(before, flatten(settings)) if key not in (*origin.given, *was.given)]
+def _inherit(settings: Settings, origin: Origin, before: dict[str, Any], folder: RunFolder) -> Settings:
+    """A run keeps each setting that it is not given again. To name another preset is to give its recipe."""
+    if _is_resolved(folder.config):
+        with suppress(UserError):
+            stored = flatten(load_settings(folder.config))
+            before = before | {key: stored[key] for key in LOCATIONS}
+    same_recipe = origin.preset == _stored_preset(folder.config)
+    unsaid = differences(before, flatten(settings)).keys() - origin.given - {"run.dir"}
+    kept = sorted(key for key in unsaid if same_recipe or key.startswith(FREE))
     if kept:
-        notify(f"The run keeps its {', '.join(kept)}, for which the preset or the defaults now have other values.")
+        notify(f"The run keeps its {', '.join(kept)}, which this command does not set.")
     return with_values(settings, {key: before[key] for key in kept})
 
 
@@ -159,10 +174,10 @@ def _is_resolved(config: Path) -> bool:
     return config.is_file() and config.read_bytes().startswith(CONFIG_HEADER.encode())
 
 
-def _stored_origin(folder: RunFolder) -> Origin | None:
-    lines = folder.config.read_text("utf-8").splitlines() if _is_resolved(folder.config) else []
-    notes = (json.loads(line.removeprefix(ORIGIN_MARK)) for line in lines if line.startswith(ORIGIN_MARK))
-    return next((Origin(note["preset"], tuple(note["given"])) for note in notes), None)
+def _stored_preset(config: Path) -> str | None:
+    lines = config.read_bytes().splitlines() if _is_resolved(config) else []
+    mark = ORIGIN_MARK.encode()
+    return next((json.loads(line.removeprefix(mark))["preset"] for line in lines if line.startswith(mark)), None)
 
 
 def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from distgan.config.base import Section
 
@@ -18,8 +18,8 @@ class RunSettings(Section):
     """`auto` compiles a run that is long enough to gain, and on CUDA replays the step as a graph."""
     deterministic: bool = False
     """Use only repeatable GPU kernels. The CPU is always repeatable."""
-    hang_minutes: PositiveFloat = 5
-    """A step that takes this much longer than usual ends the job."""
+    hang_minutes: NonNegativeFloat = 5
+    """A step that takes this much longer than usual ends the job. 0 never does, so that a debugger can pause it."""
 
 
 class CheckpointSettings(Section):
@@ -44,6 +44,8 @@ class SnapshotSettings(Section):
     """BN groups that the standing statistics are averaged over."""
     trainable: bool = False
     """Also store D and the raw generator, so that the snapshot alone serves for fine-tuning."""
+    real_conditions: bool = False
+    """Store up to 4,096 real rows of labels or vectors to sample with, not just averages over groups of images."""
 
 
 class LogSettings(Section):

@@ -20,6 +20,7 @@ def model_card(
     step: int,
     networks: Sequence[str],
     origin: str | None,
+    real_rows: bool,
 ) -> str:
     source = (resources.files("distgan.inference") / "card.md.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
@@ -33,6 +34,7 @@ def model_card(
         step=step,
         networks=networks,
         origin=origin,
+        real_rows=real_rows,
         parameters=sum(parameter.numel() for parameter in generator.parameters()),
     )
 

@@ -60,7 +60,7 @@ def enlarge_files(model: str, source: Path, out: Path, seed: int, noises: int, d
     if not source.exists():
         raise UserError(f"There is no image or folder at '{source}'.")
     if source.is_dir():
-        names = [name for name in Folder(source).names if is_image(name)]
+        names = [name for name in Folder(source).files if is_image(name)]
         jobs = {out / (name if name.endswith(".png") else f"{name}.png"): source / name for name in names}
         if not jobs or len(jobs) < len(names):
             raise UserError(f"'{source}' must hold images, and no two named like a.jpg and a.jpg.png.")

@@ -5,15 +5,16 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from distgan.config.data import DataSpec
 from distgan.data.prior import ConditionPrior
 from distgan.files import atomic
 from distgan.inference.plans import Plan, make_plan, overview_groups
-from distgan.inference.sampling import NotFinite, Renderer
+from distgan.inference.sampling import Renderer
 from distgan.models.generator import Generator
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
@@ -37,18 +38,21 @@ def overview_plan(spec: DataSpec, prior: ConditionPrior, seed: int, truncation: 
 
 
 def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior, path: Path, seed: int = 0) -> None:
-    """The grid from fixed noise that training writes. A generator that has diverged leaves none."""
-    with suppress(NotFinite):
-        save_grid(Renderer(generator, spec.size), overview_plan(spec, prior, seed), path)
+    """The grid from fixed noise that training writes."""
+    marks = PngImagePlugin.PngInfo()
+    if prior.summary:  # a report leaves out grids whose captions may be real rows
+        marks.add_text("captions", "synthetic")
+    save_grid(Renderer(generator, spec.size), overview_plan(spec, prior, seed), path, pnginfo=marks)
 
 
-def save_grid(render: Renderer, plan: Plan, path: Path) -> None:
-    save_picture(draw_sheet(rows_of(plan, render(plan.noise(render.noise_shape), plan.conditions()))), path)
+def save_grid(render: Renderer, plan: Plan, path: Path, **options: object) -> None:
+    images = render(plan.noise(render.noise_shape), plan.conditions())
+    save_picture(draw_sheet(rows_of(plan, images)), path, **options)
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
+def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
     with atomic(path) as partial:
-        picture.save(partial, quality=95)
+        picture.save(partial, quality=95, **options)
 
 
 def rows_of(plan: Plan, images: np.ndarray) -> list[Row]:

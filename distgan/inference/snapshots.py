@@ -1,5 +1,6 @@
 """A snapshot: one folder with all that sampling needs, fit for the Hugging Face Hub."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from os import PathLike
@@ -8,22 +9,22 @@ from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeInt
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from distgan.config.base import Section
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
+from distgan.config.plugin_code import code_digest
 from distgan.config.plugins import require_trusted
 from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError
-from distgan.files import atomic, remove
+from distgan.errors import UserError, notify
+from distgan.files import atomic
 from distgan.inference import hub
 from distgan.inference.card import model_card
+from distgan.inference.tensor_files import read_sealed, write_sealed
 from distgan.models.build import build_generator
 from distgan.models.generator import Generator
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import RunFolder, read_object
 
 VERSION = 1
 CONFIG = "config.json"
@@ -59,7 +60,7 @@ class Snapshot:
             return None
         if self.hub_name:
             hub.fetch_beside(self.hub_name, self.folder, f"{network}.safetensors")
-        return _read_tensors(self.folder / f"{network}.safetensors")
+        return _read_tensors(self.folder / f"{network}.safetensors")[0]
 
 
 def save_snapshot(
@@ -74,7 +75,7 @@ def save_snapshot(
     raw_generator: nn.Module | None = None,
     origin: str | None = None,
 ) -> None:
-    """Write a whole snapshot or none. It replaces a snapshot at the same place, and nothing else."""
+    """Write a whole snapshot or none, to a new or empty folder."""
     offered: dict[Network, nn.Module | None] = {
         "generator": generator,
         "raw_generator": raw_generator,
@@ -92,13 +93,13 @@ def save_snapshot(
     with atomic(folder) as partial:
         partial.mkdir()
         (partial / CONFIG).write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        card = model_card(generator, config.generator, spec, step, config.networks, origin)
+        real_rows = "rows" in prior.tensors()
+        card = model_card(generator, config.generator, spec, step, config.networks, origin, real_rows)
         (partial / "README.md").write_text(card, encoding="utf-8")
-        _write_tensors(prior.tensors(), partial / "prior.safetensors")
+        seal = {"config": _config_checksum(partial / CONFIG), "code": code_digest(generator_settings.architecture)}
+        write_sealed(prior.tensors(), partial / "prior.safetensors", seal)
         for name, network in networks.items():
-            _write_tensors(network.state_dict(), partial / f"{name}.safetensors")
-        if _is_snapshot(folder):
-            remove(folder)
+            write_sealed(network.state_dict(), partial / f"{name}.safetensors", seal)
 
 
 def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu") -> Snapshot:
@@ -110,7 +111,9 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
     if hub_name:
         for name in ("generator.safetensors", "prior.safetensors"):
             hub.fetch_beside(hub_name, folder, name)
-    weights = _read_tensors(folder / "generator.safetensors")
+    weights, seal = _read_tensors(folder / "generator.safetensors")
+    if seal.get("code") not in (None, code_digest(settings.architecture)):
+        notify(f"warning: {settings.architecture} has been edited since '{folder}' was trained. Its images may differ.")
     with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
         generator = build_generator(settings, config.data, initialise=False)
     try:
@@ -123,7 +126,7 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
         settings=settings,
         discriminator_settings=config.discriminator,
         spec=config.data,
-        prior=ConditionPrior.from_tensors(_read_tensors(folder / "prior.safetensors")),
+        prior=ConditionPrior.from_tensors(_read_tensors(folder / "prior.safetensors")[0]),
         step=config.step,
         folder=folder,
         networks=config.networks,
@@ -144,7 +147,7 @@ def find_snapshot(model: str | PathLike[str]) -> Path:
     if not path.exists():
         raise UserError(f"There is no run or snapshot at '{model}'.{hub.suggestion(path)}")
     run = RunFolder(path)
-    if snapshots := step_folders(run.snapshots):
+    if snapshots := run.snapshot_folders():
         return snapshots[max(snapshots)]
     if _is_run(run):
         raise UserError(f"The run '{model}' has no snapshot yet. It writes one every `snapshot.every` steps.")
@@ -160,7 +163,7 @@ def _is_snapshot(folder: Path) -> bool:
 
 
 def _is_run(run: RunFolder) -> bool:
-    return bool(step_folders(run.snapshots)) or (run.config.is_file() and run.status.is_file())
+    return bool(run.snapshot_folders()) or (run.config.is_file() and run.status.is_file())
 
 
 def _without_folders(settings: Any) -> Any:
@@ -180,24 +183,22 @@ def _read_config(path: Path) -> SnapshotConfig:
                 f"{VERSION}. Upgrade distgan."
             )
         return SnapshotConfig.model_validate(stored)
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"'{path}' is no snapshot's config. Copy the whole snapshot again. ({error})") from None
 
 
-def _write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    # Copies, since safetensors refuses views of one flat buffer.
-    copies = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
-    try:
-        save_file(copies, path)
-    except SafetensorError as error:
-        raise OSError(f"Cannot write '{path}': {error}") from None
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
-
-
-def _read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(path)
-    except (FileNotFoundError, SafetensorError) as error:
+def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
+    tensors, seal = read_sealed(path)
+    if seal and seal.get("config") != _config_checksum(path.with_name(CONFIG)):
         raise UserError(
-            f"'{path}' is missing, truncated or damaged. Copy it again, or name an earlier snapshot. ({error})"
-        ) from None
+            f"The weights in '{path}' do not fit its {CONFIG}, which is changed or another snapshot's. Copy it again."
+        )
+    return tensors, seal
+
+
+def _config_checksum(path: Path) -> str:
+    """The names of the classes stay the user's to edit."""
+    stored = read_object(path)
+    condition = stored.get("data", {}).get("condition", {})
+    condition["names"] = len(condition.get("names", ()))
+    return hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()

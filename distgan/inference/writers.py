@@ -8,16 +8,16 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import quote
-from uuid import uuid4
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from distgan.errors import UserError
-from distgan.files import PARTIAL_PREFIX, atomic, remove_partials
+from distgan.files import PARTIAL_PREFIX, atomic, hidden_beside, locked, naming, remove_partials
 from distgan.inference.grids import as_picture
 from distgan.inference.plans import Plan
 from distgan.inference.sampling import Renderer
@@ -26,6 +26,7 @@ from distgan.runtime.ranks import Runtime
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. ]|[. ]$')
 _LONGEST_NAME = 200  # bytes
 _NPZ_MARK = b"distgan samples, version 1"
+_GATHERED = "samples"
 _LITTER = (".DS_Store", "Thumbs.db")
 
 
@@ -53,14 +54,19 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
     """CLASS/INDEX.png. The files gather in a hidden folder and move into view once all are there."""
     names = [""] if [group.name for group in plan.groups] == [""] else folder_names([g.name for g in plan.groups])
 
-    def prepare() -> Path:
+    def prepare() -> None:
+        lock = folder / f"{PARTIAL_PREFIX}lock"
+        try:
+            held.enter_context(locked(lock, wait=False))
+        except BlockingIOError:
+            raise UserError(f"Another `distgan sample` is writing '{folder}'. Name another folder.") from None
+        held.callback(lock.unlink, missing_ok=True)
         check_folder_is_free(folder)
-        remove_partials(folder)
-        hidden = folder / f"{PARTIAL_PREFIX}{uuid4().hex[:8]}"
-        hidden.mkdir(parents=True)
+        remove_partials(folder, _GATHERED)
+        held.callback(shutil.rmtree, hidden, ignore_errors=True)
+        hidden.mkdir()
         for name in {names[member] for member in plan.members.unique().tolist()} - {""}:
             (hidden / name).mkdir()  # fails, as it must, where the file system takes "Cat" for "cat"
-        return hidden
 
     def write(part: Plan, images: np.ndarray) -> None:
         for member, number, pixels in zip(part.members.tolist(), part.numbers.tolist(), images, strict=True):
@@ -83,13 +89,11 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
         for path in list(hidden.iterdir()):
             path.rename(folder / path.name)
 
-    hidden = runtime.on_main(prepare)
-    try:
+    hidden = runtime.on_main(lambda: hidden_beside(folder / _GATHERED))
+    with ExitStack() as held, naming(folder):
+        runtime.on_main(prepare)
         runtime.on_each(write_share)
         runtime.on_main(reveal)
-    finally:
-        if runtime.is_main:
-            shutil.rmtree(hidden, ignore_errors=True)
 
 
 def check_npz_is_replaceable(path: Path) -> None:

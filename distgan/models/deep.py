@@ -59,7 +59,8 @@ class DeepGenerator(Generator):
 
         self.stem = Linear(code_width, widths[0] * self.first_side**2, settings)
         self.stages = nn.ModuleList()
-        attending = attending_stages(settings, [8 << index for index in range(count)])
+        self.resolutions = [8 << index for index in range(count)]
+        attending = attending_stages(settings, self.resolutions)
         for index in range(count):
             inputs, outputs = widths[index : index + 2]
             stage = Stage(DeepGeneratorBlock(inputs, inputs, settings, norm, False) for _ in range(settings.depth - 1))
@@ -110,8 +111,8 @@ class DeepTrunk(Trunk):
         widths, pooling = [settings.width * multiplier for multiplier in multipliers], pooling[:-1]
         middle = len(pooling) // 2
         self.middle_width, self.width = widths[middle] if middle else spec.channels, widths[-1]
-        sides = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
-        attending = attending_stages(settings, sides)
+        self.resolutions = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
+        attending = attending_stages(settings, self.resolutions)
         self.stages = nn.ModuleList()
         for index, down in enumerate(pooling):
             joined, outputs = at_middle * (index == middle), widths[index + 1]

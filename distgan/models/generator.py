@@ -37,18 +37,22 @@ class Generator(nn.Module):
         return images if self.training else images.contiguous()
 
     def freeze(self) -> Self:
-        """Eval mode, with spectral norm and the folds computed once. `train()` undoes it."""
-        self.eval().requires_grad_(False)
+        """Eval mode, with spectral norm and the folds computed once. It no longer follows edits to its weights."""
+        self.thaw().eval().requires_grad_(False)
         for layer in weighted_layers(self):
-            layer.prepared = None
             layer.prepared = layer.kernel().detach()
         return self
 
+    def thaw(self) -> Self:
+        """Compute from the weights at each call, as any module does."""
+        for layer in weighted_layers(self):
+            layer.prepared = None
+        return self
+
     def train(self, mode: bool = True) -> Self:
-        if mode and self.frozen:
-            self.requires_grad_(True)
-            for layer in weighted_layers(self):
-                layer.prepared = None
+        """A generator that was loaded for sampling becomes trainable."""
+        if mode and not self.training and not any(value.requires_grad for value in self.parameters()):
+            self.thaw().requires_grad_(True)
         return super().train(mode)
 
     @property

@@ -94,7 +94,8 @@ class ResNetGenerator(Generator):
 
         self.stem = Linear(self.chunk or self.z_dim, widths[0] * self.first_side**2, settings)
         self.stages = nn.ModuleList()
-        attending = attending_stages(settings, [8 << index for index in range(count)])
+        self.resolutions = [8 << index for index in range(count)]
+        attending = attending_stages(settings, self.resolutions)
         for index in range(count):
             stage = Stage([GeneratorBlock(widths[index], widths[index + 1], settings, norm)])
             self.stages.append(stage.append(Attention(widths[index + 1], settings)) if index in attending else stage)
@@ -144,8 +145,8 @@ class ResNetTrunk(Trunk):
         widths = [spec.channels + at_input, *(settings.width * multiplier for multiplier in multipliers)]
         middle = len(multipliers) // 2
         self.middle_width, self.width = widths[middle], widths[-1]
-        sides = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
-        attending = attending_stages(settings, sides)
+        self.resolutions = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
+        attending = attending_stages(settings, self.resolutions)
         self.stages = nn.ModuleList()
         for index, down in enumerate(pooling):
             inputs, outputs = widths[index] + at_middle * (index == middle), widths[index + 1]

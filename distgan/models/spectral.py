@@ -85,7 +85,7 @@ class Weighted(nn.Module):
             sigma, u = power_iteration(as_matrix(self.weight), self.u, self.eps)
             if self.training:
                 self.u.copy_(u)
-            return self.prepare(sigma)
+            return self.prepare(sigma.clamp_min(self.eps))  # a weight of zeros stays zero
 
 
 def weighted_layers(network: nn.Module) -> list[Weighted]:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distgan.errors import UserError
+from distgan.errors import UserError, notify
 from distgan.runtime.groups import free_groups_at_exit
+from distgan.runtime.launch_flags import launcher_arguments, refuse_unserved_flags, training_flags
 from distgan.waits import waiting_for
 
 T = TypeVar("T")
@@ -85,9 +85,17 @@ class Runtime:
         return results
 
 
-@functools.cache
-def start_runtime() -> Runtime:
+def start_runtime(training: bool = False) -> Runtime:
     """Pick the device and join the other ranks, if a launcher started any."""
+    refuse_unserved_flags()
+    runtime = _join()
+    if runtime.is_main and not training and (flags := training_flags()):
+        notify(f"warning: only training follows Accelerate's {' and '.join(flags)}. Here the command's own options do.")
+    return runtime
+
+
+@functools.cache
+def _join() -> Runtime:
     from accelerate import PartialState
 
     _refuse_unconnected_launch()
@@ -111,9 +119,5 @@ def _refuse_unconnected_launch() -> None:
     remedy = "Use `accelerate launch --multi_gpu --num_processes N -m distgan …`, which serves CPUs too"
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         raise UserError(f"srun started several tasks that know nothing of each other. {remedy}, or `distgan submit`.")
-    parent = psutil.Process().parent()
-    words = " ".join(parent.cmdline()).replace("=", " ").replace("num-proc", "num_proc").split() if parent else []
-    if any("accelerate" in word for word in words[:3]) and "--num_processes" in words[:-1]:
-        asked = words[words.index("--num_processes") + 1]
-        if asked != "1":
-            raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")
+    if (asked := launcher_arguments().get("num_processes", "1")) != "1":
+        raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")

@@ -15,18 +15,28 @@ from typing import Any
 import torch
 
 import distgan
-from distgan.config.resuming import Origin, recorded_settings, run_folder_of, settings_for_folder, write_config
+from distgan.config.plugin_code import code_digests
+from distgan.config.resuming import (
+    Origin,
+    earlier_start,
+    recorded_settings,
+    run_folder_of,
+    settings_for_folder,
+    write_config,
+)
 from distgan.config.settings import Settings
 from distgan.data.dataset import open_dataset
 from distgan.data.stream import Stream
-from distgan.errors import UserError, notify
+from distgan.errors import UserError, first_line, notify
 from distgan.run_claim import Claim
-from distgan.run_folder import step_folders
 from distgan.run_history import append_record, rewind
+from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.health import Diverged
+from distgan.training.interruption import Interrupted
 from distgan.training.resume import describe_data, find_start
+from distgan.training.review import review_settings
 from distgan.training.telemetry import Telemetry
 from distgan.training.verdicts import leave_verdict
 from distgan.training.watchdog import note_failure
@@ -40,13 +50,15 @@ class Attempt:
 
     def __init__(self, settings: Settings, origin: Origin | None, runtime: Runtime) -> None:
         self.runtime, self._origin = runtime, origin
-        self.settings = runtime.on_main(lambda: self._wait_for_folder(settings))
+        self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
+        self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start
         self.folder = run_folder_of(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self._data = describe_data(self.dataset.spec, len(self.dataset))
         self.start = runtime.on_main(
             lambda: find_start(self.settings, self.folder, self.dataset.fingerprint, self._data)
         )
+        runtime.on_main(lambda: review_settings(self.settings, self.dataset.spec, origin, earlier_start(self.folder)))
         self.step = self.start.position.step
         self.state = "finished" if self.start.finished else "running"
         self.reason: str | None = None
@@ -58,6 +70,9 @@ class Attempt:
             self.runtime.on_main(lambda: self._begin(choices, held))
             try:
                 yield
+            except Interrupted as stop:
+                self.state, self.reason = "preempted", str(stop)
+                self.step = max(self.folder.checkpoint_folders(), default=0)
             except Diverged as error:
                 self.state, self.reason = "diverged", str(error)
                 raise Diverged(self._explain_divergence()) from None
@@ -68,7 +83,11 @@ class Attempt:
                     "Mend that (is the disk or the quota full?), and the same command goes on."
                 ) from None
             except Exception as error:
-                self._note_failure(str(error) if isinstance(error, UserError) else repr(error))
+                self._note_failure(
+                    str(error)
+                    if isinstance(error, UserError)
+                    else f"{type(error).__name__}: {first_line(error)[:1000]}"
+                )
                 raise
 
     def open_stream(self) -> Stream:
@@ -101,13 +120,14 @@ class Attempt:
             leave_verdict("finished")
             notify(f"The run in {self.folder.root} has finished, at step {self.step}.")
         elif self.runtime.is_main:
-            notify(f"Saved at step {self.step} and stopped, after {self.reason}. The same command goes on.")
+            how = f"Saved at step {self.step} and stopped" if self.step else "Stopped before the first checkpoint"
+            notify(f"{how}, after {self.reason}. The same command goes on.")
         return self.state
 
     def _wait_for_folder(self, settings: Settings) -> Settings:
-        check_trackers_installed(settings.log.trackers)
         self.claim = Claim(run_folder_of(settings))
         settings = settings_for_folder(settings, self._origin)
+        check_trackers_installed(settings.log.trackers)
         self.claim.wait_until_free()
         return settings
 
@@ -116,8 +136,9 @@ class Attempt:
         refuge = rewind(self.folder, self.step, keep_later=self.start.turns_back)
         if refuge:
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
-        shutil.rmtree(self.folder.ranks, ignore_errors=True)
-        write_config(self.settings, self._origin)
+        for note in self.folder.ranks.glob("[0-9]*.failure"):
+            note.unlink(missing_ok=True)
+        write_config(self._asked, self._origin)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
         self.telemetry = Telemetry(self.settings, self.folder, self.step)
@@ -139,7 +160,7 @@ class Attempt:
             note_failure(self.folder, self.runtime.rank, cause)
 
     def _explain_divergence(self) -> str:
-        steps = list(step_folders(self.folder.checkpoints))
+        steps = list(self.folder.checkpoint_folders())
         where = f"The last good checkpoint, of step {steps[-1]}, is intact" if steps else "There is no checkpoint yet"
         earlier = f" `distgan rollback {self.folder.root} STEP` goes back to one of {steps}." if len(steps) > 1 else ""
         return (
@@ -161,7 +182,8 @@ class Attempt:
             "data_fingerprint": self.dataset.fingerprint,
             "data": self._data,
             "choices": choices,
-            "settings": recorded_settings(self.settings),
+            "code": code_digests(self.settings),
+            "settings": recorded_settings(self._asked),
         }
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from distgan.errors import UserError
 from distgan.files import atomic, sha256_of
+from distgan.inference.tensor_files import write_tensors
 from distgan.run_folder import read_object
 
 VERSION = 1
@@ -34,11 +34,7 @@ def write_checkpoint(folder: Path, tensors: dict[str, Tensor], position: Positio
         partial.mkdir()
         description = {"version": VERSION, "position": vars(position), "attempt": attempt}
         (partial / DESCRIPTION).write_text(json.dumps(description, indent=2))
-        try:
-            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial / TENSORS)
-        except SafetensorError as error:
-            raise OSError(str(error)) from None
-        (partial / TENSORS).chmod((partial / DESCRIPTION).stat().st_mode)  # safetensors ignores the umask
+        write_tensors({name: tensor.contiguous() for name, tensor in tensors.items()}, partial / TENSORS)
         (partial / CHECKSUMS).write_bytes(_checksums(partial))
 
 

@@ -1,7 +1,5 @@
 """Starting from another model's weights, on data that may have other classes."""
 
-from pathlib import Path
-
 from torch import Tensor, nn
 
 from distgan.config.data import Condition
@@ -12,7 +10,7 @@ from distgan.models.discriminator import Discriminator
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
 from distgan.models.spectral import converge_spectral_vectors
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import RunFolder
 from distgan.training.checkpoint import find_damage, read_tensors
 
 Weights = dict[str, Tensor]
@@ -40,7 +38,7 @@ def take_over_weights(generator: Generator, discriminator: Discriminator, settin
 
 def _stored_weights(model: str, source: Snapshot) -> tuple[Weights, Weights | None]:
     """D goes with the raw generator that it was trained against. A run has both in its checkpoints."""
-    for folder in reversed(step_folders(RunFolder(Path(model).expanduser()).checkpoints).values()):
+    for folder in reversed(RunFolder(model).checkpoint_folders().values()):
         if not find_damage(folder):
             state = read_tensors(folder)
             g, d = (

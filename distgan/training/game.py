@@ -12,6 +12,7 @@ from distgan.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
 from distgan.models.generator import Generator
 from distgan.models.layers import upsample
+from distgan.models.spectral import weighted_layers
 from distgan.objectives.adversarial import LOSSES, AdversarialLoss
 from distgan.objectives.augmentation import augment
 from distgan.objectives.regularisers import gradient_penalty, lecam
@@ -32,6 +33,8 @@ class Game:
             raise UserError("Applied always, `geometry` hides from D which way is up. Set augment.adaptive=true.")
         if settings.augment.adaptive and not settings.augment.policy:
             raise UserError("augment.adaptive has nothing to apply. Set augment.policy=color,translation,cutout.")
+        if settings.loss.orthogonal and not weighted_layers(generator):
+            raise UserError("loss.orthogonal acts on the layers of distgan.models.layers, and this generator has none.")
         self.generator, self.discriminator, self.settings = generator, discriminator, settings
         self.adversarial: AdversarialLoss = resolve("loss.adversarial", settings.loss.adversarial, LOSSES)()
         self.anchors = torch.zeros(2, device=device)

@@ -45,6 +45,8 @@ class CollapseAlarm:
     """For one look. Classes that it does not reach keep their last verdict, and come first the next time."""
     SHARE = 0.15
     """A class has collapsed when its samples' standard deviation is below this share of the real one."""
+    GREY_LEVEL = 2 / 255
+    """A class whose real images vary by less has no variety to lose."""
 
     def __init__(self, spec: DataSpec, prior: ConditionPrior, device: torch.device) -> None:
         self._kind, self._device = spec.condition.kind, device
@@ -87,16 +89,12 @@ class CollapseAlarm:
         return [(classes, classes.repeat_interleave(self.SAMPLES)) for classes in parts]
 
     def _real_variances(self) -> Tensor:
-        """A class of which few images have been seen gets the mean over all classes.
-
-        One that is a single image over and over gets the whole set's, since nothing could fall below its own.
-        """
+        """A class of which few images have been seen gets the mean over all classes, unless those few are alike."""
         scatter = self._squares - self._sums.square().mean(1) / self._counts.clamp(min=1)
         freedom = (self._counts - 1).clamp(min=0)
-        pooled = scatter.sum() / freedom.sum().clamp(min=1)
-        within = torch.where(self._counts >= self.SAMPLES, scatter / freedom.clamp(min=1), pooled)
-        whole = self._squares.sum() / self._counts.sum() - (self._sums.sum(0) / self._counts.sum()).square().mean()
-        return torch.where(within > 1e-9, within, whole)
+        own, pooled = scatter / freedom.clamp(min=1), scatter.sum() / freedom.sum().clamp(min=1)
+        within = torch.where(self._counts >= self.SAMPLES, own, pooled)
+        return within.masked_fill((self._counts >= 2) & (own < self.GREY_LEVEL**2), 0)
 
     def _thumbnails(self, images: Tensor) -> Tensor:
         return F.interpolate(images.float(), self.SIDE, mode="bilinear").flatten(1).cpu().double()

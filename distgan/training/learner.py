@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class Learner:
         self._kernels: list[Tensor] = []
         self._iterated: list[Tensor] = []
         self._leaves: list[Tensor] = []
-        self._sums: list[Tensor] = []
+        self._sums: list[Tensor | None] = []
 
     @property
     def nbytes(self) -> int:
@@ -115,7 +116,8 @@ class Learner:
     def accumulate(self, loss: Tensor, report: Tensor | None = None) -> None:
         """Add one pass on this rank. `report` holds means, which `self.report` averages; a first pass must have one."""
         weight = self.share * self.loss_scale if self.scaled else self.share
-        gradients = torch.autograd.grad(loss, self._leaves + self.others, weight, materialize_grads=True)
+        # The raw weights have a gradient of their own only where a plug-in computes with `layer.weight` itself.
+        gradients = torch.autograd.grad(loss, self._leaves + self.others + self.weights, weight, allow_unused=True)
         if report is not None:
             means = self.report[: len(report)]
             means.addcmul_(report, self.share) if self._sums else torch.mul(report, self.share, out=means)
@@ -123,14 +125,16 @@ class Learner:
             self._sums = list(gradients)
             return
         for index, gradient in enumerate(gradients):  # out of place: autograd may give one tensor to several inputs
-            self._sums[index] = widen(self._sums[index]) + gradient
+            self._sums[index] = _plus(self._sums[index], gradient)
 
     def reduce(self) -> Callable[[], object]:
         """Carry the gradient back through the preparation and start its sum over ranks. Call the result to wait."""
-        count = len(self._kernels)
-        through = torch.autograd.grad(self._kernels, self.weights, self._sums[:count]) if count else ()
+        count, used = len(self._kernels), self._leaves + self.others
+        sums = [torch.zeros_like(x) if total is None else total for x, total in zip(used, self._sums, strict=False)]
+        through = torch.autograd.grad(self._kernels, self.weights, sums[:count]) if count else ()
+        gradients = [*map(_plus, through, self._sums[len(used) :]), *sums[count:]]
         targets = [self.gradient_of[value] for value in self.weights + self.others]
-        torch._foreach_copy_(targets, [_laid_out(gradient) for gradient in (*through, *self._sums[count:])])
+        torch._foreach_copy_(targets, [_laid_out(gradient) for gradient in gradients])
         self.release()
         return self.runtime.start_sum(self.message)
 
@@ -184,6 +188,13 @@ class Learner:
         sigmas, vectors = power_iterations(weights, self.vectors, self.eps)
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
         return kernels, vectors + [sigma.detach() for sigma in sigmas]
+
+
+def _plus(total: Any, gradient: Tensor | None) -> Any:
+    """None stands for zero."""
+    if total is None or gradient is None:
+        return gradient if total is None else total
+    return widen(total) + gradient
 
 
 def _laid_out(gradient: Tensor) -> Tensor:

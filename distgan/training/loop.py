@@ -10,6 +10,7 @@ from distgan.runtime.ranks import start_runtime
 from distgan.training.attempt import Attempt
 from distgan.training.checkpoint import Position, read_tensors
 from distgan.training.health import Diverged, check_metrics
+from distgan.training.interruption import agreed_stop, compiler_may_be_killed
 from distgan.training.outputs import Outputs
 from distgan.training.preemption import Ballot, StopRequests
 from distgan.training.schedule import due_after
@@ -24,7 +25,7 @@ def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origi
     """Start or resume the run in `run.dir`. Returns "finished" or "preempted", or raises `Diverged`."""
     started = time.monotonic()
     with meeting_deadline(settings.run.hang_minutes):
-        runtime = start_runtime()
+        runtime = start_runtime(training=True)
         runtime.barrier()
 
     with Watchdog(runtime, settings.run.hang_minutes) as watchdog:
@@ -43,10 +44,10 @@ def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origi
         with verdict_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
             watchdog.folder = attempt.folder
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
-            with Outputs(attempt, trainer, evaluator, watchdog) as outputs:
+            with Outputs(attempt, trainer, evaluator, watchdog, requests) as outputs:
                 finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
                 outputs.settle()
-                attempt.end(None if finished else next(filter(None, runtime.gather(requests.reason))))
+                attempt.end(None if finished else agreed_stop(requests, runtime))
                 outputs.snapshot()  # so that a stopped run can be sampled as it is
     return attempt.conclude()
 
@@ -66,7 +67,8 @@ def _take_steps(
             watchdog.enter("waiting for data", trainer.step + 1, unhurried=trainer.step == resumed.step)
             images, conditions = next(stream)
             watchdog.enter("training", trainer.step + 1, unhurried=trainer.warming_up)
-            trainer.advance(images, conditions)
+            with compiler_may_be_killed(requests, trainer.warming_up and trainer.choices["execution"] != "eager"):
+                trainer.advance(images, conditions)
             attempt.count_step()
 
             stop, save = ballot.vote(requests.pending(), outputs.asks_for_checkpoint())
@@ -83,6 +85,7 @@ def _take_steps(
                 return False  # there may be no time for it; the next attempt catches up
             with meter.paused():
                 outputs.publish(due, line)
+            stop = stop or (due.score and bool(agreed_stop(requests, runtime)))
     return trainer.step == settings.train.steps
 
 

@@ -2,21 +2,27 @@
 
 import math
 import os
+from contextlib import suppress
 from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
+from distgan.data.prior import ConditionPrior
 from distgan.data.stream import Stream
 from distgan.errors import notify
 from distgan.inference.enlarging import save_comparison_grid
 from distgan.inference.grids import overview_shape, save_sample_grid
+from distgan.inference.sampling import NotFinite
 from distgan.inference.snapshots import save_snapshot
 from distgan.run_history import newest_records
+from distgan.run_ledger import Ledger
 from distgan.runtime.ranks import Runtime
 from distgan.training.attempt import Attempt
 from distgan.training.checkpoint import Position, write_checkpoint
 from distgan.training.health import CollapseAlarm, check_tensors
+from distgan.training.interruption import abandoned_on_request
+from distgan.training.preemption import StopRequests
 from distgan.training.retention import describe_disk_need, prune, size_of
 from distgan.training.saving import BackgroundSaver
 from distgan.training.schedule import Due, due_after
@@ -30,7 +36,15 @@ NAMED_CLASSES = 50
 class Outputs:
     """The main rank writes. All ranks call the public methods together, and all get its errors."""
 
-    def __init__(self, attempt: Attempt, trainer: Trainer, evaluator: Evaluator | None, watchdog: Watchdog) -> None:
+    def __init__(
+        self,
+        attempt: Attempt,
+        trainer: Trainer,
+        evaluator: Evaluator | None,
+        watchdog: Watchdog,
+        requests: StopRequests,
+    ) -> None:
+        self._requests = requests
         self._attempt, self._trainer, self._evaluator, self._watchdog = attempt, trainer, evaluator, watchdog
         self._settings, self._folder = attempt.settings, attempt.folder
         self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
@@ -67,7 +81,10 @@ class Outputs:
         scores = None
         if due.score and self._evaluator:
             self._begin("scoring")
-            scores = self._evaluator(self._folder.snapshots / str(self._trainer.step))
+            with abandoned_on_request(self._requests, self._attempt.runtime):
+                if self._is_main:
+                    notify(f"step {self._trainer.step}: scoring {self._settings.eval.count:,} samples")
+                scores = self._evaluator(self._folder.snapshots / str(self._trainer.step))
         self._on_main(lambda: self._write_line(line, scores))
 
     def catch_up(self, resumed: Position) -> None:
@@ -89,6 +106,7 @@ class Outputs:
         trainer, state = self._trainer, self._trainer.state()
         self._saver = BackgroundSaver(state, self._settings.checkpoint.minutes)
         self._alarm = CollapseAlarm(trainer.spec, trainer.prior, self._attempt.runtime.device)
+        self._ledger = Ledger(self._folder)
         self._scoreboard = Scoreboard(self._settings, self._folder)
         snapshot_bytes = sum(size_of(network.state_dict()) for network in self._snapshot_networks(trainer.generator))
         grid_bytes = math.prod(overview_shape(trainer.spec.size)) * trainer.spec.size**2 * trainer.spec.channels
@@ -99,7 +117,8 @@ class Outputs:
         return [averaged, *trainable] if self._settings.snapshot.trainable else [averaged]
 
     def _start_checkpoint(self, position: Position) -> None:
-        self._saver.save(self._trainer.state(), partial(self._write_checkpoint, position, self._scoreboard.best_steps))
+        best = self._scoreboard.best_steps()
+        self._saver.save(self._trainer.state(), partial(self._write_checkpoint, position, best))
 
     def _write_checkpoint(self, position: Position, best: set[int], tensors: dict[str, Tensor]) -> None:
         check_tensors(tensors)
@@ -107,33 +126,40 @@ class Outputs:
         for log in (self._folder.metrics, self._folder.attempts):  # a checkpoint vouches for the lines before it
             with log.open("a") as file:
                 os.fsync(file.fileno())
-        write_checkpoint(self._folder.checkpoints / str(position.step), tensors, position, self._attempt.record)
-        prune(self._folder.checkpoints, self._settings.checkpoint, best | {position.step})
+        with self._ledger.writing(self._folder.checkpoints / str(position.step)) as folder:
+            write_checkpoint(folder, tensors, position, self._attempt.record)
+        prune(self._folder.checkpoint_folders(), self._settings.checkpoint, best | {position.step}, self._ledger)
 
     def _settle(self) -> None:
         self._saver.wait()
         self._attempt.claim.check()
-        prune(self._folder.checkpoints, self._settings.checkpoint, self._scoreboard.best_steps)
-        prune(self._folder.snapshots, self._settings.snapshot, self._scoreboard.best_steps)
+        best = self._scoreboard.best_steps()
+        prune(self._folder.checkpoint_folders(), self._settings.checkpoint, best, self._ledger)
+        prune(self._folder.snapshot_folders(), self._settings.snapshot, best, self._ledger)
 
     def _write_snapshot(self) -> None:
         trainer, settings, step = self._trainer, self._settings, self._trainer.step
-        folder = self._folder.snapshots / str(step)
-        if folder.exists():
+        if step in self._folder.snapshot_folders():
             return
         generator = trainer.averaged_generator()
         for network in self._snapshot_networks(generator):
             check_tensors(network.state_dict())
         self._attempt.claim.check()
-        grid = self._folder.samples / f"{step}.png"
-        if trainer.spec.condition.kind == "image":
-            save_comparison_grid(generator, self._first_images, grid)
-        else:
-            save_sample_grid(generator, trainer.spec, trainer.prior, grid)
+        with suppress(NotFinite), self._ledger.writing(self._folder.samples / f"{step}.png") as grid:
+            if trainer.spec.condition.kind == "image":
+                save_comparison_grid(generator, self._first_images, grid)
+            else:
+                save_sample_grid(generator, trainer.spec, self._shared_prior, grid)
         more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
-        save_snapshot(folder, generator, settings.generator, trainer.spec, trainer.prior, step, *more)
-        prune(self._folder.snapshots, settings.snapshot, self._scoreboard.best_steps)
+        with self._ledger.writing(self._folder.snapshots / str(step)) as folder:
+            save_snapshot(folder, generator, settings.generator, trainer.spec, self._shared_prior, step, *more)
+        prune(self._folder.snapshot_folders(), settings.snapshot, self._scoreboard.best_steps(), self._ledger)
         self._report_collapse(self._alarm.collapsed(generator))
+
+    @cached_property
+    def _shared_prior(self) -> ConditionPrior:
+        prior, binary = self._trainer.prior, self._trainer.spec.condition.kind == "multilabel"
+        return prior if self._settings.snapshot.real_conditions else prior.summarised(binary)
 
     @cached_property
     def _first_images(self) -> Tensor:

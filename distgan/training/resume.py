@@ -8,7 +8,7 @@ from distgan.config.data import DataSpec
 from distgan.config.resuming import earlier_start
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import RunFolder
 from distgan.training.checkpoint import Position, find_damage, read_attempt, read_position
 
 
@@ -37,7 +37,7 @@ def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: di
     earlier, status = earlier_start(folder), folder.read_status()
     if earlier:
         _refuse_other_data(folder, earlier, fingerprint, data)
-    checkpoints = step_folders(folder.checkpoints)
+    checkpoints = folder.checkpoint_folders()
     turns_back = bool(earlier) and status.get("state") == "diverged"
     for step, checkpoint in reversed(checkpoints.items()):
         if damage := find_damage(checkpoint):
@@ -52,14 +52,16 @@ def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: di
         if step < (status.get("checkpoint") or 0):
             turns_back = True
         finished = step == settings.train.steps and status.get("state") == "finished" and not turns_back
-        finished = finished and step in step_folders(folder.snapshots)
+        finished = finished and step in folder.snapshot_folders()
         return Start(read_position(checkpoint), checkpoint, read_attempt(checkpoint)["choices"], turns_back, finished)
-    if earlier and (checkpoints or status.get("checkpoint")):
+    # A job that died before its first checkpoint starts again, but only its status can vouch for that.
+    died_early = "checkpoint" in status and not (status["checkpoint"] or checkpoints or earlier.get("step"))
+    if earlier and not (died_early and status.get("state") != "finished"):
         raise UserError(
             f"The run in {folder.root} has no intact checkpoint left. Restore one from a backup, or start in another "
             "run.dir; train.init_from can take up a snapshot."
         )
-    return Start(turns_back=turns_back)
+    return Start(turns_back=turns_back or bool(folder.snapshot_folders()))
 
 
 def _refuse_other_data(folder: RunFolder, earlier: dict[str, Any], fingerprint: str, data: dict[str, Any]) -> None:

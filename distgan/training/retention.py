@@ -10,7 +10,8 @@ from tqdm import tqdm
 from distgan.config.run import CheckpointSettings, SnapshotSettings
 from distgan.config.settings import Settings
 from distgan.files import remove
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import RunFolder
+from distgan.run_ledger import Ledger
 
 LINE_BYTES = 1500  # in metrics.jsonl and TensorBoard together
 
@@ -25,10 +26,12 @@ def steps_to_keep(steps: Iterable[int], newest: int, milestones: int, best: Coll
     return {*older, *recent, *(step for step in steps if step in best)}
 
 
-def prune(parent: Path, policy: CheckpointSettings | SnapshotSettings, best: Collection[int]) -> None:
-    folders = step_folders(parent)
+def prune(
+    folders: dict[int, Path], policy: CheckpointSettings | SnapshotSettings, best: Collection[int], ledger: Ledger
+) -> None:
     for step in folders.keys() - steps_to_keep(folders, policy.keep, policy.milestones, best):
-        remove(folders[step])
+        if ledger.owns(folders[step]):
+            remove(folders[step])
 
 
 def size_of(tensors: dict[str, Tensor]) -> int:
@@ -43,8 +46,8 @@ def describe_disk_need(
     need = checkpoints * checkpoint_bytes + snapshots * snapshot_bytes
     need += _written(settings, settings.snapshot) * grid_bytes + settings.train.steps // settings.log.every * LINE_BYTES
     free = shutil.disk_usage(folder.root).free
-    used = len(step_folders(folder.checkpoints)) * checkpoint_bytes
-    used += len(step_folders(folder.snapshots)) * snapshot_bytes
+    used = len(folder.checkpoint_folders()) * checkpoint_bytes
+    used += len(folder.snapshot_folders()) * snapshot_bytes
     text = (
         f"The run needs up to {_bytes(need)} of disk ({checkpoints} checkpoints of {_bytes(checkpoint_bytes)}, "
         f"{snapshots} snapshots of {_bytes(snapshot_bytes)}, grids and logs), and {_bytes(free)} is free."

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from distgan.config.settings import Settings
-from distgan.data.locations import shown
-from distgan.run_folder import RunFolder
+from distgan.run_folder import RunFolder, read_object
 from distgan.run_history import scored_records
+from distgan.run_scores import best_scored_steps
 from distgan.runtime.ranks import Runtime
 
 
@@ -23,28 +23,29 @@ MakeEvaluator = Callable[[Settings, Runtime], Evaluator]
 
 
 class Scoreboard:
-    """The log is its only memory, so a resume or a rollback finds the best step that belongs to it.
+    """The run folder is its only memory, so a resume or a rollback finds the best step that belongs to it.
 
     Scores are compared only with those measured the same way, which `scoring` stands for. Each way keeps its best.
     """
 
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         way = settings.eval
-        method = (way.metrics[0], way.protocol or "clean", way.precision)
-        sets = (way.count, way.seed, way.reference and shown(way.reference), way.real_count)
-        self._scoring = zlib.crc32(repr((method, sets)).encode())
+        self._folder = folder
+        self._way = (way.metrics[0], way.protocol or "clean", way.precision, way.count, way.seed, way.real_count)
         self._best: dict[int, dict[str, Any]] = {
             line["scoring"]: line for line in scored_records(folder) if line["best_step"] == line["step"]
         }
 
-    @property
     def best_steps(self) -> set[int]:
-        return {line["step"] for line in self._best.values()}
+        """By the scores in training, and by those that `distgan eval` has left in the folder."""
+        return {line["step"] for line in self._best.values()} | best_scored_steps(self._folder)
 
     def enter(self, step: int, scores: dict[str, float], evaluator: Evaluator) -> dict[str, float]:
         """What the scores add to the step's line."""
+        reference = read_object(self._folder.eval / f"{step}.json").get("reference_fingerprint")
+        scoring = zlib.crc32(repr((self._way, reference)).encode())
         finite = {name: value for name, value in scores.items() if math.isfinite(value)}
-        best = self._best.get(self._scoring)
+        best = self._best.get(scoring)
         if best is None or evaluator.is_better(finite, best):
-            best = self._best[self._scoring] = finite | {"step": step}
-        return finite | {"best_step": best["step"], "scoring": self._scoring}
+            best = self._best[scoring] = finite | {"step": step}
+        return finite | {"best_step": best["step"], "scoring": scoring}

@@ -13,7 +13,7 @@ from distgan.config.data import DataSpec
 from distgan.config.plugins import trust
 from distgan.config.settings import Settings
 from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError
+from distgan.errors import UserError, notify
 from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
@@ -75,6 +75,8 @@ class Trainer:
         self.core = Step(game, settings, self.plan, self.choices["precision"], runtime)
         self._run: Callable[[StepInputs, bool], None] = self.core
         if self.choices["execution"] != "eager":
+            if runtime.is_main:
+                notify("Compiling during the first step, which can take minutes. Later starts reuse the result.")
             compile_step(self.core, runtime.device, settings.run.deterministic)
         if self.choices["execution"] == "graph":
             self._run = GraphedStep(self.core, runtime)
@@ -138,6 +140,8 @@ class Trainer:
         """State that only new settings call for, such as a loss scale, starts afresh."""
         for name, live in self.state().items():
             if name in tensors or name.startswith(("generator.", "discriminator.", "average.")):
+                if name not in tensors or tensors[name].shape != live.shape:
+                    raise UserError(f"The checkpoint's {name} does not fit the networks. Has a plug-in been edited?")
                 live.copy_(tensors[name])
         self.step = step
 

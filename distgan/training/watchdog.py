@@ -41,7 +41,8 @@ class Watchdog:
         self._bulletin = Bulletin(runtime, patience=max(self._tick, 2))
 
     def __enter__(self) -> "Watchdog":
-        threading.Thread(target=self._watch, daemon=True).start()
+        if self._limit:
+            threading.Thread(target=self._watch, daemon=True).start()
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -102,7 +103,9 @@ class Watchdog:
         )
         cause = f"The job hangs: {sign} ({whereabouts})."
         with suppress(OSError):
-            print(f"error: {cause} If that is normal here, raise run.hang_minutes.", file=sys.stderr, flush=True)
+            print(
+                f"error: {cause} If that is normal here, raise run.hang_minutes; 0 is off.", file=sys.stderr, flush=True
+            )
             faulthandler.dump_traceback(2)
         if self.folder:
             note_failure(self.folder, self._runtime.rank, cause)

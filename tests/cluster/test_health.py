@@ -61,7 +61,7 @@ def test_a_rollback_takes_new_settings_and_keeps_what_came_later(train, run, lef
     assert attempts(run)[-1]["step"] == 4
     position = json.loads((run / "checkpoints/12/checkpoint.json").read_text())["position"]
     assert position["samples"] == 4 * 8 + 8 * 16
-    assert "optim.g_lr" in fail(*train())
+    assert "optim.g_lr" in fail(*train("optim.g_lr=1e-3"))
 
 
 class Painter:
@@ -84,10 +84,11 @@ def test_the_alarm_names_collapsed_classes_but_not_those_that_vary_little_in_the
     labels = torch.arange(19).repeat(10)[None]  # the last class has not been seen yet
     images = torch.randint(256, (1, 190, 8, 8, 1), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     images[labels == 3] //= 64
-    images[labels == 9] = 200
+    images[labels == 5] = 0
+    images[labels == 6] //= 128  # black, but for a compressor's noise
     alarm.observe(images, labels)
     assert alarm.collapsed(Painter([])) == []
-    assert alarm.collapsed(Painter([1, 3, 9, 19])) == ["class 1", "class 9", "class 19"]
+    assert alarm.collapsed(Painter([1, 3, 5, 6, 9, 19])) == ["class 1", "class 9", "class 19"]
     alarm.SECONDS = 0  # each look now reaches eight classes
     assert alarm.collapsed(Painter([])) == ["class 9", "class 19"]
     assert alarm.collapsed(Painter([])) == ["class 19"]

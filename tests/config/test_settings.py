@@ -18,6 +18,7 @@ from distgan.errors import UserError
         ("optim.g_lr=.nan", "finite"),
         ("run.precision=fp8", "'bf16'"),
         ("steps", "KEY=VALUE"),
+        ("train.options.scale=4", "no setting 'train.options.scale'"),
     ],
 )
 def test_a_mistake_is_named(override, message):
@@ -42,6 +43,12 @@ def test_files_extend_files_and_presets(tmp_path, encoding):
     assert settings.run.dir == "2024"
 
 
+def test_one_option_can_be_set_and_leaves_the_others(tmp_path):
+    (tmp_path / "mine.yaml").write_text("discriminator: {options: {scale: 1, shift: 2}}")
+    settings = load_settings(tmp_path / "mine.yaml", ["discriminator.options.scale=4", "generator.options.mode=fast"])
+    assert (settings.discriminator.options, settings.generator.options) == ({"scale": 4, "shift": 2}, {"mode": "fast"})
+
+
 def test_a_file_named_like_its_preset_can_extend_it(tmp_path):
     (tmp_path / "tiny.yaml").write_text("extends: tiny")
     assert load_settings(tmp_path / "tiny.yaml") == load_settings("tiny")
@@ -52,6 +59,7 @@ def test_a_file_named_like_its_preset_can_extend_it(tmp_path):
     [
         ("extends: mine.yaml", "extends itself"),
         ("train: [", "not valid YAML"),
+        pytest.param("data: " + "[" * 20_000 + "]" * 20_000, "mine.yaml' is nested too deeply", id="deep"),
         ("- 1", "sections of settings"),
         ("extends: tini", "Did you mean 'tiny'"),
         ("trian: {steps: 1}", "Did you mean 'train.steps'"),

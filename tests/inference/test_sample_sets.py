@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from distgan import load_generator
 from distgan.data.sources import open_source
 from distgan.errors import UserError
+from distgan.inference import writers
 from distgan.inference.sampling import noise, noise_indices
 from distgan.inference.writers import folder_names
 from tests.helpers import distgan, refusal
@@ -85,9 +86,23 @@ def test_a_folder_with_samples_is_refused_and_left_alone(model, tmp_path):
 
 
 def test_what_a_killed_command_left_never_shows(model, tmp_path):
-    (tmp_path / "out/.partial-1/cat").mkdir(parents=True)
-    (tmp_path / "out/.partial-1/cat/000900.png").touch()
+    (tmp_path / "out/.partial-0123abcd-samples/cat").mkdir(parents=True)
+    (tmp_path / "out/.partial-0123abcd-samples/cat/000900.png").touch()
     assert len(files_in(sample(model, tmp_path / "out", count=4))) == 4
+
+
+def test_a_second_command_into_the_same_folder_is_refused_and_costs_the_first_nothing(model, tmp_path, monkeypatch):
+    make, refusals = writers._make, []
+
+    def make_beside_a_rival(render, part):
+        with pytest.raises(UserError, match="Another `distgan sample` is writing") as refusal:
+            sample(model, tmp_path / "out", count=4)
+        refusals.append(refusal)
+        return make(render, part)
+
+    monkeypatch.setattr(writers, "_make", make_beside_a_rival)
+    assert len(files_in(sample(model, tmp_path / "out", count=200, batch_size=1))) == 200
+    assert len(refusals) > 1 and not list((tmp_path / "out").glob(".*"))
 
 
 @pytest.mark.parametrize("out", ["out", "out.npz", "out.png"])

@@ -51,7 +51,7 @@ def test_the_card_is_valid_its_example_runs_and_names_stay_text(tmp_path):
     assert len({path.stat().st_mode for path in model.iterdir()}) == 1
 
 
-def test_a_plug_in_leaves_no_path_and_runs_only_when_trusted(tmp_path, monkeypatch):
+def test_a_plug_in_leaves_no_path_and_runs_only_when_trusted(tmp_path, monkeypatch, capsys):
     (tmp_path / "mine.py").write_text(PLUGIN)
     model = make_snapshot(tmp_path / "model", architecture=f"{tmp_path}/mine.py:Mine")
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in model.iterdir())
@@ -65,7 +65,38 @@ def test_a_plug_in_leaves_no_path_and_runs_only_when_trusted(tmp_path, monkeypat
     assert not (tmp_path / "elsewhere/ran").exists()
     monkeypatch.setenv("DISTGAN_PLUGINS", f"{tmp_path}/mine.py:Mine")
     assert type(load_generator(model)).__name__ == "Mine"
-    assert not (tmp_path / "elsewhere/ran").exists()
+    assert not (tmp_path / "elsewhere/ran").exists() and "edited" not in capsys.readouterr().err
+    (tmp_path / "mine.py").write_text(PLUGIN.replace("pass", "scale = 2"))
+    load_generator(model)
+    assert "has been edited" in capsys.readouterr().err
+
+
+def overwrite_four_bytes(path, share):
+    with path.open("r+b") as file:
+        file.seek(int(path.stat().st_size * share))
+        file.write(b"oops")
+
+
+def other_step(folder):
+    return make_snapshot(folder.with_name("other"), step=8)
+
+
+def test_classes_can_be_renamed_in_the_config(model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "copy")
+    edit_config(copy, lambda config: config["data"]["condition"].update(names=list("abcd")))
+    assert load_generator(copy).spec.condition.names == tuple("abcd")
+
+
+def test_a_loaded_generator_follows_its_weights_and_gives_their_gradients(model):
+    generator = load_generator(model)
+    z, labels = torch.randn(4, generator.z_dim), torch.arange(4)
+    assert torch.equal(generator(z, labels), load_snapshot(model).generator(z, labels))
+    generator.requires_grad_(True)
+    generator(z, labels).square().sum().backward()
+    assert all(value.grad is not None for value in generator.parameters()) and generator.stem.weight.grad.any()
+    generator.output.conv.weight.data.zero_()
+    expected = generator.output.conv.bias.tanh()[:, None, None].expand(4, 3, 16, 16)
+    torch.testing.assert_close(generator(z, labels), expected)
 
 
 def edit_config(folder, change):
@@ -83,6 +114,10 @@ def edit_config(folder, change):
         (lambda folder: (folder / "config.json").unlink(), "no snapshot's config"),
         (lambda folder: (folder / "generator.safetensors").unlink(), "missing, truncated"),
         (lambda folder: (file := folder / "generator.safetensors").write_bytes(file.read_bytes()[:-9]), "truncated"),
+        (lambda folder: overwrite_four_bytes(folder / "generator.safetensors", 0.5), "generator.safetensors.*checksum"),
+        (lambda folder: overwrite_four_bytes(folder / "prior.safetensors", 0.97), "prior.safetensors.*checksum"),
+        (lambda folder: edit_config(folder, lambda c: c["generator"].update(bn_eps=1e-3)), "changed or another"),
+        (lambda folder: shutil.copy(other_step(folder) / "generator.safetensors", folder), "changed or another"),
     ],
 )
 def test_a_spoilt_snapshot_is_named(model, tmp_path, spoil, message):

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distgan.config.model import NetworkSettings
+from distgan.errors import UserError
 from distgan.models.discriminator import Head, Verdict
 from distgan.models.layers import WIDE, Conv, Linear
 from distgan.runtime.compiler import compiled
@@ -177,6 +178,24 @@ def test_a_resume_keeps_its_passes_while_they_fit(monkeypatch):
     assert resumed(100) == resumed(1.1 * first["estimated_gb"]) == 128
     assert resumed(0.7 * first["estimated_gb"]) == 64
     assert resumed(1.1 * first["estimated_gb"], "loss.r1=1", "train.g_batch_multiple=2") < 128
+
+
+class Normalising(Head):
+    def __init__(self, settings, spec, trunk):
+        super().__init__(settings, spec, trunk)
+        self.layers = nn.Sequential(nn.BatchNorm1d(trunk.width), nn.Linear(trunk.width, 1))
+
+    def forward(self, features, y):
+        return Verdict(self.layers(features)[:, 0])
+
+
+def test_torch_s_batch_norm_is_never_split_into_passes(monkeypatch, capsys):
+    recipe = (f"discriminator.head={__name__}:Normalising", "train.bn_group=2")
+    with pytest.raises(UserError, match=r"BatchNorm1d, train.micro_batch=2 would change the mathematics"):
+        make_trainer(*recipe, "train.micro_batch=2")
+    monkeypatch.setattr(choices, "usable_memory", lambda _: 1000)
+    assert make_trainer(*recipe).plan.micro == 8
+    assert "BatchNorm1d takes its statistics over all that one process holds" in capsys.readouterr().err
 
 
 @torch.compile(backend="eager")

@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgan.config.loading import load_settings, preset_names
 from distgan.models.build import HEADS
+from distgan.models.discriminator import Verdict
+from distgan.models.heads import Projection
 from distgan.models.spectral import weighted_layers
 from distgan.training.inputs import average_decay, rate_factor
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
@@ -56,7 +58,22 @@ def plain_step(generator, discriminator, optimisers, inputs, loss):
     optimisers[0].step()
 
 
-@pytest.mark.parametrize("more", [(), ("train.micro_batch=4", "loss.r1=2", "loss.r2=1", "loss.orthogonal=0.1")])
+class RawProjection(Projection):
+    """Uses one layer's weight alone, and another's both by itself and through its layer."""
+
+    def forward(self, features, y):
+        raw = y @ self.embedding.weight + self.linear.weight
+        return Verdict((raw * features).sum(1) + self.realness(features))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        (),
+        ("train.micro_batch=4", "loss.r1=2", "loss.r2=1", "loss.orthogonal=0.1"),
+        ("train.micro_batch=4", f"discriminator.head={__name__}:RawProjection", "discriminator.spectral_norm=false"),
+    ],
+)
 def test_the_step_equals_the_textbook_one(more):
     recipe = ("train.d_steps=2", "train.g_batch_multiple=2", "train.bn_group=4", "train.fake_conditions=drawn")
     with float64():

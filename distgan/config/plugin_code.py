@@ -1,0 +1,89 @@
+"""A digest of a plug-in's code, so that nothing that it made is taken for the work of its next version."""
+
+import ast
+import hashlib
+import importlib.machinery
+import sys
+from pathlib import Path
+
+from distgan.config.settings import Settings
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def plugin_names(settings: Settings) -> dict[str, str]:
+    names = {
+        "generator.architecture": settings.generator.architecture,
+        "discriminator.architecture": settings.discriminator.architecture,
+        "discriminator.head": settings.discriminator.head,
+        "loss.adversarial": settings.loss.adversarial,
+    }
+    return {key: name for key, name in names.items() if ":" in name}
+
+
+def code_digests(settings: Settings) -> dict[str, str]:
+    return {key: digest for key, name in plugin_names(settings).items() if (digest := code_digest(name))}
+
+
+def code_digest(name: str) -> str | None:
+    """Of `file.py:Name` or `module:Name` with the user's modules that it imports, none of which is run.
+
+    Comments, layout, and classes and functions that it never mentions do not count. None where there is no such code.
+    """
+    source, _, attribute = name.rpartition(":")
+    if not source:
+        return None
+    files = [Path(source)] if source.endswith(".py") else _files_of(source, [*sys.path, ""])[-1:]
+    if not files or not files[0].is_file():
+        return None
+    hasher, seen = hashlib.blake2b(digest_size=8), {files[0].resolve()}
+    for path in files:  # grows with the imports
+        try:
+            body = ast.parse(path.read_bytes()).body
+        except (SyntaxError, ValueError):  # importing it will say so
+            body = []
+        for statement in _needed(body, attribute) if path is files[0] else body:
+            hasher.update(ast.unparse(statement).encode())
+            for found in _imported(statement, path.parent):
+                if found.resolve() not in seen:
+                    seen.add(found.resolve())
+                    files.append(found)
+    return hasher.hexdigest()
+
+
+def _needed(body: list[ast.stmt], name: str) -> list[ast.stmt]:
+    """Without the plain definitions that nothing else leads to. A decorator may register one, so that one stays."""
+    spare = [node for node in body if isinstance(node, ast.ClassDef | ast.FunctionDef) and not node.decorator_list]
+    while True:
+        needed = [node for node in body if node not in spare]
+        names = {name} | {part.id for node in needed for part in ast.walk(node) if isinstance(part, ast.Name)}
+        if not any(node.name in names for node in spare):
+            return needed
+        spare = [node for node in spare if node.name not in names]
+
+
+def _imported(statement: ast.stmt, folder: Path) -> list[Path]:
+    """The files that a statement imports, less Python's, distgan's and installed libraries'."""
+    files = []
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package, level = getattr(node, "module", None), getattr(node, "level", 0)
+            roots = [str(folder.joinpath(*[".."] * (level - 1)))] if level else [*sys.path, "", str(folder)]
+            for alias in node.names:
+                module = ".".join(filter(None, (package, alias.name)))
+                if level or module.partition(".")[0] not in {*sys.stdlib_module_names, "distgan"}:
+                    files += _files_of(module, roots)
+    return [path for path in files if _LIBRARY_FOLDERS.isdisjoint(path.parts) or folder in path.parents]
+
+
+def _files_of(module: str, roots: list[str]) -> list[Path]:
+    """The source of each package on the way to a module, and its own."""
+    files = []
+    for part in module.split("."):
+        spec = importlib.machinery.PathFinder.find_spec(part, roots)
+        if spec is None:
+            break
+        if spec.origin and spec.origin.endswith(".py"):
+            files.append(Path(spec.origin))
+        roots = list(spec.submodule_search_locations or ())
+    return files

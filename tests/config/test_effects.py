@@ -1,0 +1,247 @@
+"""Every setting and launcher flag acts, or is refused."""
+
+import functools
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from distgan.config.effects import idle_settings
+from distgan.config.loading import flatten, load_settings, preset_names, setting_fields, with_values
+from distgan.config.resuming import find_origin
+from distgan.config.settings import Settings
+from distgan.errors import UserError
+from distgan.models.build import build_discriminator, build_generator, model_spec
+from distgan.runtime import launch_flags
+from distgan.training.review import review_settings
+from tests.networks import advanced, make_trainer, spec_of
+
+NETWORK_CHANGES = {
+    "width": 24,
+    "multipliers": [3, 3],
+    "depth": 3,
+    "attention": [8],
+    "attention_stages": [0],
+    "spectral_eps": 1e-3,
+    "options": {"a": 1},
+    "z_dim": 40,
+    "embedding": 7,
+    "bn_eps": 0.1,
+    "output_bn_eps": 0.1,
+    "head_width": 5,
+    "head_weight": 0.3,
+    "margin": 0.5,
+    "temperature": 0.1,
+}
+RECIPE_CHANGES = {
+    "run.seed": 1,
+    "train.batch_size": 4,
+    "train.g_batch_multiple": 2,
+    "train.d_steps": 2,
+    "train.bn_group": 4,
+    "train.fake_conditions": "drawn",
+    "train.ema_decay": 0.1,
+    "train.ema_start": 5,
+    "train.ema_ramp": 0.01,
+    "train.freeze_d_stages": 1,
+    "generator.init": "normal",
+    "discriminator.init": "glorot",
+    "optim.g_lr": 0.1,
+    "optim.d_lr": 0.1,
+    "optim.betas": [0.5, 0.5],
+    "optim.eps": 0.1,
+    "optim.schedule": "cosine",
+    "optim.decay_start": 5,
+    "optim.warmup": 5,
+    "loss.adversarial": "softplus",
+    "loss.r1": 3,
+    "loss.r2": 3,
+    "loss.penalty_every": 1,
+    "loss.lecam": 3,
+    "loss.lecam_decay": 0.5,
+    "loss.lecam_start": 5,
+    "loss.orthogonal": 0.1,
+    "augment.flip": True,
+    "augment.dequantise": True,
+    "augment.policy": ["cutout"],
+    "augment.target": 0.99,
+    "augment.ramp_images": 7,
+}
+# These choose other rows of this test, or have tests of their own, of speed, files or data.
+ELSEWHERE = (
+    *("generator.architecture", "discriminator.architecture", "discriminator.head", "augment.adaptive"),
+    *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
+    *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss", "train.init_from"),
+)
+SUPERRES = "generator.architecture=superres discriminator.architecture=superres"
+
+
+def network_changes(settings):
+    for key, value in flatten(settings).items():
+        section, name = key.split(".")
+        if section in ("generator", "discriminator") and (isinstance(value, bool) or name in NETWORK_CHANGES):
+            yield key, not value if isinstance(value, bool) else NETWORK_CHANGES[name]
+
+
+def test_no_setting_is_left_out():
+    covered = {*dict(network_changes(load_settings("tiny"))), *RECIPE_CHANGES, *ELSEWHERE}
+    assert {key.partition(".")[0] for key in setting_fields().keys() - covered} == {
+        "data",
+        "checkpoint",
+        "snapshot",
+        "log",
+        "eval",
+    }
+
+
+def blueprint(settings, spec, section):
+    """All that a network's layers hold, short of their values."""
+    build = build_generator if section == "generator" else build_discriminator
+    with torch.device("meta"):
+        network = build(getattr(settings, section), model_spec(settings, spec), initialise=False)
+    parts = [(name, value.shape) for name, value in network.state_dict().items()]
+    for name, module in network.named_modules():
+        plain = {key: value for key, value in vars(module).items() if isinstance(value, int | float | str)}
+        if getattr(module, "u", 1) is None:
+            plain.pop("eps")  # of a spectral norm that it does not have
+        parts.append((name, plain))
+    return parts
+
+
+@pytest.mark.parametrize(
+    "recipe, kind, size",
+    [
+        ("", "class", 32),
+        ("", "none", 16),
+        ("generator.spectral_norm=true generator.split_z=false generator.embedding=0", "class", 16),
+        ("discriminator.head=reacgan discriminator.spectral_norm=false", "class", 16),
+        ("discriminator.head=acgan", "multilabel", 16),
+        ("discriminator.head=concat-input", "vector", 16),
+        ("generator.architecture=deep discriminator.architecture=deep discriminator.head=adcgan", "class", 32),
+        (f"{SUPERRES} discriminator.head=concat-hidden", "class", 32),
+    ],
+)
+def test_a_network_s_setting_is_idle_exactly_where_it_changes_nothing(recipe, kind, size):
+    settings, spec = load_settings("tiny", recipe.split()), spec_of(kind, size)
+    before = functools.cache(functools.partial(blueprint, settings, spec))
+    for key, value in network_changes(settings):
+        changed, section = with_values(settings, {key: value}), key.partition(".")[0]
+        assert (blueprint(changed, spec, section) == before(section)) == (key in idle_settings(changed, spec)), key
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "train.ema_decay=0 loss.lecam_start=0",
+        "loss.r1=1 loss.lecam=1 loss.lecam_start=0 optim.schedule=linear augment.policy=color augment.adaptive=true "
+        "augment.target=0 run.seed=2",
+    ],
+)
+def test_a_recipe_s_setting_is_idle_exactly_where_it_changes_no_step(recipe):
+    def trained(*more):
+        trainer = make_trainer(*recipe.split(), *more, spec=spec_of(size=8))
+        core = trainer.core
+        core.game.probability.fill_(0.5)
+        advanced(trainer, 2).core.game.observe(torch.full((4,), 0.5))  # a D that overfits a little
+        return trainer, torch.cat([core.g.flat, core.d.flat, core.average, core.game.probability[None]])
+
+    _, before = trained()
+    wrong = []
+    for key, value in RECIPE_CHANGES.items():
+        trainer, after = trained(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+        wrong += [key] * (torch.equal(after, before) != (key in idle_settings(trainer.settings, trainer.spec)))
+    assert not wrong
+
+
+def review(config, *overrides, size=32, earlier=None):
+    settings = load_settings(config, overrides)
+    review_settings(settings, spec_of(size=size), find_origin(str(config), overrides), earlier or {})
+
+
+@pytest.mark.parametrize(
+    "override, need",
+    [
+        ("generator.depth=3", "generator.architecture=deep"),
+        ("discriminator.options.scale=4", "of your own"),
+        ("generator.attention_stages=9", "from 0 to 2"),
+        ("discriminator.attention=64", r"of \[4, 8, 16\]"),
+        ("eval.count=100", "eval.every"),
+        ("snapshot.real_conditions=true", "vector"),
+    ],
+)
+def test_an_idle_setting_is_refused_on_the_command_line(override, need):
+    with pytest.raises(UserError, match=f"{override.partition('=')[0].removesuffix('.scale')} has no effect.*{need}"):
+        review("tiny", override)
+
+
+def test_a_file_gets_a_warning_and_a_run_that_had_the_setting_goes_on(tmp_path, capsys):
+    (tmp_path / "mine.yaml").write_text("extends: tiny\nloss: {lecam_start: 5}")
+    review(tmp_path / "mine.yaml")
+    assert "loss.lecam_start has no effect" in capsys.readouterr().err
+    review("tiny", "loss.lecam_start=5", earlier={"settings": {"loss.lecam_start": 5}})
+    review("tiny", "generator.architecture=deep", size=64)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("size, losers", [(32, ["discriminator", "generator"]), (64, ["discriminator"]), (128, [])])
+def test_attention_that_a_smaller_size_loses_is_named(size, losers, capsys):
+    review("biggan-imagenet128", f"data.size={size}", size=size)
+    assert [line.split()[3].partition(".")[0] for line in capsys.readouterr().err.splitlines()] == losers
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_preset_has_nothing_idle(preset):
+    settings, defaults = load_settings(preset), flatten(Settings())
+    idle = idle_settings(settings, spec_of(size=settings.data.size or 32))
+    assert [key for key in idle if flatten(settings)[key] != defaults[key]] == []
+
+
+def launched(monkeypatch, *flags):
+    """The environment and the words that Accelerate's own code makes of these flags."""
+    from accelerate.commands.launch import _validate_launch_command, launch_command_parser
+    from accelerate.utils.launch import prepare_simple_launcher_cmd_env
+
+    arguments, *_ = _validate_launch_command(launch_command_parser().parse_args([*flags, "-m", "distgan"]))
+    for name, value in prepare_simple_launcher_cmd_env(arguments)[1].items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("psutil.Process.cmdline", lambda _: ["python", "accelerate", "launch", *flags, "-m", "distgan"])
+    launch_flags.refuse_unserved_flags()
+
+
+@pytest.mark.parametrize(
+    "flags, precision, execution",
+    [
+        ("", "auto", "auto"),
+        ("--mixed_precision no --dynamo_backend no --gradient_accumulation_steps 1", "auto", "auto"),
+        ("--mixed_precision fp16", "fp16", "auto"),
+        ("--dynamo_backend inductor", "auto", "compiled"),
+    ],
+)
+def test_launcher_flags_act(flags, precision, execution, monkeypatch):
+    launched(monkeypatch, *flags.split())
+    run = launch_flags.with_launch_flags(load_settings("tiny")).run
+    assert (run.precision, run.execution) == (precision, execution)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--mixed_precision fp16",
+        "--dynamo_backend eager",
+        "--dynamo_mode max-autotune",
+        "--gradient_accumulation_steps 4",
+        "--gradient-clipping=1.0",
+        "--use_fsdp",
+        "--zero_stage 2",
+    ],
+)
+def test_other_launcher_flags_are_refused_by_name(flags, monkeypatch):
+    with pytest.raises(UserError, match="--" + flags[2:].replace("=", " ").split()[0].replace("-", "_")):
+        launched(monkeypatch, *flags.split())
+        launch_flags.with_launch_flags(load_settings("tiny", ["run.precision=fp32"]))
+
+
+def test_the_version():
+    assert subprocess.check_output([sys.executable, "-m", "distgan", "--version"], text=True).startswith("distgan 0.")
