@@ -20,6 +20,7 @@ from distgan.data.images import fit
 from distgan.data.items import DamagedImage, Held, Item, Payload, read_file
 from distgan.data.shardset import condition_field
 from distgan.data.survey import TRAITS, Reading, Traits
+from distgan.files import naming
 
 Encoding = Literal["raw", "png", "jpg"]
 DAMAGED = 0
@@ -134,7 +135,7 @@ class Spool:
 
     def append(self, records: np.ndarray, data: np.ndarray) -> None:
         for path, content in ((self.data, data.data), (self.journal, records.view(np.uint8).data)):
-            with open(path, "ab") as file:
+            with naming(path), open(path, "ab") as file:
                 file.write(content)
         self.count += len(records)
 

@@ -1,10 +1,13 @@
+import io
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import tarfile
+from contextlib import redirect_stderr
 
 import numpy as np
 import pytest
@@ -200,6 +203,20 @@ def test_the_encoding_is_of_images_or_of_text(tmp_path):
     for names, message in ((["jpeg"], "not 'jpeg'"), (["hex"], "not 'hex'"), (["png", "jpg"], "both png and jpg")):
         with pytest.raises(UserError, match=message):
             commands.pack(str(photos), tmp_path / "other", 8, encoding=names)
+
+
+@pytest.mark.parametrize(("limit", "name"), [(5_000, "images"), (50_000, "shard-000000.tar")])
+def test_a_failed_write_names_its_file_and_the_same_call_goes_on(tmp_path, packed, limit, name):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught, redirect_stderr(io.StringIO()):
+            pack(packed.parent / "photos", tmp_path / "out", 8, shard_size=40, workers=0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.filename == str(tmp_path / "out/.packing" / name)
+    pack(packed.parent / "photos", tmp_path / "out", 8, shard_size=40, workers=0)
+    assert contents(tmp_path / "out") == contents(packed)
 
 
 def test_the_work_of_another_reader_is_not_continued(tmp_path, monkeypatch):
