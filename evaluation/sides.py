@@ -140,7 +140,7 @@ class Input:
         # Samples have the chosen bands already, in their new order; choosing again would swap them.
         if self.options.bands and self.source:
             with suppress(UserError):
-                if load(next(self.source.items())).shape[2] == len(self.options.bands):
+                if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
                     return replace(framing, bands=None)
         return framing
 

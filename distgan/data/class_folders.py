@@ -27,14 +27,10 @@ def other_meaning(paths: Sequence[str]) -> str | None:
         inner[top].add(below.partition("/")[0])
     if not inner:
         return None
-    splits = list(filter(split_of, inner))
-    # A `train` among many classes is a vehicle.
-    if 2 * len(splits) > len(inner) or any(len(inner[top] - {""}) > 1 for top in splits):
-        return "splits"
     first = next(iter(inner.values()))
     if len(inner) > 1 and len(first - {""}) > 1 and all(below == first for below in inner.values()):
         return "sets with the same classes inside"
-    return "chunks of one set" if all(map(_PART.fullmatch, inner)) or _follow_from_file_names(paths) else None
+    return "chunks of one set" if all(_PART.fullmatch(top) or split_of(top) for top in inner) or _follow_from_file_names(paths) else None
 
 
 def _follow_from_file_names(paths: Sequence[str]) -> bool:

@@ -60,7 +60,7 @@ class Rivals:
         return sorted(splits, key=lambda split: (split != "train", split))
 
 
-def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
+def rival_splits(places: Collection[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
     """`pooled` has the splits that the user asked for together. `numbered` shards are never classes."""
     levels: dict[int, set[str]] = defaultdict(set)
     for place in places:
@@ -82,7 +82,15 @@ def rival_splits(places: Iterable[str], pooled: Collection[str] = (), numbered: 
             return Rivals(sorted(marked), certain=True)
         if held_out := twins or [name for name in names if split_of(name) and name.lower() not in _ALSO_CLASSES]:
             return Rivals(sorted(held_out), certain=False)
-    return None
+    return None if numbered else _split_above_classes(places, pooled)
+
+
+def _split_above_classes(places: Collection[str], pooled: Collection[str]) -> Rivals | None:
+    """A `train` with several folders in it is less likely a vehicle, whatever lies beside it."""
+    below = _names_below(places)
+    top = min((parent for parent, names in below.items() if len(names) > 1), key=len, default=())
+    names = [name for name in below.get(top, ()) if split_of(name) and len(below.get((*top, name), ())) > 1]
+    return Rivals(sorted(names), certain=False) if names and not pooled else None
 
 
 def choose(places: Iterable[str], steps: Sequence[str]) -> tuple[dict[str, str], list[str]]:

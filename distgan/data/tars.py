@@ -55,7 +55,9 @@ def files(file: IO[bytes], where: str, prefix: str = "", end: int | None = None)
             yield found[name]
     for name, target in links.items():
         for _ in range(_MOST_LINKS_IN_A_ROW):
-            target = target if target in found else links.get(target, target)
+            if target in found or target not in links:
+                break
+            target = links[target]
         if name not in found and not is_litter(name):  # tar links a file that it is given twice to itself
             yield found.get(target, File(name, 0, 0))._replace(name=name, is_link=True)
 

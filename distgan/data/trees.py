@@ -165,6 +165,12 @@ class TreeSource(Source):
 
     def _from_members(self, found: sidecars.Sidecars) -> Labels:
         names, where, samples = self.tree.names, self.tree.where, self.layout.samples
+        if len(found.damage) == len(self.indices):
+            image, problem = next(iter(found.damage.items()))
+            raise UserError(
+                f"In {where}, {printable(names[image])} {problem} No image has a readable one. To read them without "
+                f"labels, add `{self.choice.kind_option}none`."
+            )
         rows = self._drop_damaged({image: f"{names[image]} {problem}" for image, problem in found.damage.items()})
         if missing := [name for name in self.choice.columns if name not in found.columns]:
             available = some(sorted(found.available), 20) or "only images"

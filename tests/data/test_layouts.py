@@ -166,6 +166,7 @@ REFUSED = {
     "with cls members": (each("@/1.png @/1.cls=0", ("train", "val")), {}, "splits train, val"),
     "among classes": ("a/1.png b/1.png val/1.png", {}, "val among its folders.*--condition class"),
     "below the images": (each("@/1.png @/val/1.png", "ab"), {}, "val among its folders"),
+    "beside the rest": ("train/a/1.png train/b/1.png extra/1.png", {"condition": "none"}, "--split train"),
     "two views": (each("@.left.png @.right.png"), {}, r"--split left\.png`.*--split left\.png\+right\.png"),
     "two formats": (each("@.jpg @.png"), {}, "--split jpg"),
     "two formats under one label": ("0.jpg 0.cls=0 1.jpg 1.png 1.cls=1", {}, "jpg, png for '1'"),
