@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from distgan.data.splits import split_of
 
+SETS = "sets with the same classes inside"
 _NO_CLASS = ("images", "imgs", "img", "photos", "data", "all")
 _PART = re.compile(r"(.*[-_. ])?(part|chunk|shard|batch|fold|subset|images|imgs)[-_ ]?\d+", re.IGNORECASE)
 _SERIAL = re.compile(r"[0-9a-f]+")
@@ -29,8 +30,12 @@ def other_meaning(paths: Sequence[str]) -> str | None:
         return None
     first = next(iter(inner.values()))
     if len(inner) > 1 and len(first - {""}) > 1 and all(below == first for below in inner.values()):
-        return "sets with the same classes inside"
-    return "chunks of one set" if all(_PART.fullmatch(top) or split_of(top) for top in inner) or _follow_from_file_names(paths) else None
+        return SETS
+    return (
+        "chunks of one set"
+        if all(_PART.fullmatch(top) or split_of(top) for top in inner) or _follow_from_file_names(paths)
+        else None
+    )
 
 
 def _follow_from_file_names(paths: Sequence[str]) -> bool:

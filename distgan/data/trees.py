@@ -11,7 +11,7 @@ import numpy as np
 
 from distgan.config.data import Condition
 from distgan.data import sidecars
-from distgan.data.class_folders import is_wrapper, other_meaning
+from distgan.data.class_folders import SETS, is_wrapper, other_meaning
 from distgan.data.conditions import Choice, Labels, interpret, named_classes
 from distgan.data.file_names import printable, refuse_undecoded
 from distgan.data.items import DamagedImage, Item, Source, digest, some, suffix_of
@@ -197,7 +197,8 @@ class TreeSource(Source):
         strict = self.options.strict
         if doubt and not asked:
             looks = f"look like {doubt}, not like classes"
-            if strict and not self.layout.is_described:  # members beside the images would have held any classes
+            # In chunks, the members beside the images would have held any classes.
+            if strict and (doubt == SETS or not self.layout.is_described):
                 raise UserError(
                     f"The folders in {where} ({printable(some(tops))}) {looks}. Add `{kind}none` to read all "
                     f"without labels, or `{kind}class` if they are the classes."

@@ -204,6 +204,11 @@ def test_chunks_are_classes_only_on_request(tmp_path, spec):
         assert read(path, condition="class") == expected(tops)
 
 
+def test_folders_with_the_same_inside_are_not_packed_on_a_guess(tmp_path):
+    with pytest.raises(UserError, match="same classes inside"):
+        by_pack(write_files(tmp_path / "set", files_of(each("@/a/1.png @/a/1.txt= @/b/1.png @/b/1.txt=", "xy"))))
+
+
 def write_shards(folder, names, members=""):
     for number, name in enumerate(names):
         files = {f"{n}.png": numbered(2 * number + n) for n in (0, 1)}
