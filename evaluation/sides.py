@@ -25,6 +25,7 @@ from distgan.errors import UserError
 from distgan.evaluation import foreign, published
 from distgan.evaluation.framing import Framing
 from distgan.evaluation.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
+from distgan.evaluation.models import model_fingerprint
 from distgan.evaluation.options import Options
 from distgan.evaluation.sampler import Sampler
 from distgan.evaluation.samples import Samples, channels_last, function_maker, model_maker
@@ -120,7 +121,7 @@ class Input:
         elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
             self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
-            self.fingerprint = sha256_of(self.file)  # a live run may prune the snapshot while it is scored
+            self.fingerprint = model_fingerprint(self.snapshot.folder)  # now, since a live run may prune it
         elif is_statistics(path):
             self.file, self.stored = path, read_statistics(path, features)
             if self.stored.provenance.protocol is None:
