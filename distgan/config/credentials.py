@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from distgan.files import atomic
 
@@ -15,6 +16,15 @@ def without_user(text: str) -> str:
 
 def without_credentials(text: str) -> str:
     return re.sub(_QUERY, r"\g<kept>", without_user(text)) if "://" in text else text
+
+
+def without_credentials_in(value: Any) -> Any:
+    """For each text in plain data, such as settings."""
+    if isinstance(value, dict):
+        return {key: without_credentials_in(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_credentials_in, value))
+    return without_credentials(value) if isinstance(value, str) else value
 
 
 def write_guarded(target: Path, text: str, private: bool = False) -> None:

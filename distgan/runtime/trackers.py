@@ -6,7 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from distgan.config.credentials import without_credentials_in
 from distgan.errors import UserError, notify
+
+# W&B would upload the command line, SLURM's variables, the console, and git's remote and diff. Any can hold a secret.
+_WANDB_PRIVACY = {"x_disable_meta": True, "console": "off", "disable_git": True, "save_code": False}
 
 
 def check_trackers_installed(names: Sequence[str]) -> None:
@@ -32,14 +36,15 @@ class Trackers:
                 id=run_id,
                 resume="allow",
                 dir=logs,
-                config=config,
+                config=without_credentials_in(config),
+                settings={key: off for key, off in _WANDB_PRIVACY.items() if f"WANDB_{key.upper()}" not in os.environ},
             ),
         }
         self._trackers = {name: available[name] for name in names}
-        self._each(lambda tracker: tracker.start())
+        self._each(_start)
 
     def log(self, values: dict[str, float], step: int) -> None:
-        self._each(lambda tracker: tracker.log(values, step=step))
+        self._each(lambda tracker: _log(tracker, values, step))
 
     def close(self) -> None:
         self._each(lambda tracker: tracker.finish())
@@ -51,3 +56,17 @@ class Trackers:
             except Exception as error:
                 del self._trackers[name]
                 notify(f"warning: {name} failed, and the run goes on without it: {error}")
+
+
+def _start(tracker: Any) -> None:
+    tracker.start()
+    if tracker.name == "wandb":  # its own counter cannot go back to a checkpoint's step, so ours is the axis
+        tracker.tracker.define_metric("step")
+        tracker.tracker.define_metric("*", step_metric="step")
+
+
+def _log(tracker: Any, values: dict[str, float], step: int) -> None:
+    if tracker.name == "wandb":
+        tracker.log(values | {"step": step})
+    else:
+        tracker.log(values, step=step)

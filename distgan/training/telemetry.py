@@ -103,7 +103,7 @@ class Telemetry:
         self._trackers.close()
 
     def _set_status(self, state: str, step: int) -> None:
-        checkpoint = max(step_folders(self._folder.checkpoints), default=None)
+        checkpoint = max(self._folder.checkpoint_folders(), default=None)
         status = {"state": state, "step": step, "steps": self._steps, "checkpoint": checkpoint}
         write_json(self._folder.status, status | self.notes)
 

@@ -3,13 +3,16 @@
 import itertools
 import json
 import signal
+import struct
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from distgan.report.page import write_report
 from distgan.training.retention import steps_to_keep
-from tests.cluster.runs import assert_same_outcome, lines, outcome, signal_at, status, steps_in
+from tests.cluster.runs import assert_same_outcome, at_step, contents, lines, outcome, signal_at, status, steps_in
 from tests.cluster.warm import Command, fail, succeed
+from tests.data.servers import Files, serving
 
 LEAN = ["checkpoint.keep=1", "checkpoint.milestones=0", "snapshot.keep=1", "snapshot.milestones=0"]
 
@@ -45,7 +48,7 @@ def test_the_best_step_is_kept_across_a_resume_and_training_is_untouched(train, 
 
     # Scores of another count are not compared with the old ones, and turning them off loses neither best.
     succeed(*train("eval.every=2", "eval.count=20", "train.steps=16", *LEAN), prelude=scoring())
-    succeed(*train("train.steps=18", *LEAN))
+    succeed(*train("train.steps=18", "eval.every=0", *LEAN))
     assert steps_in(run / "snapshots") == [4, 14, 18]
 
 
@@ -83,13 +86,39 @@ def test_tensorboard_shows_each_step_once(train, run):
     assert [event.value for event in events] == pytest.approx([line["d_loss"] for line in lines(run)])
 
 
-def test_weights_and_biases_gets_the_metrics(train, run, tmp_path):
+def wandb_records(path):
+    """The file is a LevelDB log of protobuf records: blocks of 32 kB, in which each part has a header of 7 bytes."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, whole = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        size, kind = struct.unpack_from("<HB", data, at + 4)
+        whole, at = whole + data[at + 7 : at + 7 + size], at + 7 + size
+        at += -at % 2**15 if -at % 2**15 < 7 else 0
+        if kind in (1, 4):
+            yield Record.FromString(whole)
+            whole = b""
+
+
+def test_weights_and_biases_gets_the_metrics_by_our_steps_and_no_secret(train, run, shards, tmp_path):
     pytest.importorskip("wandb")
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "no_proxy": "127.0.0.1"}
     offline |= {f"WANDB_{kind}_DIR": tmp_path / "wandb" for kind in ("CACHE", "CONFIG", "DATA")}
-    output = succeed(*train("log.trackers=wandb"), env=offline)
-    [record] = (run / "logs/wandb").glob("offline-run-*/*.wandb")
-    assert "failed" not in output and b"d_sigma_max" in record.read_bytes()
+    offline |= {"DISTGAN_CACHE": tmp_path / "cache", "SLURM_EXPORT_ENV": "ALL,HF_TOKEN=hushhush"}
+    with serving(Files, folder=shards, token="?sig=hushhush") as server:
+        words = train("log.trackers=wandb,tensorboard", f"data.path={server.url}?sig=hushhush", "data.resident=true")
+        output = succeed(*words, env=offline, prelude=at_step(2, "print('hush' * 2)"))
+    assert "failed" not in output
+    write_report([run])
+    assert [path for path, content in contents(tmp_path).items() if b"hushhush" in content] == [run / "config.yaml"]
+    assert (run / "config.yaml").stat().st_mode & 0o077 == 0
+
+    [path] = (run / "logs/wandb").glob("offline-run-*/*.wandb")
+    records = list(wandb_records(path))
+    assert any((record.metric.glob_name, record.metric.step_metric) == ("*", "step") for record in records)
+    rows = [{item.key or item.nested_key[0]: item.value_json for item in record.history.item} for record in records]
+    logged = [(int(row["step"]), float(row["d_loss"])) for row in rows if row]
+    assert logged == [(line["step"], line["d_loss"]) for line in lines(run)]
 
 
 def test_a_high_data_wait_is_logged_and_gets_advice(train, run):
