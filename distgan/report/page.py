@@ -11,14 +11,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from distgan.config.credentials import without_credentials
 from distgan.errors import UserError
 from distgan.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
-from distgan.report.runs import SCORES, Run, find_run, method_of, read_run
-from distgan.run_folder import step_folders
+from distgan.report.runs import SCORES, Run, method_of, read_run, step_files
+from distgan.run_search import runs_in
 
+MOST_RUNS = 200
 GRID_BYTES = 24_000_000  # for all runs together
 CLASS_SAMPLE_SECONDS = 30  # likewise
 CLASS_COLUMNS = {
@@ -47,10 +47,12 @@ TRAINING_CHARTS: tuple[tuple[str, Scale, dict[str, str]], ...] = (
 )
 
 
-def write_report(runs: list[Path], out: Path | None = None) -> Path:
-    """Write report.html into the first run's folder, or to `out`."""
-    folders = list({folder.root.resolve(): folder for folder in map(find_run, runs)}.values())
-    target = out or folders[0].root / "report.html"
+def write_report(runs: list[Path], out: Path | None = None, real_images: bool = False) -> Path:
+    """Write report.html into the first folder, or to `out`."""
+    folders = list({folder.root.resolve(): folder for path in runs for folder in runs_in(path)}.values())
+    if len(folders) > MOST_RUNS:
+        raise UserError(f"These are {len(folders):,} runs, and a report takes {MOST_RUNS}. Name some of them.")
+    target = out or runs[0].expanduser() / "report.html"
     check_output_file(target, "--out", [".html"])
     names = _distinct_names([Path(os.path.abspath(folder.root)) for folder in folders])
     read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
@@ -66,7 +68,7 @@ def write_report(runs: list[Path], out: Path | None = None) -> Path:
         script=(files / "page.js").read_text(encoding="utf-8"),
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         frame=charts,
-        runs=[_describe(run, len(read)) for run in read],
+        runs=[_describe(run, len(read), real_images) for run in read],
         methods=sorted(methods),
         score_charts=list(filter(None, _score_charts(read, name_methods=len(methods) > 1))),
         training_charts=list(filter(None, _training_charts(read))),
@@ -114,7 +116,9 @@ def _label(runs: Sequence[Run], run: Run, detail: str) -> str:
     return ": ".join(filter(None, [run.name if len(runs) > 1 else "", detail]))
 
 
-def _describe(run: Run, runs: int) -> dict[str, Any]:
+def _describe(run: Run, runs: int, real_images: bool) -> dict[str, Any]:
+    grids = step_files(run.folder.samples, ".png")
+    shareable = grids if real_images else pictures.without_real_data(run, grids)
     last = {key: float(values[-1]) for key, (_, values) in run.curves.items()}
     # The best of the newest way of scoring.
     fid = max(run.scores.get("fid", {}).values(), key=lambda curve: curve[0][-1], default=None)
@@ -127,7 +131,9 @@ def _describe(run: Run, runs: int) -> dict[str, Any]:
         "speed": float(np.median(run.curves["images_per_second"][1][-20:])) if "images_per_second" in last else None,
         "best": fid and {"fid": float(fid[1].min()), "step": int(fid[0][fid[1].argmin()])},
         "attempts": run.attempts,
-        "grids": pictures.sample_grids(run.folder, GRID_BYTES // runs),
+        "grids": pictures.sample_grids(shareable, GRID_BYTES // runs),
+        "withheld": len(grids) - len(shareable),
+        "nearest": pictures.nearest_real_images(run) if real_images else None,
         "classes": _class_table(run, CLASS_SAMPLE_SECONDS / runs) if run.class_result else None,
     }
 
@@ -138,7 +144,7 @@ def _class_table(run: Run, seconds: float) -> dict[str, Any]:
     order = next((key for key in ("excess", "fid", "agreement", "diversity") if key in columns), "count")
     sign = -1 if order in ("excess", "fid") else 1
     rows = sorted(result["classes"], key=lambda row: (row.get(order) is None, sign * (row.get(order) or 0)))
-    snapshots = step_folders(run.folder.snapshots)
+    snapshots = run.folder.snapshot_folders()
     shown = min(snapshots, key=lambda step: abs(step - result["step"]), default=None)
     strips, problem = {}, "The run has no snapshot."
     if shown is not None:
@@ -151,9 +157,7 @@ def _class_table(run: Run, seconds: float) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    """A setting as text, less the credentials of a URL: reports get passed around."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return without_credentials(text)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _number(value: Any) -> str:

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distgan.report.runs import step_files
-from distgan.run_folder import RunFolder
+from distgan.report.runs import Run, step_files
 
 MOST_GRIDS = 100
 LARGEST_PNG = 400_000  # bytes; larger grids are embedded as JPEG
@@ -19,9 +18,22 @@ SAMPLES_PER_CLASS = 6
 THUMBNAIL = 64
 
 
-def sample_grids(folder: RunFolder, budget: int) -> list[tuple[int, str]]:
+def without_real_data(run: Run, grids: dict[int, Path]) -> dict[int, Path]:
+    """Earlier releases captioned a grid with real rows of labels. Those since say that they do not."""
+    if run.enlarges:
+        return {}
+    return {step: path for step, path in grids.items() if not run.has_label_rows or _has_synthetic_captions(path)}
+
+
+def nearest_real_images(run: Run) -> tuple[int, str] | None:
+    """The newest picture of the metric `memorisation`, with its step."""
+    pictures = reversed(step_files(run.folder.eval, "-memorisation.png").items())
+    return next(((step, uri) for step, path in pictures if (uri := _grid_uri(path))), None)
+
+
+def sample_grids(grids: dict[int, Path], budget: int) -> list[tuple[int, str]]:
     """Evenly spread steps with their grids, in about `budget` bytes. The first and the last are always there."""
-    files = list(step_files(folder.samples, ".png").items())
+    files = list(grids.items())
     newest = next(filter(None, (_grid_uri(path) for _, path in reversed(files))), None)
     if not newest:
         return []
@@ -56,6 +68,12 @@ def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) ->
         if time.monotonic() > deadline:
             break
     return strips
+
+
+def _has_synthetic_captions(path: Path) -> bool:
+    with suppress(OSError), Image.open(path) as grid:
+        return grid.info.get("captions") == "synthetic"
+    return False
 
 
 def _grid_uri(path: Path) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from distgan.config.credentials import without_credentials_in
 from distgan.errors import UserError
 from distgan.run_folder import RunFolder, read_object, read_records
 
@@ -52,30 +53,26 @@ class Run:
         return np.interp(steps, *self.curves["seconds"]) / 3600
 
     @property
+    def enlarges(self) -> bool:
+        """Then every picture in its grids is a real image, or is made from one."""
+        recorded = (attempt.get("settings", {}) for attempt in self.attempts)
+        return any(settings.get("generator.architecture") == "superres" for settings in (self.settings, *recorded))
+
+    @property
+    def has_label_rows(self) -> bool:
+        return any(attempt.get("data", {}).get("condition") in ("multilabel", "vector") for attempt in self.attempts)
+
+    @property
     def restarts(self) -> np.ndarray:
         return np.array([attempt.get("step", 0) for attempt in self.attempts[1:]], dtype=float)
-
-
-def find_run(path: Path) -> RunFolder:
-    folder = RunFolder(path)
-    if not _is_run(folder):
-        inner = [child for child in sorted(folder.root.glob("*")) if _is_run(RunFolder(child))]
-        hint = f"Did you mean '{inner[0]}'?" if inner else "Name the run.dir of `distgan train`."
-        raise UserError(f"'{path}' is not a run: it has no metrics.jsonl and no config.yaml. {hint}")
-    return folder
 
 
 def read_run(folder: RunFolder, name: str) -> Run:
     curves = _read_curves(folder.metrics)
     scores, class_result = _read_scores(folder, curves)
     attempts = list(read_records(folder.attempts))
-    return Run(
-        name, folder, folder.read_status(), _read_settings(folder.config), attempts, curves, scores, class_result
-    )
-
-
-def _is_run(folder: RunFolder) -> bool:
-    return folder.metrics.is_file() or folder.config.is_file()
+    status, settings = without_credentials_in([folder.read_status(), _read_settings(folder.config)])
+    return Run(name, folder, status, settings, attempts, curves, scores, class_result)
 
 
 def _read_curves(path: Path) -> dict[str, Curve]:
@@ -140,7 +137,8 @@ def method_of(result: dict[str, Any]) -> str:
 
 
 def step_files(parent: Path, suffix: str) -> dict[int, Path]:
-    return dict(sorted((int(path.stem), path) for path in parent.glob(f"*{suffix}") if path.stem.isdecimal()))
+    steps = {path.name.removesuffix(suffix): path for path in parent.glob(f"*{suffix}")}
+    return dict(sorted((int(step), path) for step, path in steps.items() if step.isdecimal()))
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -7,13 +7,13 @@ import re
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from distgan.errors import UserError
 from distgan.files import remove
 from distgan.report import charts, pictures
 from distgan.report.page import write_report
-from distgan.run_folder import RunFolder
+from distgan.report.runs import step_files
 from tests.helpers import distgan
 from tests.inference.models import arrays
 from tests.report.runs import make_run
@@ -69,6 +69,7 @@ def test_a_run_that_has_only_begun(tmp_path, log):
 def test_several_runs_are_overlaid_with_the_settings_that_differ(tmp_path):
     first = make_run(tmp_path / "x/run", overrides=["data.path=https://ada:secret@host/a.tar?token=secret"])
     second = make_run(tmp_path / "y/run", overrides=["optim.g_lr=0.5"], protocol="legacy_pytorch")
+    (first / "status.json").write_text(json.dumps({"reason": "OSError('https://host/a.tar?secret')"}))
     assert write_report([first, second, first]) == first / "report.html"
     page = (first / "report.html").read_text()
     assert len(readings(page, "FID against steps")) == len(readings(page, "Generator loss")) == 2
@@ -99,12 +100,30 @@ def test_grids_are_thinned_to_the_budget_with_both_ends(tmp_path):
     for step in range(1, 301):
         Image.new("RGB", (8, 8)).save(tmp_path / "samples" / f"{step}.png")
     for budget, most in ((10**9, 100), (2000, 20)):
-        steps = [step for step, _ in pictures.sample_grids(RunFolder(tmp_path), budget)]
+        steps = [step for step, _ in pictures.sample_grids(step_files(tmp_path / "samples", ".png"), budget)]
         assert (steps[0], steps[-1]) == (1, 300) and most / 2 < len(steps) <= most
 
 
-def test_a_folder_of_runs_is_no_run(tmp_path):
-    make_run(tmp_path / "a")
-    with pytest.raises(UserError, match=f"Did you mean '{tmp_path}/a'"):
+@pytest.mark.parametrize("names", [["run.seed-0", "run.seed-1"], ["variant-0/seed-0", "variant-1/seed-0"]])
+def test_a_folder_of_runs_stands_for_them(tmp_path, names):
+    with pytest.raises(UserError, match="holds no run"):
         write_report([tmp_path])
-    assert not list(tmp_path.rglob("*.html"))
+    for name in names:
+        make_run(tmp_path / name)
+    assert write_report([tmp_path]) == tmp_path / "report.html"
+    page = (tmp_path / "report.html").read_text()
+    assert len(readings(page, "FID against steps")) == 2 and all(name in page for name in names)
+
+
+@pytest.mark.parametrize(("kind", "safe"), [("image", 0), ("vector", 1), ("multilabel", 1), ("class", 4)])
+def test_real_images_and_labels_are_embedded_only_on_request(tmp_path, kind, safe):
+    run = make_run(tmp_path / "a", overrides=["generator.architecture=superres"] * (kind == "image"))
+    (run / "attempts.jsonl").write_text(json.dumps({"data": {"condition": kind}}))
+    remove(run / "snapshots")
+    marks = PngImagePlugin.PngInfo()
+    marks.add_text("captions", "synthetic")
+    Image.new("RGB", (8, 8)).save(run / "samples/200.png", pnginfo=marks)
+    Image.new("RGB", (8, 8)).save(run / "eval/200-memorisation.png")
+    page = write_report([run]).read_text()
+    assert page.count("data:image/") == safe and ("--real-images" in page) == (safe < 4)
+    assert write_report([run], real_images=True).read_text().count("data:image/") == 5
