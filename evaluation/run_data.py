@@ -6,9 +6,8 @@ from pathlib import Path
 
 from distgan.config.data import DataSettings
 from distgan.config.loading import load_settings
-from distgan.data.conditions import Choice
 from distgan.data.locations import as_folder, is_remote, shown
-from distgan.data.sources import ShardSource, Source, open_source
+from distgan.data.sources import training_source
 from distgan.errors import UserError
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
@@ -19,7 +18,7 @@ from distgan.runtime.ranks import Runtime
 def training_scorer(data: DataSettings, options: Options, runtime: Runtime) -> Scorer:
     """Scores against the images and labels that the stream gives."""
     # The source has applied these two. Left in, they would tell this score from the same one taken in training.
-    scorer = Scorer(_training_images(data), replace(options, condition=None, columns=()), runtime)
+    scorer = Scorer(training_source(data), replace(options, condition=None, columns=()), runtime)
     scorer.real.name = shown(str(data.path))
     return scorer
 
@@ -38,13 +37,6 @@ def scorer_for(generated: str, real: str, options: Options, runtime: Runtime) ->
     if options.condition or options.columns:
         given |= {"condition": options.condition, "label": ",".join(options.columns) or data.label}
     return training_scorer(data.model_copy(update=given), options, runtime)
-
-
-def _training_images(data: DataSettings) -> Source:
-    source = open_source(str(data.path), choice=Choice.of(data))
-    if data.skip_damaged and isinstance(source, ShardSource):
-        source.damaged = ()
-    return source
 
 
 def _completed(given: str, stored: str | None) -> str | None:

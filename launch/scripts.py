@@ -11,12 +11,11 @@ from pathlib import Path
 
 from distgan.config.settings import Settings
 from distgan.errors import UserError
+from distgan.launch.options import Options, for_scoring
 
 RULE = "\n# ----------"
-CPUS_PER_GPU = 6
-CPUS_WITHOUT_GPU = 2
 WARNING_SECONDS = 300
-_SET_BY_OPTIONS = {"--array", "-a", "--nodes", "-N", "--time", "-t", "--ntasks", "-n", "--ntasks-per-node", "--wrap"}
+MAX_STALLS = 3
 
 
 @dataclass(frozen=True)
@@ -27,18 +26,13 @@ class Job:
     gpus_per_node: int
     time: str
     cache: Path
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    cpus: int | None = None
-    memory: str | None = None
-    name: str | None = None
+    sbatch: Options
+    srun: Sequence[str] = ()
     setup: Sequence[str] = ()
     prefix: str | None = None
     python: str | None = None
-    sbatch: Sequence[str] = ()
     warning: int | None = None
-    max_stalls: int = 3
+    max_stalls: int | None = None
 
     @property
     def world_size(self) -> int:
@@ -50,23 +44,32 @@ def training_script(job: Job, root: Path, runs: list[Path], array: list[int] | N
     warning = job.warning or int(min(WARNING_SECONDS, limit / 4))
     if warning >= limit:
         raise UserError(f"--warning {warning} is not shorter than --time {job.time}, so the job would never train.")
-    options = {"--signal": f"B:USR1@{warning}", "--requeue": None}
-    lines = ['ARGUMENTS=("$RUN/config.yaml")', f"GPUS_PER_NODE={job.gpus_per_node}", f"MAX_STALLS={job.max_stalls}"]
-    return _script("train", job, root, runs, array, options, lines)
+    options: Options = {"signal": f"B:USR1@{warning}"} | ({} if "no-requeue" in job.sbatch else {"requeue": None})
+    lines = [
+        'ARGUMENTS=("$RUN/config.yaml")',
+        f"GPUS_PER_NODE={job.gpus_per_node}",
+        f"MAX_STALLS={job.max_stalls or MAX_STALLS}",
+    ]
+    return _script("train", replace(job, sbatch=job.sbatch | options), root, runs, array, lines)
 
 
-def scoring_script(job: Job, root: Path, runs: list[Path], array: list[int] | None, settings: list[Settings]) -> str:
-    lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in"]
-    for index, member in enumerate(settings):
-        way = member.eval
-        values = way.model_dump(exclude={"every", "reference"}, exclude_none=True) | {"metrics": ",".join(way.metrics)}
-        words = [way.reference or str(member.data.path)]
-        words += [f"--{key.replace('_', '-')}={value}" for key, value in values.items()]
-        lines.append(f"{index}) ARGUMENTS=({shlex.join(words)}) ;;")
-    gpus = min(1, job.gpus_per_node)
-    cpus = job.cpus and max(1, job.cpus // max(1, job.gpus_per_node))
-    small = replace(job, nodes=1, gpus_per_node=gpus, cpus=cpus, name=f"{job.name or root.name}-eval")
-    return _script("score", small, root, runs, array, {}, [*lines, "esac"])
+def scoring_script(job: Job, root: Path, runs: list[Path], array: list[int] | None, words: list[list[str]]) -> str:
+    """`words` has the arguments of `distgan eval` for each run."""
+    seconds_of(job.time)
+    cases = [f"{index}) ARGUMENTS=({shlex.join(own)}) ;;" for index, own in enumerate(words)]
+    options = for_scoring(job.sbatch, job.nodes, job.gpus_per_node)
+    options["job-name"] = f"{options.get('job-name') or root.name}-eval"
+    lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in", *cases, "esac"]
+    return _script("score", replace(job, nodes=1, sbatch=options), root, runs, array, lines)
+
+
+def scoring_options(settings: Settings) -> list[str]:
+    """Those of `distgan eval` that score as the run would."""
+    way, data = settings.eval, settings.data
+    values = way.model_dump(exclude={"every", "reference"}) | {"metrics": ",".join(way.metrics)}
+    if not way.reference:
+        values |= {"condition": data.condition, "columns": data.label}
+    return [f"--{key.replace('_', '-')}={value}" for key, value in values.items() if value is not None]
 
 
 def seconds_of(time: str) -> float:
@@ -81,20 +84,14 @@ def seconds_of(time: str) -> float:
     return -(-seconds // 60) * 60 or float("inf")  # SLURM counts whole minutes
 
 
-def _script(
-    name: str,
-    job: Job,
-    root: Path,
-    runs: list[Path],
-    array: list[int] | None,
-    options: dict[str, str | None],
-    lines: list[str],
-) -> str:
+def _script(name: str, job: Job, root: Path, runs: list[Path], array: list[int] | None, lines: list[str]) -> str:
+    if any(line.lstrip().startswith("#SBATCH") for line in job.setup):
+        raise UserError("SLURM would not read an #SBATCH line of --setup. Give the option to --sbatch.")
     shipped = (resources.files("distgan.launch") / f"{name}.sbatch").read_text("utf-8")
     top = [
         *shipped.splitlines()[:2],
         "# Written by `distgan submit`. You can edit it and give it to sbatch yourself.",
-        *(_directive(*option) for option in _options(name, job, root, array, options).items()),
+        *(_directive(*option) for option in _options(name, job, root, array).items()),
         "",
         f"cd {shlex.quote(os.getcwd())} || exit",
         *job.setup,
@@ -109,51 +106,27 @@ def _script(
     return "\n".join(top) + shipped[shipped.index(RULE) :]
 
 
-def _options(
-    name: str, job: Job, root: Path, array: list[int] | None, own: dict[str, str | None]
-) -> dict[str, str | None]:
+def _options(name: str, job: Job, root: Path, array: list[int] | None) -> Options:
     if "\\" in str(root):
         raise UserError("SLURM cannot write its log under a path with a backslash. Use another run.dir.")
-    log = f"{str(root).replace('%', '%%')}/logs/{name}-{'%j' if array is None else '%A_%a'}.log"
-    chosen = {
-        "--job-name": job.name or root.name,
-        "--nodes": job.nodes,
-        "--gpus-per-node": job.gpus_per_node,
-        "--ntasks-per-node": 1,
-        "--cpus-per-task": job.cpus or CPUS_PER_GPU * job.gpus_per_node or CPUS_WITHOUT_GPU,
-        "--mem": job.memory,
-        "--time": job.time,
-        "--partition": job.partition,
-        "--account": job.account,
-        "--qos": job.qos,
-        "--array": array and ",".join(map(str, array)),
-        "--output": log,
-        "--open-mode": "append",
+    options: Options = {
+        "job-name": root.name,
+        "nodes": str(job.nodes),
+        "ntasks-per-node": "1",
+        "time": job.time,
+        "output": f"{str(root).replace('%', '%%')}/logs/{name}-{'%j' if array is None else '%A_%a'}.log",
+        "open-mode": "append",
     }
-    options: dict[str, str | None] = {key: str(value) for key, value in chosen.items() if value}
-    extra = dict(map(_parse_option, job.sbatch))
-    if "gpu" in (extra.get("--gres") or ""):  # some clusters know only this spelling
-        options.pop("--gpus-per-node", None)
-    return options | own | extra
-
-
-def _parse_option(text: str) -> tuple[str, str | None]:
-    match = re.fullmatch(r"(-[A-Za-z]|(?:--)?[a-z][a-z-]+)(?:[= ](.*))?", text.strip(), re.DOTALL)
-    if not match:
-        raise UserError(f"--sbatch '{text}' is not one option. Write one for each, such as --sbatch constraint=h100.")
-    name = match[1] if match[1].startswith("-") else f"--{match[1]}"
-    if name in _SET_BY_OPTIONS:
-        raise UserError(f"{name} follows from --nodes, --gpus-per-node, --time and --sweep. Leave it out of --sbatch.")
-    return name, match[2]
+    return options | ({"array": ",".join(map(str, array))} if array else {}) | job.sbatch
 
 
 def _directive(name: str, value: str | None) -> str:
     if value is None:
-        return f"#SBATCH {name}"
+        return f"#SBATCH --{name}"
     if not value.isprintable():
-        raise UserError(f"The sbatch option {name} cannot hold a line break or a control character: {value!r}.")
+        raise UserError(f"The sbatch option --{name} cannot hold a line break or a control character: {value!r}.")
     quoted = shlex.quote(value.replace("\\", "\\\\"))  # sbatch reads a backslash as an escape, even in quotes
-    return f"#SBATCH {name}{'=' if name.startswith('--') else ' '}{quoted}"
+    return f"#SBATCH --{name}={quoted}"
 
 
 def _interpreter(job: Job) -> list[str]:
@@ -161,7 +134,10 @@ def _interpreter(job: Job) -> list[str]:
         prefix = shlex.split(job.prefix or "")
     except ValueError as error:
         raise UserError(f"--prefix cannot be split into words: {error}.") from None
-    lines = [f"PREFIX=({shlex.join(prefix)})", f"PYTHON={shlex.quote(job.python or sys.executable)}"]
-    if prefix and not job.python:
-        lines.append('"${PREFIX[@]}" python3 -m distgan --help &>/dev/null && PYTHON=python3 # a container\'s own')
-    return lines
+    may_be_container = (prefix or job.srun) and not job.python
+    return [
+        f"SRUN=({shlex.join(job.srun)})",
+        f"PREFIX=({shlex.join(prefix)})",
+        f"PYTHON={shlex.quote(job.python or sys.executable)}",
+        *(["CONTAINER_PYTHON=python3 # used instead, if it has distgan"] if may_be_container else []),
+    ]

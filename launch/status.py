@@ -6,23 +6,21 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from distgan.errors import UserError
-from distgan.launch.slurm import queued_jobs
+from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
 from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder, read_records, step_folders
+from distgan.run_folder import RunFolder, read_records
 from distgan.run_history import newest_records, scored_records
+from distgan.run_search import runs_in
 
 RECENT_LINES = 9
 SHOWN_ATTEMPTS = 5
 
 
 def read_runs(path: Path) -> list[dict[str, Any]]:
-    """Of a run, or of each run in a sweep's folder."""
-    folders = [RunFolder(path)] if _is_run(RunFolder(path)) else list(filter(_is_run, map(RunFolder, path.glob("*/"))))
-    if not folders:
-        raise UserError(f"{path} holds no run. Name a run.dir, or the folder of a sweep.")
+    """Of a run, or of each run in a folder of them."""
+    folders = runs_in(path)
     jobs = queued_jobs(folders)
-    return [_read_run(folder, jobs.get(folder.root)) for folder in sorted(folders, key=lambda folder: folder.root)]
+    return [_read_run(folder, *jobs.get(folder.root, (None, None))) for folder in folders]
 
 
 def describe_run(run: dict[str, Any]) -> str:
@@ -34,7 +32,7 @@ def describe_run(run: dict[str, Any]) -> str:
     rows = {
         "run": run["run"],
         "state": run["state"] + (f": {run['reason']}" if run["reason"] else ""),
-        "job": run["job"] and f"{run['job']} ({run['job_state']})",
+        "job": run["job"] and f"{Queued(run['job'], run['cluster'])} ({run['job_state']})",
         "step": _step(run),
         "speed": run["images_per_second"]
         and f"{run['images_per_second']:,.0f} images/s, {run['data_wait']:.0%} waiting for data",
@@ -54,13 +52,12 @@ def describe_runs(runs: list[dict[str, Any]]) -> str:
     return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _is_run(folder: RunFolder) -> bool:
-    return folder.status.is_file() or folder.job.is_file()
-
-
-def _read_run(folder: RunFolder, job: tuple[str, str] | None) -> dict[str, Any]:
+def _read_run(folder: RunFolder, job: Queued | None, job_state: str | None) -> dict[str, Any]:
     status, attempts = folder.read_status(), list(read_records(folder.attempts))
-    state, reason = status.get("state", "queued" if job else "not started"), status.get("reason")
+    state, reason = (
+        status.get("state", "queued" if job and job_state != UNKNOWN else "not started"),
+        status.get("reason"),
+    )
     if state == "running" and not Claim(folder).seems_held():
         state, reason = "interrupted", "its process is gone"
     failures = sorted(folder.ranks.glob("*.failure"), key=lambda path: path.stat().st_mtime)
@@ -77,8 +74,9 @@ def _read_run(folder: RunFolder, job: tuple[str, str] | None) -> dict[str, Any]:
         "run": str(folder.root),
         "state": state,
         "reason": reason,
-        "job": job and job[0],
-        "job_state": job and job[1],
+        "job": job and job.id,
+        "cluster": job and job.cluster,
+        "job_state": job_state,
         "step": step,
         "steps": steps,
         "images_per_second": speed,
@@ -86,7 +84,7 @@ def _read_run(folder: RunFolder, job: tuple[str, str] | None) -> dict[str, Any]:
         "seconds_left": left,
         "best": _read_best(folder, settings.get("eval.metrics", ["fid"])[0]),
         "collapsed": status.get("collapsed", []),
-        "checkpoints": list(step_folders(folder.checkpoints)),
+        "checkpoints": list(folder.checkpoint_folders()),
         "attempts": [{key: attempt[key] for key in ("time", "step", "world_size", "job_id")} for attempt in attempts],
     }
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from distgan.config.batches import plan_batches
 from distgan.config.credentials import write_guarded
+from distgan.config.effects import idle_settings, object_to
 from distgan.config.loading import load_settings
 from distgan.config.resuming import (
     Origin,
     RepeatsDivergence,
+    earlier_start,
     find_origin,
     load_for_run,
     run_folder_of,
@@ -19,13 +21,14 @@ from distgan.config.resuming import (
     write_config,
 )
 from distgan.config.settings import Settings
+from distgan.data.locations import shown
 from distgan.data.presence import check_data_present
 from distgan.errors import UserError, notify
 from distgan.files import write_json
 from distgan.launch import slurm, sweeps
-from distgan.launch.scripts import Job, scoring_script, training_script
+from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
 from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder, step_folders
+from distgan.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Submission:
 
     root: Path
     runs: list[Settings]
-    origin: Origin | None
+    origin: Origin
     is_sweep: bool
     todo: list[int]
 
@@ -45,12 +48,13 @@ class Submission:
     def training_script(self, job: Job) -> str:
         return training_script(job, self.root, [folder.root for folder in self.folders], self._array(self.todo))
 
-    def scoring_script(self, job: Job, indices: list[int]) -> str:
-        roots = [folder.root for folder in self.folders]
-        return scoring_script(job, self.root, roots, self._array(indices), self.runs)
+    def scoring_script(self, job: Job, after_training: bool) -> str:
+        indices = self.todo if after_training else self.with_snapshots()
+        words = [[_real_images(settings, after_training), *scoring_options(settings)] for settings in self.runs]
+        return scoring_script(job, self.root, [folder.root for folder in self.folders], self._array(indices), words)
 
     def with_snapshots(self) -> list[int]:
-        found = [index for index, folder in enumerate(self.folders) if step_folders(folder.snapshots)]
+        found = [index for index, folder in enumerate(self.folders) if folder.snapshot_folders()]
         if not found:
             raise UserError(f"{self.root} has no snapshot to score yet. Use --eval to score after training.")
         return found
@@ -68,19 +72,36 @@ def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains:
     origin = find_origin(config, [*overrides, *sweep])
     runs, todo = [], []
     for index, (name, values) in enumerate(members.items()):
-        settings = load_settings(config, [*overrides, *values, f"run.dir={root / name}"])
+        words = [*overrides, *values, f"run.dir={root / name}"]
+        settings = load_settings(config, words)
         try:
             settings = settings_for_folder(settings, origin)
         except RepeatsDivergence:
             if trains and not sweep:
                 raise
             notify(f"{root / name} has diverged, and is not trained further.")
+            if (stored := RunFolder(root / name).config).is_file():  # with what this command leaves unsaid
+                settings = load_settings(stored, words)
         else:
             status = run_folder_of(settings).read_status()
             if (status.get("state"), status.get("step")) != ("finished", settings.train.steps):
                 todo.append(index)
         runs.append(with_absolute_paths(settings))
     return Submission(Path(os.path.abspath(root)), runs, origin, bool(sweep), todo)
+
+
+def check_effects(submission: Submission, scores: bool) -> None:
+    """A setting that acts in any run of a sweep is of use."""
+    idle = [idle_settings(settings) for settings in submission.runs]
+    useless = {
+        key: need
+        for key, need in idle[0].items()
+        if all(key in other for other in idle) and not (scores and key.startswith("eval."))
+    }
+    # Runs differ in what is swept, and the others would repeat the first one's warnings.
+    for index, (settings, folder) in enumerate(zip(submission.runs, submission.folders, strict=True)):
+        own = {key: need for key, need in useless.items() if not index or key in submission.origin.typed}
+        object_to(own, settings, submission.origin, earlier_start(folder).get("settings", {}))
 
 
 def check_inputs(submission: Submission) -> None:
@@ -97,33 +118,51 @@ def check_trainable(submission: Submission, job: Job) -> None:
         plan_batches(runs[index].train, job.world_size)
         Claim(folders[index]).refuse_if_held()
         source = runs[index].train.init_from
-        if source and not step_folders(folders[index].checkpoints) and not Path(source).expanduser().exists():
+        if source and not folders[index].checkpoint_folders() and not Path(source).expanduser().exists():
             raise UserError(
                 f"train.init_from={source} is no folder here, and a compute node may have no network. Check the "
                 "path; fetch a Hub model with `hf download NAME --local-dir FOLDER`."
             )
-    for root, (job_id, state) in slurm.queued_jobs([folders[index] for index in submission.todo]).items():
+    for root, (queued, state) in slurm.queued_jobs([folders[index] for index in submission.todo]).items():
+        if state == slurm.UNKNOWN:
+            raise UserError(
+                f"SLURM does not say whether job {queued} for {root} has ended. Try again when `squeue` answers, or "
+                f"delete {RunFolder(root).job} if you know that it has."
+            )
         if state != "completing":
-            raise UserError(f"Job {job_id} is {state} for {root}. Let it run, or end it with `scancel {job_id}`.")
+            raise UserError(f"Job {queued} is {state} for {root}. Let it run, or end it with `{queued.cancellation}`.")
 
 
-def queue_training(submission: Submission, script: str) -> str:
+def queue_training(submission: Submission, script: str) -> slurm.Queued:
     folders = submission.folders
     for index in submission.todo:
         write_config(submission.runs[index], submission.origin)
-    job_id = _queue(submission.root / "train.sbatch", script)
+    queued = _queue(submission.root / "train.sbatch", script)
     for index in submission.todo:
-        write_json(folders[index].job, {"id": f"{job_id}_{index}" if submission.is_sweep else job_id})
-    return job_id
+        own = queued._replace(id=f"{queued.id}_{index}") if submission.is_sweep else queued
+        write_json(folders[index].job, own._asdict())
+    return queued
 
 
-def queue_scoring(submission: Submission, script: str, after: str | None) -> str:
-    dependency = f"--dependency={'aftercorr' if submission.is_sweep else 'afterok'}:{after}"
-    options = [dependency, "--kill-on-invalid-dep=yes"] if after else []
+def queue_scoring(submission: Submission, script: str, after: slurm.Queued | None) -> slurm.Queued:
+    options = []
+    if after:  # its id means something only on the cluster that took it
+        dependency = f"--dependency={'aftercorr' if submission.is_sweep else 'afterok'}:{after.id}"
+        options = [dependency, "--kill-on-invalid-dep=yes", *after.cluster_option]
     return _queue(submission.root / "score.sbatch", script, *options)
 
 
-def _queue(path: Path, script: str, *options: str) -> str:
+def _queue(path: Path, script: str, *options: str) -> slurm.Queued:
     RunFolder(path.parent).logs.mkdir(parents=True, exist_ok=True)
-    write_guarded(path, script)
+    write_guarded(path, script, private=True)  # a line of set-up may export a token
     return slurm.sbatch(path, *options)
+
+
+def _real_images(settings: Settings, will_be_stored: bool) -> str:
+    """Without the credentials that `distgan eval` finds in the run's config.yaml."""
+    location = settings.eval.reference or str(settings.data.path)
+    config = run_folder_of(settings).config
+    if shown(location) == location or will_be_stored:
+        return shown(location)
+    stored = load_settings(config) if config.is_file() else Settings()
+    return shown(location) if location in (stored.eval.reference, stored.data.path) else location

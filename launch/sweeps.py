@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from distgan.config.credentials import without_credentials
 from distgan.errors import UserError
 
 MAX_RUNS = 1000  # SLURM's default limit on an array
@@ -21,7 +22,8 @@ def expand(sweeps: Sequence[str]) -> dict[str, list[str]]:
     runs = {}
     for values in itertools.product(*(values for _, values in axes)):
         pairs = list(zip(keys, values, strict=True))
-        name = "_".join(re.sub(r"[^\w.+]+", "-", f"{key}-{str(value)[-40:]}").strip("-") for key, value in pairs)
+        labels = (f"{key}-{without_credentials(str(value))[-40:]}" for key, value in pairs)
+        name = "_".join(re.sub(r"[^\w.+]+", "-", label).strip("-") for label in labels)
         if name in runs:
             raise UserError(f"Two runs of the sweep would share the folder {name}. Give values that differ more.")
         runs[name] = [f"{key}={value}" for key, value in pairs]

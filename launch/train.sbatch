@@ -19,6 +19,7 @@ RUN=${RUNS[${SLURM_ARRAY_TASK_ID:-0}]}
 ARGUMENTS=(biggan-imagenet128 data.path=shards)
 GPUS_PER_NODE=8  # 0 gives one CPU process a node
 MAX_STALLS=3     # starts in a row that may end without a new checkpoint
+SRUN=()          # such as (--container-image=image.sqsh)
 PREFIX=()        # such as (apptainer exec --nv image.sif)
 PYTHON=python3
 
@@ -56,10 +57,24 @@ port=$((20000 + (SLURM_JOB_ID * 16) % 12000))
 while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do ((port++)); done
 
 processes=$((GPUS_PER_NODE > 0 ? GPUS_PER_NODE : 1))
-cpus=${SLURM_CPUS_PER_TASK:-1}
+cpus=${SLURM_CPUS_PER_TASK:-} # unset under --cpus-per-gpu, which srun inherits
 ((GPUS_PER_NODE > 0)) || export ACCELERATE_USE_CPU=true
-export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((GPUS_PER_NODE > 0 ? 1 : cpus))}
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((GPUS_PER_NODE > 0 ? 1 : ${cpus:-1}))}
 export WANDB_MODE=${WANDB_MODE:-offline} # compute nodes may have no network
+
+# Becomes Python under the prefix. A prefix may clear the environment, so the variables that matter go as words too.
+become_python() {
+    local name words=()
+    for name in ${!DISTGAN_@} CUDA_VISIBLE_DEVICES OMP_NUM_THREADS ACCELERATE_USE_CPU WANDB_MODE \
+        SLURM_JOB_ID SLURM_RESTART_COUNT SLURM_CLUSTER_NAME; do
+        [[ -n ${!name:-} ]] && words+=("$name=${!name}")
+    done
+    local fill='until [ "$1" = -- ]; do printenv "${1%%=*}" >/dev/null || export "$1"; shift; done; shift; exec "$@"'
+    [[ -n ${CONTAINER_PYTHON:-} ]] && "${PREFIX[@]}" "$CONTAINER_PYTHON" -m distgan --help &>/dev/null &&
+        PYTHON=$CONTAINER_PYTHON
+    ((${#PREFIX[@]})) || exec "$PYTHON" "$@"
+    exec "${PREFIX[@]}" sh -c "$fill" sh "${words[@]}" -- "$PYTHON" "$@"
+}
 
 # Runs on each node, where SLURM_NODEID is that node's own.
 start_node() {
@@ -69,14 +84,15 @@ start_node() {
         --num_machines "$nodes" --num_processes $((nodes * processes)) --machine_rank "$SLURM_NODEID"
         --main_process_ip "${address:-$first_node}" --main_process_port "$port" --rdzv_backend static
     )
-    exec "${PREFIX[@]}" "$PYTHON" "${launcher[@]}" -m distgan train "${ARGUMENTS[@]}" "run.dir=$RUN"
+    become_python "${launcher[@]}" -m distgan train "${ARGUMENTS[@]}" "run.dir=$RUN"
 }
 
 say "Job $job, start $((${SLURM_RESTART_COUNT:-0} + 1)), on $SLURM_JOB_NODELIST."
 # In the background, since bash runs no trap while it waits for a command in the foreground.
-srun --ntasks="$nodes" --ntasks-per-node=1 --cpus-per-task="$cpus" --kill-on-bad-exit=1 --export=ALL bash -c "
-    $(declare -p nodes processes address first_node port PREFIX PYTHON ARGUMENTS RUN)
-    $(declare -f start_node)
+srun "${SRUN[@]}" --ntasks="$nodes" --ntasks-per-node=1 ${cpus:+"--cpus-per-task=$cpus"} --kill-on-bad-exit=1 \
+    --export=ALL bash -c "
+    $(declare -p nodes processes address first_node port PREFIX PYTHON CONTAINER_PYTHON ARGUMENTS RUN 2>/dev/null)
+    $(declare -f become_python start_node)
     start_node" &
 step=$!
 while kill -0 $step 2>/dev/null; do wait $step; done # a trap ends the wait early

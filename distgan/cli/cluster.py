@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distgan.cli.train import Config, Overrides
-from distgan.errors import notify
+from distgan.errors import UserError, notify
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 
@@ -16,7 +16,7 @@ def submit(
     config: Config,
     overrides: Overrides = None,
     nodes: Annotated[int, Option(min=1)] = 1,
-    gpus_per_node: Annotated[int, Option(min=0, help="0 runs one CPU process on each node.")] = 1,
+    gpus_per_node: Annotated[int | None, Option(min=0, help="By default 1. 0 runs one CPU process a node.")] = None,
     time: Annotated[str, Option(help="Limit of each start, such as 12:00:00. The job requeues itself.")] = "4:00:00",
     partition: str | None = None,
     account: str | None = None,
@@ -30,20 +30,30 @@ def submit(
     prefix: Annotated[str | None, Option(help="Words before Python, such as 'apptainer exec --nv x.sif'.")] = None,
     python: Annotated[str | None, Option(help="By default this one, or a container's own.")] = None,
     sbatch: Annotated[list[str] | None, Option(help="Any other sbatch option, such as constraint=h100.")] = None,
+    srun: Annotated[list[str] | None, Option(help="An srun option, such as container-image=x.sqsh.")] = None,
     cache: Annotated[Path | None, Option(help="Root of all caches. By default DISTGAN_CACHE.")] = None,
     sweep: Annotated[list[str] | None, Option(help="KEY=A,B,C or KEY=0..4: a run for each, as one array.")] = None,
     score: Annotated[bool, Option("--eval", help="Also queue a job that scores the snapshots afterwards.")] = False,
     score_only: Annotated[bool, Option("--eval-only", help="Queue only a job that scores the snapshots.")] = False,
     warning: Annotated[int | None, Option(min=1, help="Seconds before the limit at which to save (300).")] = None,
-    max_stalls: Annotated[int, Option(min=1, help="Give up after this many starts in a row without progress.")] = 3,
+    max_stalls: Annotated[
+        int | None, Option(min=1, help="Give up after this many starts in a row without progress (3).")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check, and print the script; write and queue nothing.")] = False,
 ) -> None:
     """Train under SLURM, in a job that requeues itself until the run has finished."""
     from distgan.evaluation.weights import check_weights_present
     from distgan.files import cache_root
     from distgan.launch import slurm, submission
+    from distgan.launch.options import sbatch_options, srun_words
     from distgan.launch.scripts import Job
 
+    if score_only and (warning or max_stalls):
+        raise UserError("--warning and --max-stalls apply to training, and --eval-only queues none. Leave them out.")
+    named = {"partition": partition, "account": account, "qos": qos, "cpus-per-task": cpus, "mem": memory}
+    options, gpus_per_node = sbatch_options(nodes, gpus_per_node, named | {"job-name": name}, sbatch or ())
+    if score_only and max(nodes, gpus_per_node) > 1:
+        notify("Scoring takes one node and at most one GPU, whatever --nodes and --gpus-per-node say.")
     cache = (cache or cache_root()).expanduser().absolute()
     os.environ["DISTGAN_CACHE"] = str(cache)  # so that weights are fetched to where the job will look
     job = Job(
@@ -51,16 +61,11 @@ def submit(
         gpus_per_node=gpus_per_node,
         time=time,
         cache=cache,
-        partition=partition,
-        account=account,
-        qos=qos,
-        cpus=cpus,
-        memory=memory,
-        name=name,
+        sbatch=options,
+        srun=srun_words(srun or ()),
         setup=setup or (),
         prefix=prefix,
         python=python,
-        sbatch=sbatch or (),
         warning=warning,
         max_stalls=max_stalls,
     )
@@ -70,8 +75,9 @@ def submit(
         submission.check_trainable(plan, job)
         training = plan.training_script(job)
     if score or score_only:
-        scoring = plan.scoring_script(job, plan.todo if training else plan.with_snapshots())
+        scoring = plan.scoring_script(job, after_training=bool(training))
     submission.check_inputs(plan)
+    submission.check_effects(plan, scores=bool(scoring))
     for way in {settings.eval for settings in plan.runs}:
         check_weights_present(way.model_copy(update={"every": 1}) if scoring else way)
 
@@ -81,16 +87,16 @@ def submit(
         print(*filter(None, (training, scoring)), sep="\n", end="")
     else:
         slurm.require_sbatch()
-        job_id = training and submission.queue_training(plan, training)
-        if job_id:
-            print(f"Submitted batch job {job_id}")
+        queued = submission.queue_training(plan, training) if training else None
+        if queued:
+            print(f"Submitted batch job {queued}")
         if scoring:
-            print(f"Submitted scoring job {submission.queue_scoring(plan, scoring, after=job_id)}")
+            print(f"Submitted scoring job {submission.queue_scoring(plan, scoring, after=queued)}")
         notify(f"The logs are in {plan.root / 'logs'}; `distgan status` shows the progress.")
 
 
 def status(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or the folder of a sweep.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or folders of runs.")],
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each run.")] = False,
 ) -> None:
     """Show a run's state, step, speed, time left, best score and attempts."""

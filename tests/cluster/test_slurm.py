@@ -80,13 +80,14 @@ def test_submit_warning_requeue_finish(cluster, submit, tmp_path, left_alone_on_
         "        time.sleep(0.6)\n"
         "if not os.environ.get('SLURM_RESTART_COUNT'): sys.addaudithook(hold)\n"
     )
-    job = submit("--nodes", 2, "--prefix", f"env PYTHONPATH={tmp_path}", "--python", sys.executable, run=run)
+    container = f"env -i PYTHONPATH={tmp_path}:{REPOSITORY}"  # it clears the environment, as --cleanenv does
+    job = submit("--nodes", 2, "--prefix", container, "--python", sys.executable, "--srun", "label", run=run)
     cluster.until(lambda: (tmp_path / "training").exists() or not cluster("squeue", "-h"))
     assert f"{job} (running)" in succeed("status", run, env=cluster.env), log(run)
     cluster("scancel", "--batch", "--signal=USR1", job)
     assert cluster.outcome(job) == ("COMPLETED", 1), log(run)
     assert [(attempt["job_id"], attempt["world_size"]) for attempt in attempts(run)] == [(job, 2)] * 2
-    assert 0 < attempts(run)[1]["step"] < 12 and "Saved at step" in log(run)
+    assert 0 < attempts(run)[1]["step"] < 12 and "0: Saved at step" in log(run)
     assert [line["step"] for line in lines(run)] == [3, 6, 9, 12]
     assert_same_outcome(run, left_alone_on_two)
     assert not (REPOSITORY / "x").exists()

@@ -1,16 +1,24 @@
 """What `submit` checks and writes, without a cluster."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
+import torch
 
 from distgan.errors import UserError
+from distgan.evaluation.options import Options
+from distgan.evaluation.run_data import scorer_for
+from distgan.launch.options import for_scoring, sbatch_options, srun_words
 from distgan.launch.scripts import seconds_of
 from distgan.launch.sweeps import expand
+from distgan.runtime.ranks import Runtime
 from tests.cluster.runs import arguments, contents
 from tests.cluster.warm import fail, succeed
+from tests.data.making import numbered, write_tar
+from tests.data.servers import Files, serving
 from tests.helpers import run as run_command
 
 
@@ -48,6 +56,10 @@ def test_a_dry_run_prints_the_script_and_loads_no_torch(submit, run):
         (["--time", "5", "--warning", 300], "never train"),
         (["--partition", "gpu\ntouch x"], "line break"),
         (["--sbatch", "array=0-3"], "--sweep"),
+        (["--sbatch", "gres=gpu:8"], "--gpus-per-node is 0"),
+        (["--setup", "#SBATCH --exclusive"], "--sbatch"),
+        (["--sweep", "optim.decay_start=0,5"], "optim.decay_start has no effect"),
+        (["--eval-only", "--warning", 60], "--warning"),
         (["--prefix", "apptainer 'exec"], "--prefix"),
         (["--sweep", "run.sed=0,1"], "run.seed"),
         (["--sweep", "optim.g_lr=1e-4,fast"], "optim.g_lr"),
@@ -82,6 +94,7 @@ def test_sweeps_combine_and_keep_lists_whole():
     runs = expand(["run.seed=0..1", "optim.betas=[0,0.9],[0.5,0.99]"])
     assert list(runs.values())[1] == ["run.seed=0", "optim.betas=[0.5,0.99]"] and len(runs) == 4
     assert not any("/" in name for name in expand(["data.path=../a,/b/c"]))
+    assert not any("hush" in name for name in expand(["data.path=http://h/a?sig=hush,http://me:hush@h/b"]))
     for sweeps in (["run.seed=0..999999999"], ["run.seed=1,1"], ["run.seed"], ["run.dir=a,b"]):
         with pytest.raises(UserError):
             expand(sweeps)
@@ -92,3 +105,119 @@ def test_sweeps_combine_and_keep_lists_whole():
 )
 def test_time_limits_are_read_as_slurm_reads_them(time, minutes):
     assert seconds_of(time) == minutes * 60
+
+
+def spelled(options):
+    return " ".join(name if value is None else f"{name}={value}" for name, value in sorted(options.items()))
+
+
+@pytest.mark.parametrize(
+    "flags, gpus, training, scoring",
+    [
+        ([], 1, "cpus-per-task=6 gpus-per-node=1", None),
+        (["gres=gpu:8"], 8, "cpus-per-task=48 gres=gpu:8", "cpus-per-task=6 gres=gpu:1"),
+        (
+            ["--gres tmp:9G,gpu:a100:2", "-c8"],
+            2,
+            "cpus-per-task=8 gres=tmp:9G,gpu:a100:2",
+            "cpus-per-task=4 gres=gpu:a100:1,tmp:9G",
+        ),
+        (["gres=gpu:v100"], 1, "cpus-per-task=6 gres=gpu:v100", None),
+        (["gres=gpumem:20g"], 1, "cpus-per-task=6 gpus-per-node=1 gres=gpumem:20g", None),
+        (["-G h100:8"], 4, "cpus-per-task=24 gpus-per-node=h100:4", "cpus-per-task=6 gpus-per-node=h100:1"),
+        (["gpus-per-task=2", "cpus-per-gpu=4"], 2, "cpus-per-gpu=4 gpus-per-task=2", "cpus-per-gpu=4 gpus-per-task=1"),
+        (
+            ["-w n[1-2]", "-H"],
+            1,
+            "cpus-per-task=6 gpus-per-node=1 hold nodelist=n[1-2]",
+            "cpus-per-task=6 gpus-per-node=1 hold",
+        ),
+    ],
+)
+def test_each_spelling_of_a_request_replaces_the_script_s_own(flags, gpus, training, scoring):
+    options, found = sbatch_options(2, None, {}, flags)
+    assert (found, spelled(options)) == (gpus, training)
+    assert spelled(for_scoring(options, 2, gpus)) == (scoring or training)
+
+
+@pytest.mark.parametrize(
+    "flags, named",
+    [
+        ("-N4", "--nodes"),
+        ("-n16", "--ntasks"),
+        ("tasks-per-node=8", "--tasks-per-node"),
+        ("ntasks-per-gpu=1", "--ntasks-per-gpu"),
+        ("-t60", "--time"),
+        ("gpus-per-socket=2", "--gpus-per-socket"),
+        ("gpus-per-no=8", "gpus-per-node"),
+        ("gpus=3", "equally"),
+        ("gpus=many", "no number"),
+        ("gpus=4 gres=gpu:2", "--gres and --gpus"),
+        ("gres=gpu:2 gres=tmp:1G", "--gres is given twice"),
+        ("-c4 cpus-per-gpu=4", "--cpus-per-task and --cpus-per-gpu"),
+        ("-c0", "above 0"),
+        ("mem-per-cpu=4G", "--mem and --mem-per-cpu"),
+        ("-pcpu", "--partition is given twice"),
+        ("constraint=", "--constraint has no value"),
+        ("signal=TERM@60", "--warning"),
+        ("test-only", "--dry-run"),
+        ("container-image=x.sqsh", "--srun"),
+    ],
+)
+def test_a_flag_that_cannot_act_is_refused_by_name(flags, named):
+    with pytest.raises(UserError, match=named):
+        sbatch_options(2, None, {"mem": "9G", "partition": "gpu"}, flags.split())
+
+
+def test_srun_keeps_its_layout():
+    with pytest.raises(UserError, match="--ntasks"):
+        srun_words(["ntasks=2"])
+
+
+@pytest.fixture
+def tools(tmp_path):
+    """Stand-ins for commands, in a folder for PATH. Each adds its words and SBATCH_ variables to NAME.calls."""
+
+    def make(**answers):
+        for name, answer in answers.items():
+            (tmp_path / name).write_text(f'#!/bin/bash\necho "$@" ${{!SBATCH_@}} >>"$0.calls"\n{answer}\n')
+            (tmp_path / name).chmod(0o755)
+        return {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+
+    return make
+
+
+def test_a_job_on_another_cluster_is_followed_there(submit, run, tools, tmp_path, inception_weights):
+    listing = '[[ $1 == --clusters=far ]] && printf "CLUSTER: far\\n77 PENDING\\n"; true'
+    environment = tools(sbatch="echo '77;far'", squeue=listing) | {"DISTGAN_INCEPTION_WEIGHTS": inception_weights}
+    environment |= {"SBATCH_GRES": "gpu:8", "SBATCH_TIMELIMIT": "5", "SBATCH_ACCOUNT": "lab"}
+    assert "77 on cluster far" in succeed(*submit("--sbatch", "-M near,far", "--eval"), env=environment)
+    training, scoring = (tmp_path / "sbatch.calls").read_text().splitlines()
+    assert training.endswith("train.sbatch SBATCH_ACCOUNT") and "afterok:77" in scoring and "--clusters=far" in scoring
+    assert json.loads(succeed("status", run, "--json", env=environment))["job_state"] == "pending"
+    assert "scancel --clusters=far 77" in fail(*submit(), env=environment)
+    tools(squeue="echo 'Unable to contact slurm controller' >&2; exit 1")
+    assert "does not say whether job 77" in fail(*submit(), env=environment)
+
+
+def test_the_scoring_job_reads_the_data_as_the_run_does(run, tools, tmp_path, inception_weights, monkeypatch):
+    files = {"9.png": b"damaged", "9.json": b'{"site": "a", "label": 0}'}
+    for number in range(4):
+        files[f"{number}.png"] = numbered(number)
+        files[f"{number}.json"] = json.dumps({"site": "ab"[number % 2], "label": number}).encode()
+    write_tar(tmp_path / "data/0.tar", files)
+    environment = tools(sbatch="echo 7", srun='shift 3; exec "$@"', python="printf '%s\\n' \"$@\"")
+    environment |= {"DISTGAN_INCEPTION_WEIGHTS": inception_weights, "DISTGAN_CACHE": tmp_path / "cache"}
+    for name in ("DISTGAN_INCEPTION_WEIGHTS", "DISTGAN_CACHE"):
+        monkeypatch.setenv(name, str(environment[name]))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(Files, folder=tmp_path / "data", token="?sig=hush") as server:
+        data = [f"data.path={server.url}/0.tar?sig=hush", "data.label=site", "data.skip_damaged=true"]
+        options = ["--eval", "--srun", "container-image=a b$(x)", "--python", tmp_path / "python"]
+        succeed("submit", "tiny", *data, "data.condition=class", f"run.dir={run}", *options, env=environment)
+        assert [path.name for path, content in contents(run).items() if b"hush" in content] == ["config.yaml"]
+        _, _, _, generated, real, *flags = run_command(["bash", run / "score.sbatch"], environment).stdout.split()
+        assert {"--columns=site", "--condition=class"} <= set(flags)
+        assert (tmp_path / "srun.calls").read_text().startswith("--container-image=a b$(x) --ntasks=1")
+        source = scorer_for(generated, real, Options(), Runtime(torch.device("cpu"))).real.source
+        assert source.condition.names == ("a", "b") and [item.condition for item in source.items()] == [0, 1, 0, 1]
