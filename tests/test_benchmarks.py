@@ -2,12 +2,16 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
 from distgan.bench import experiments
 from distgan.bench.step import step_flops
 from distgan.config.loading import load_settings
+from distgan.errors import UserError
+from distgan.launch.status import read_runs
+from tests.data.making import numbered, write_tar
 from tests.helpers import distgan, refusal
 from tests.networks import spec_of
 
@@ -42,7 +46,7 @@ def test_bench_times_the_step_beside_another_command(demo_shards, tmp_path):
     assert "no stage 'steps'" in refusal("bench", "tiny", "--stages", "steps")
 
 
-def test_compare_trains_and_scores_each_variant(demo_shards, inception_weights, tmp_path):
+def test_compare_trains_and_scores_each_variant(demo_shards, inception_weights, tmp_path, monkeypatch):
     words = [
         f"data.path={demo_shards}",
         *NARROW,
@@ -68,6 +72,35 @@ def test_compare_trains_and_scores_each_variant(demo_shards, inception_weights, 
         ["discriminator.head=acgan", f"{fid:.4g}", *["0", "of", "1"]],
         ["optim.d_lr=1e6", "none", "1", "of", "1"],
     ]
+    assert [(Path(run["run"]).parent.name, run["state"]) for run in read_runs(tmp_path)] == [
+        ("variant-0", "finished"),
+        ("variant-1", "diverged"),
+    ]
+
+    def again(*variants, more=()):
+        return experiments.compare("tiny", [*words, *more], variants, 1, tmp_path)
+
+    monkeypatch.setenv("DISTGAN_INCEPTION_WEIGHTS", str(inception_weights))
+    monkeypatch.setattr(experiments, "DISTGAN", ["true"])
+    acgan, wild = "discriminator.head=acgan", "optim.d_lr=1e6"
+    assert again(acgan, wild, more=["checkpoint.keep=9"]) == table.strip()
+    other_data = write_tar(tmp_path / "other.tar", {f"{number}.png": numbered(number) for number in range(4)})
+    for variants, more, named in [
+        ((wild, acgan), (), "discriminator.head"),
+        ((acgan, "optim.d_lr=1e-3"), (), "optim.d_lr"),  # `train` would go on with that
+        ((f"{acgan} run.precision=bf16",), (), "run.precision"),
+        ((acgan,), ["eval.count=8"], "eval.count"),
+        ((acgan,), ["train.steps=1"], "train.steps"),
+        ((acgan,), [f"eval.reference={other_data}"], "eval.reference"),
+        ((acgan,), [f"data.path={other_data}"], "data.path"),
+        ((acgan, acgan), (), "twice"),
+        (("run.seed=4",), (), "--seeds"),
+    ]:
+        with pytest.raises(UserError, match=named):
+            again(*variants, more=more)
+    monkeypatch.setattr(experiments, "DISTGAN", ["false"])
+    with pytest.raises(UserError, match="did not finish"):
+        again(acgan)
 
 
 def test_a_race_goes_to_the_baseline_s_mean_fid(monkeypatch, tmp_path):
@@ -79,6 +112,8 @@ def test_a_race_goes_to_the_baseline_s_mean_fid(monkeypatch, tmp_path):
         "tiny": [curve((10, 30), (25, 19.5), (40, 12)), curve((10, 30), (40, 20.5))],
     }
     monkeypatch.setattr(experiments.Entry, "curves", lambda entry, *_: curves[entry.name])
-    title, _, first, second = experiments.race("biggan-cifar10", "tiny", (), None, 2, tmp_path).splitlines()
+    signed = "data.path=https://example.invalid/set?sig=hush"
+    title, _, first, second = experiments.race("biggan-cifar10", "tiny", [signed], None, 2, tmp_path).splitlines()
+    assert "hush" not in (tmp_path / "curves.json").read_text()
     assert "FID 20.00" in title and "100 s" in title
     assert first.split()[3:] == ["25", "0.25", "12.00"] and second.split()[3:] == ["never", "20.50"]

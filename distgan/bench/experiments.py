@@ -3,16 +3,21 @@
 import shlex
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
-from distgan.config.loading import load_settings
+from distgan.config.credentials import without_credentials, without_credentials_in
+from distgan.config.loading import load_settings, to_yaml, with_values
+from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.files import write_json
-from distgan.run_folder import RunFolder, read_records
+from distgan.evaluation.protocols import ALL, METRICS, parse_metrics
+from distgan.files import check_output_file, write_json
+from distgan.run_folder import RunFolder, read_object, read_records
 
 PAPER_HEADS = ("projection", "concat-input", "concat-hidden", "acgan")
 PAPER_METRICS = ("fid", "intra_fid", "agreement")
@@ -21,44 +26,64 @@ Curve = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class Entry:
-    """A config and its overrides, to be trained once for each seed."""
+    """Settings to be trained once for each seed."""
 
     name: str
-    words: tuple[str, ...]
+    settings: Settings
+    folder: Path
 
-    def curves(self, folder: Path, seeds: int, metrics: Sequence[str]) -> list[Curve]:
-        """The scored lines of each seed's log. Finished runs are not trained again, and stopped ones go on."""
+    def runs(self, seeds: int) -> dict[Path, Settings]:
+        roots = (self.folder.absolute() / f"seed-{seed}" for seed in range(seeds))
+        return {
+            root: with_values(self.settings, {"run.dir": str(root), "run.seed": seed})
+            for seed, root in enumerate(roots)
+        }
+
+    def refuse_other_runs(self, seeds: int) -> None:
+        for root, settings in self.runs(seeds).items():
+            if found := objections(RunFolder(root), settings):
+                listed = "".join(f"\n  {objection}" for objection in found)
+                raise UserError(
+                    f"{root} holds another run than '{self.name}', so its scores cannot stand under that name:{listed}"
+                    "\nUse another --out, or give the command as before; more variants can follow the earlier ones."
+                )
+
+    def curves(self, seeds: int, metrics: Sequence[str]) -> list[Curve]:
+        """The scored lines of each seed's log; none if it diverged. Finished runs stay, and stopped ones go on."""
         curves = []
-        for seed in range(seeds):
-            run = RunFolder(folder / f"seed-{seed}")
-            words = ["train", *self.words, f"run.dir={run.root}", f"run.seed={seed}"]
-            notify(f"$ distgan {shlex.join(words)}")
-            subprocess.run([*DISTGAN, *words])
-            state = run.read_status().get("state")
-            if state not in ("finished", "diverged"):
-                raise UserError(f"{run.root} did not finish. The same command goes on from here.")
-            lines = (line for line in read_records(run.metrics) if metrics[0] in line)
-            curve = [{key: line[key] for key in ("step", "seconds", *metrics)} for line in lines]
-            curves.append(curve if state == "finished" else [])
+        for root, settings in self.runs(seeds).items():
+            run = RunFolder(root)
+            notify(f"'{self.name}', seed {settings.run.seed}, in {root}:")
+            if run.read_status().get("state") == "diverged" or _train(run, settings) == "diverged":
+                curves.append([])
+                continue
+            lines = [line for line in read_records(run.metrics) if not line.keys().isdisjoint(metrics)]
+            if not lines or lines[-1]["step"] != settings.train.steps:
+                raise UserError(f"{root} has no {' or '.join(metrics)} for its last step. Use another --out.")
+            curves.append([{key: line[key] for key in ("step", "seconds", *metrics) if key in line} for line in lines])
         return curves
 
 
 def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seeds: int, out: Path) -> str:
     """A table of the last scores of each variant: the mean over seeds ± their standard deviation."""
-    variants = variants or [f"discriminator.head={head}" for head in PAPER_HEADS]
     entries = []
-    for variant in variants:
-        words = [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *shlex.split(variant)]
-        settings = load_settings(config, words)
-        entries.append(Entry(variant, (config, *words, f"eval.every={settings.eval.every or settings.train.steps}")))
-    metrics = settings.eval.metrics
-    results = {
-        entry.name: entry.curves(out / f"variant-{index}", seeds, metrics) for index, entry in enumerate(entries)
-    }
-    write_json(out / "curves.json", {"config": config, "overrides": list(overrides), "curves": results})
+    for index, variant in enumerate(variants or [f"discriminator.head={head}" for head in PAPER_HEADS]):
+        settings = _load(config, [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *_words_of(variant)])
+        settings = with_values(settings, {"eval.every": settings.eval.every or settings.train.steps})
+        entries.append(Entry(without_credentials(variant), settings, out / f"variant-{index}"))
+    if len({entry.name for entry in entries}) < len(entries):
+        raise UserError("A --variant is given twice. For more runs of each, raise --seeds.")
+    asked = parse_metrics([metric for entry in entries for metric in entry.settings.eval.metrics])
+    metrics = list(METRICS if ALL in asked else asked)
+    results = _results(entries, seeds, metrics, out, {"config": config, "overrides": overrides})
+    if ALL in asked:
+        taken = {key for curves in results.values() for curve in curves for line in curve for key in line}
+        metrics = [metric for metric in metrics if metric in taken]
     rows = [["variant", *metrics, "diverged"]]
     for name, curves in results.items():
-        scores = [_spread([curve[-1][metric] for curve in curves if curve]) for metric in metrics]
+        scores = [
+            _spread([curve[-1][metric] for curve in curves if curve and metric in curve[-1]]) for metric in metrics
+        ]
         rows.append([name, *scores, f"{curves.count([])} of {seeds}"])
     return _table(rows)
 
@@ -66,12 +91,19 @@ def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seed
 def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | None, seeds: int, out: Path) -> str:
     """How long the challenger takes to the FID that the baseline ends with. Start-up counts, and scoring does not."""
     common = ("eval.metrics=fid", *overrides)
-    length = (f"train.steps={steps}",) if steps else ()
-    last = load_settings(baseline, (*common, *length)).train.steps
-    every = load_settings(challenger, common).eval.every or max(1, load_settings(challenger, common).train.steps // 10)
-    slow = Entry(baseline, (baseline, *common, *length, f"eval.every={last}")).curves(out / "baseline", seeds, ["fid"])
-    fast = Entry(challenger, (challenger, *common, f"eval.every={every}")).curves(out / "challenger", seeds, ["fid"])
-    write_json(out / "curves.json", {"overrides": list(overrides), "curves": {baseline: slow, challenger: fast}})
+    first, second = _load(baseline, (*common, *([f"train.steps={steps}"] if steps else []))), _load(challenger, common)
+    if {"fid", ALL}.isdisjoint(parse_metrics(first.eval.metrics)):
+        raise UserError("A race goes by FID. Add fid to eval.metrics.")
+    every = second.eval.every or max(1, second.train.steps // 10)
+    entries = [
+        Entry(baseline, with_values(first, {"eval.every": first.train.steps}), out / "baseline"),
+        Entry(
+            f"{challenger} as challenger" if challenger == baseline else challenger,
+            with_values(second, {"eval.every": every}),
+            out / "challenger",
+        ),
+    ]
+    slow, fast = _results(entries, seeds, ["fid"], out, {"overrides": overrides}).values()
     if [] in slow:
         raise UserError(f"{baseline} diverged, so there is no FID to race to. See the runs in {out}.")
     goal, budget = (statistics.mean(curve[-1][key] for curve in slow) for key in ("fid", "seconds"))
@@ -82,6 +114,46 @@ def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | 
         best = f"{min(line['fid'] for line in curve):.2f}" if curve else "diverged"
         rows.append([seed, f"{base[-1]['fid']:.2f}", f"{base[-1]['seconds']:.0f}", *times, best])
     return f"To FID {goal:.2f}, which {baseline} has after {budget:.0f} s on average:\n{_table(rows)}"
+
+
+def _words_of(variant: str) -> list[str]:
+    try:
+        return shlex.split(variant)
+    except ValueError as error:
+        raise UserError(f"--variant {variant} cannot be split into words: {error}.") from None
+
+
+def _load(config: str, words: Sequence[str]) -> Settings:
+    if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
+        raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
+    return load_settings(config, words)
+
+
+def _results(
+    entries: Sequence[Entry], seeds: int, metrics: Sequence[str], out: Path, command: dict[str, Any]
+) -> dict[str, list[Curve]]:
+    """Nothing is trained until all runs that are there already have been checked."""
+    record = out / "curves.json"
+    check_output_file(record, "--out")
+    if record.exists() and "curves" not in read_object(record):
+        raise UserError(f"{record} is no result of `compare` or `race`, and would be overwritten. Use another --out.")
+    for entry in entries:
+        entry.refuse_other_runs(seeds)
+    curves = {entry.name: entry.curves(seeds, metrics) for entry in entries}
+    write_json(record, without_credentials_in(command) | {"curves": curves})
+    return curves
+
+
+def _train(run: RunFolder, settings: Settings) -> str:
+    """From a file with every setting, so that the run inherits none from an earlier start."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as config:
+        config.write(to_yaml(settings))
+        config.flush()
+        code = subprocess.run([*DISTGAN, "train", config.name]).returncode
+    state = run.read_status().get("state")
+    if state == "diverged" or (state == "finished" and not code):
+        return state
+    raise UserError(f"{run.root} did not finish, for the cause above. The same command goes on from here.")
 
 
 def _spread(values: Sequence[float]) -> str:

@@ -1,0 +1,69 @@
+"""Whether a run that an experiment finds in its folder is the one that it would train now."""
+
+import functools
+from collections.abc import Iterator
+
+from distgan.config.data import READING_KEYS, DataSettings
+from distgan.config.evaluation import EvalSettings
+from distgan.config.plugin_code import code_digests
+from distgan.config.resuming import differences, recorded_settings
+from distgan.config.settings import Settings
+from distgan.run_folder import RunFolder, read_object, read_records
+
+# These change neither the networks nor their scores.
+_HARMLESS = (
+    *("checkpoint.", "log.", "eval.every", "run.dir", "run.hang_minutes"),
+    *(f"snapshot.{key}" for key in ("every", "keep", "milestones", "trainable")),
+    *(f"data.{key}" for key in READING_KEYS),
+)
+
+
+def objections(run: RunFolder, settings: Settings) -> list[str]:
+    """Every start counts, since a run that went on with other settings is neither the one nor the other."""
+    return list(dict.fromkeys(_objections(run, settings)))
+
+
+def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
+    attempts, wanted = list(read_records(run.attempts)), recorded_settings(settings)
+    for attempt in attempts:
+        changes = differences(attempt["settings"], wanted)
+        if settings.optim.schedule == "constant" and attempt["settings"]["train.steps"] < settings.train.steps:
+            del changes["train.steps"]  # a longer run passes through the shorter one
+        yield from (f"{key}: {change}" for key, change in changes.items() if not key.startswith(_HARMLESS))
+        edited = differences(attempt.get("code", {}), code_digests(settings))
+        yield from (f"{key}: its code was edited" for key in edited if key not in changes)
+        if attempt["data_fingerprint"] != _data_fingerprint(settings.data):
+            yield "data.path: the images or labels are others"
+    scored = [line["step"] for line in read_records(run.metrics) if "best_step" in line]
+    for step in scored if attempts else ():
+        newest = read_object(run.eval / f"{step}.json")
+        logged = [newest, *newest.get("earlier", ())][-1]  # any others come from `distgan eval`, afterwards
+        if not logged:
+            continue
+        reference, weights = _yardstick(settings.eval, settings.data)
+        if logged["reference_fingerprint"] != reference:
+            yield "eval.reference: the images or statistics are others"
+        if differences(logged["weights_sha256"], weights):
+            yield "the scoring weights are others"
+
+
+@functools.cache
+def _data_fingerprint(data: DataSettings) -> str:
+    from distgan.data.dataset import open_dataset
+
+    return open_dataset(data, quiet=True).fingerprint
+
+
+@functools.cache
+def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[str, str]]:
+    """The fingerprint of the reference, and the hashes of the extractors' weights."""
+    import torch
+
+    from distgan.evaluation.options import Options
+    from distgan.evaluation.run_data import training_scorer
+    from distgan.evaluation.scorer import Scorer
+    from distgan.runtime.ranks import Runtime
+
+    options, runtime = Options(metrics=way.metrics, protocol=way.protocol), Runtime(torch.device("cpu"))
+    scorer = Scorer(way.reference, options, runtime) if way.reference else training_scorer(data, options, runtime)
+    return scorer.real.fingerprint, scorer.extractors.hashes
