@@ -1,5 +1,6 @@
 """A server's answer that the ranks of a job share through the cache, so that only the first one asks."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,12 +24,17 @@ class Answer(NamedTuple):
 
 
 def shared_answer(question: list[Any], ask: Callable[[], dict[str, Any]]) -> Answer:
+    def ask_now() -> Answer:
+        value = ask()
+        return Answer(time.time(), value)
+
+    if os.environ.get("WORLD_SIZE", "1") == "1":  # nobody else needs it, and a dry run must write nothing
+        return ask_now()
     path = cache_root().absolute() / "listings" / f"{digest(question)}.json"
     with locked(path.with_suffix(".lock")):
         stored = again_if_evicted(lambda: read_object(path))
         answer = Answer(stored.get("time", 0), stored.get("value", {}))
         if not answer.is_fresh:
-            value = ask()
-            answer = Answer(time.time(), value)
+            answer = ask_now()
             write_json(path, answer._asdict())
     return answer

@@ -309,6 +309,7 @@ def test_all_ranks_share_one_listing_of_the_hub(hub, pattern, monkeypatch):
         remote._filesystem.cache_clear()
         return {url: remote.describe(url)[0] for url in remote.find_shards(f"hf://datasets/lab/set/{pattern}")}
 
+    monkeypatch.setenv("WORLD_SIZE", "3")
     sizes = {f"{number // 32}/{number % 32}.tar": number for number in range(1024)}
     write_files(hub.folder, {name: bytes(size) for name, size in sizes.items()})
     for _ in range(3):
