@@ -10,7 +10,7 @@ from distgan.errors import UserError, notify
 from distgan.evaluation.extraction import Needs
 from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.image_sets import StoredImages
-from distgan.evaluation.statistics import VERSION, Statistics, read_statistics, write_statistics
+from distgan.evaluation.statistics import REVISIONS, VERSION, Statistics, read_statistics, write_statistics
 from distgan.files import cache_root
 from distgan.runtime.ranks import Runtime
 
@@ -26,13 +26,16 @@ def cached_statistics(
     """Collective. Jobs that fill one entry at once each write a whole file, so none needs a lock."""
     method = (
         VERSION,
+        REVISIONS,
         extractors.protocol,
         extractors.hashes,
+        extractors.config_sha256,
         extractors.precision,
         images.framing,
-        images.provenance.notes,
+        images.provenance.model_dump(exclude={"source"}),
     )
-    path = cache_root() / "statistics" / f"{digest([*method, fingerprint, images.positions])}.npz"
+    key = digest([*method, fingerprint, images.positions, images.conditions.numpy()])
+    path = cache_root() / "statistics" / f"{key}.npz"
     found = Statistics(images.name, images.provenance)
 
     def look_up() -> Needs:

@@ -26,12 +26,42 @@ def has_classes(condition: Condition) -> bool:
 
 def match_names(ours: Sequence[str], theirs: Sequence[str]) -> tuple[dict[int, int], bool]:
     """From our indices to theirs, and whether that had to go by position because one side has only indices."""
-    numbered = any([_plain(name) for name in names] == list(map(str, range(len(names)))) for names in (ours, theirs))
+    numbered = _are_indices(ours) or _are_indices(theirs)
     if numbered and len(ours) == len(theirs) and set(map(_plain, ours)) != set(map(_plain, theirs)):
         return {index: index for index in range(len(ours))}, True
     known = {_plain(name): index for index, name in enumerate(theirs)} | {n: i for i, n in enumerate(theirs)}
     found = {index: known.get(name, known.get(_plain(name))) for index, name in enumerate(ours)}
     return {index: other for index, other in found.items() if other is not None}, False
+
+
+def matching_doubt(ours: Sequence[str], theirs: Sequence[str], imported: bool = False) -> str | None:
+    """A message, if one side has only indices and they could stand for the other side's classes in two ways.
+
+    With `imported`, ours may be the positions of their folders in the order of another tool, which sorts by text.
+    """
+    by_position = match_names(ours, theirs)[1]
+    if not by_position and not (imported and _are_indices(ours) and sorted(ours) == sorted(theirs)):
+        return None
+    names = list(theirs if _are_indices(ours) else ours)
+    known = {_plain(name): name for name in names}
+    readings = {"by position": names}
+    if all(map(str.isdecimal, names)):
+        readings["in the order of the names as text"] = sorted(names)
+    readings["by name"] = [known.get(str(index), name) for index, name in enumerate(names)]
+    for index, name in enumerate(names):
+        for way, reading in readings.items():
+            if reading[index] != name:
+                return (
+                    f"One side's classes are only indices, and its class {index} could be '{name}' (by position) or "
+                    f"'{reading[index]}' ({way}). Name the classes: with `distgan import --class-names FOLDER` for a "
+                    "model, or with a `class_names` array in an .npz. If the order of the numbers is right, "
+                    "number the folders from 0 and pad them with zeros."
+                )
+    return None
+
+
+def _are_indices(names: Sequence[str]) -> bool:
+    return [_plain(name) for name in names] == list(map(str, range(len(names))))
 
 
 def _plain(name: str) -> str:
@@ -49,8 +79,10 @@ def members(conditions: Tensor, classes: int) -> list[Tensor]:
 class Pairing:
     """The classes of two sides, matched by name: `classes` has each one's name, generated rows and real rows."""
 
-    def __init__(self, ours: Condition, our_rows: Tensor | None, theirs: Condition, their_rows: Tensor | None) -> None:
-        self.ours, self.theirs = ours, theirs
+    def __init__(
+        self, ours: Condition, our_rows: Tensor | None, theirs: Condition, their_rows: Tensor | None, doubt: str | None
+    ) -> None:
+        self.ours, self.theirs, self.doubt = ours, theirs, doubt
         self.classes: list[tuple[str, Tensor, Tensor]] = []
         self.by_position = False
         if our_rows is not None and their_rows is not None and has_classes(ours) and has_classes(theirs):

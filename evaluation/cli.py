@@ -28,6 +28,9 @@ Labels = Annotated[Path | None, Option(help="A label table for the real images."
 Condition = Annotated[str | None, Option(help="What those labels mean: class, multilabel, vector or none.")]
 Columns = Annotated[str | None, Option(metavar="A,B", help="The columns, keys or members that hold them.")]
 Split = Annotated[str | None, Option(help="The split or sub-folder of the real images, such as train.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of a label table and of file names that are not UTF-8, such as gbk.")
+]
 Precision = Annotated[str, Option(help="Of the extractor: fp32, or the faster and less exact tf32, fp16 or bf16.")]
 BatchSize = Annotated[int | None, Option(help="Images in one pass of the extractor. It does not change the score.")]
 Workers = Annotated[int | None, Option(help="Processes that decode images. By default none on a CPU.")]
@@ -68,6 +71,7 @@ def score(
     condition: Condition = None,
     columns: Columns = None,
     split: Split = None,
+    encoding: Encoding = None,
     picture: Annotated[
         Path | None, Option(help="Where memorisation draws the nearest real images: memorisation-grid.png.")
     ] = None,
@@ -78,8 +82,9 @@ def score(
     cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True,
 ) -> None:
     """Score generated images against real ones: FID, IS, KID, precision and recall, and each class."""
-    picture = picture or (json or Path()).parent / "memorisation-grid.png"
     options = _options(locals())
+    if all_snapshots and picture:
+        raise UserError("--picture names one file, and --all-snapshots draws one for each in RUN/eval. Leave it out.")
     if json and str(json) != "-":
         _check_result_file(json)
 
@@ -87,12 +92,13 @@ def score(
 
     from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.history import score_snapshots
-    from distgan.evaluation.scorer import Scorer
+    from distgan.evaluation.run_data import scorer_for
     from distgan.evaluation.tables import describe, describe_history
 
     runtime = choose_runtime(device)
-    scorer = Scorer(real, options, runtime)
-    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated)
+    scorer = scorer_for(generated, real, options, runtime)
+    beside = (json or Path()).parent / "memorisation-grid.png"
+    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated, picture or beside)
     if not runtime.is_main:
         return
     if str(json) == "-":
@@ -121,6 +127,7 @@ def stats(
     condition: Condition = None,
     columns: Columns = None,
     split: Split = None,
+    encoding: Encoding = None,
     precision: Precision = "fp32",
     batch_size: BatchSize = None,
     workers: Workers = None,
@@ -144,7 +151,7 @@ def _check_result_file(path: Path) -> None:
     check_output_file(path, "--json")
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.read(1) not in b"{[" or b'"protocol":' not in file.read(2**26):
+            if file.read(1) not in b"{[" or b'"weights_sha256":' not in file.read(2**26):
                 raise UserError(f"--json would overwrite '{path}', which is no earlier result. Name another file.")
 
 

@@ -144,10 +144,17 @@ def _obstacle(name: str, generated: Side, real: Side, extractors: Extractors, pa
                 f"The statistics '{side.name}' lack what it needs. Use the images, or write statistics with "
                 f"`distgan-eval stats --metrics {ALL if metric.space != 'dinov2' else name}`."
             )
+        if name == "fd_dinov2" and side.stored and "dinov2" in side.stored.outdated:
+            return (
+                f"The statistics '{side.name}' are from another release of distgan, whose DINOv2 features differ from "
+                "dgm-eval's. Compute them again with `distgan-eval stats --metrics fd_dinov2`."
+            )
     if name == "is" and extractors.inception and extractors.inception.classifier is None:
         return f"The weights '{extractors.inception.weights.path}' have no classifier. Use the official file."
     if name in _BY_NEIGHBOURS and min(generated.rows, real.rows) <= NEIGHBOURS:
         return f"Each side needs more than {NEIGHBOURS} images."
+    if pairing.doubt and (name in BY_CLASS or name == "diversity"):
+        return pairing.doubt
     if name in BY_CLASS:
         for side in (generated, real):
             if not has_classes(side.provenance.condition):

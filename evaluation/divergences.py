@@ -12,7 +12,7 @@ IS_SPLITS = 10
 KID_SUBSETS, KID_SUBSET_SIZE = 100, 1000
 
 
-def inception_score(features: Tensor, classifier: Tensor, splits: int = IS_SPLITS) -> tuple[float, float]:
+def inception_score(features: Tensor, classifier: Tensor, splits: int = IS_SPLITS) -> tuple[float, float | None]:
     """Mean and deviation over the splits. The logits take no bias, and the shuffle undoes any sorting by class."""
     count = len(features)
     order = torch.from_numpy(np.random.RandomState(SHUFFLE_SEED).permutation(count))
@@ -22,11 +22,14 @@ def inception_score(features: Tensor, classifier: Tensor, splits: int = IS_SPLIT
         rows = features[order[split * count // splits : (split + 1) * count // splits]]
         p = inner_products(rows, classifier).double().softmax(1)
         scores.append(float((torch.special.entr(p.mean(0)).sum() - torch.special.entr(p).sum(1).mean()).exp()))
-    return float(np.mean(scores)), float(np.std(scores))
+    return float(np.mean(scores)), float(np.std(scores)) if splits > 1 else None
 
 
-def kernel_distance(generated: Tensor, real: Tensor, device: torch.device) -> tuple[float, float]:
-    """Mean and deviation over random subsets of the unbiased squared MMD under the cubic kernel."""
+def kernel_distance(generated: Tensor, real: Tensor, device: torch.device) -> tuple[float, float | None]:
+    """Mean and deviation over random subsets of the unbiased squared MMD under the cubic kernel.
+
+    There is no deviation where a subset takes over half of a set: the subsets are then nearly alike.
+    """
     size = min(KID_SUBSET_SIZE, len(generated), len(real))
     random = np.random.RandomState(SHUFFLE_SEED)
     draws = [[random.choice(len(rows), size, replace=False) for rows in (generated, real)] for _ in range(KID_SUBSETS)]
@@ -35,7 +38,8 @@ def kernel_distance(generated: Tensor, real: Tensor, device: torch.device) -> tu
     within -= _self_kernel(generated)[ours].sum(1) + _self_kernel(real)[theirs].sum(1)
     across = _subset_sums(generated, ours, real, theirs, device)
     estimates = within / (size * (size - 1)) - 2 * across / size**2
-    return float(estimates.mean()), float(estimates.std(correction=0))
+    vary = 2 * size <= min(len(generated), len(real))
+    return float(estimates.mean()), float(estimates.std(correction=0)) if vary else None
 
 
 def _subset_sums(a: Tensor, a_subsets: Tensor, b: Tensor, b_subsets: Tensor, device: torch.device) -> Tensor:

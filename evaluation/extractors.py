@@ -1,11 +1,13 @@
 """From uint8 images to features, by a protocol."""
 
+import math
 import pickle
 import warnings
 from collections.abc import Collection
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from distgan.errors import UserError
@@ -19,6 +21,7 @@ from distgan.evaluation.weights import (
     find_inception,
     how_to_get_inception,
 )
+from distgan.files import sha256_of
 from distgan.runtime.precision import plain_float32
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -77,6 +80,7 @@ class Dinov2Extractor:
     """The class token, from 8-bit bicubic 224 × 224 with ImageNet's normalisation, whatever the protocol."""
 
     SIDE = 224
+    POSITION_OFFSET = 0.1
     MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
     def __init__(self, device: torch.device, precision: str) -> None:
@@ -92,9 +96,22 @@ class Dinov2Extractor:
             raise UserError(f"The DINOv2 weights in '{folder}' are damaged ({error}). Download them again.") from None
         if report["missing_keys"]:  # transformers would leave them random
             raise UserError(f"'{folder}' is no DINOv2: it lacks {min(report['missing_keys'])}. Name another folder.")
+        embeddings = model.embeddings
+        positions = self._positions(embeddings.position_embeddings.detach().float(), model.config.patch_size)
+        embeddings.position_embeddings = torch.nn.Parameter(positions)
+        self.config_sha256 = sha256_of(folder / "config.json")
         self.model: Any = model.to(device, DTYPES[precision]).eval()
         self.widths: dict[Space, int] = {"dinov2": model.config.hidden_size}
         self.mean, self.std = 255 * torch.tensor([self.MEAN, self.STD], device=device).view(2, 3, 1, 1)
+
+    def _positions(self, trained: Tensor, patch: int) -> Tensor:
+        """For our side, as DINOv2's own code and so dgm-eval resample them. `transformers` leaves the offset out."""
+        side, patches = math.isqrt(trained.shape[1] - 1), self.SIDE // patch
+        if side == patches:
+            return trained
+        grid = trained[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, scale_factor=(patches + self.POSITION_OFFSET) / side, mode="bicubic")
+        return torch.cat([trained[:, :1], grid.flatten(2).mT], dim=1)
 
     def prepare(self, images: Tensor) -> Tensor:
         return (resize(images, self.SIDE, "bicubic", rounded=True) - self.mean) / self.std
@@ -111,6 +128,7 @@ class Extractors:
         self.inception = InceptionExtractor(protocol, device, precision) if set(spaces) - {"dinov2"} else None
         dinov2 = Dinov2Extractor(device, precision) if "dinov2" in spaces else None
         self.networks = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
+        self.config_sha256 = dinov2.config_sha256 if dinov2 else None
         self.hashes = {name: network.weights.sha256 for name, network in self.networks.items()}
         self.widths = {space: width for network in self.networks.values() for space, width in network.widths.items()}
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from distgan.errors import UserError, notify
+from distgan.evaluation.models import model_fingerprint
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
-from distgan.files import sha256_of, write_json
-from distgan.run_folder import RunFolder, step_folders
+from distgan.files import write_json
+from distgan.run_folder import RunFolder
 
 Result = dict[str, Any]
 
@@ -17,19 +18,25 @@ Result = dict[str, Any]
 def score_snapshots(run_dir: str | Path, scorer: Scorer) -> list[Result]:
     """Oldest first. A snapshot that has been scored in the same way is not scored again."""
     run, runtime = RunFolder(Path(run_dir).expanduser()), scorer.runtime
-    snapshots = runtime.on_main(lambda: step_folders(run.snapshots))
+    snapshots = runtime.on_main(run.snapshot_folders)
     if not snapshots:
         raise UserError(
             f"'{run_dir}' has no snapshots. --all-snapshots needs the folder of a run that has written one."
         )
     results = []
     for step, folder in snapshots.items():
-        if not runtime.on_main(folder.exists):  # a live run has pruned it
-            continue
-        done = runtime.on_main(partial(_find_done, folder, run, scorer))
-        if runtime.is_main:
-            notify(f"step {step}: {'scored already, skipped' if done else 'scoring'}")
-        results.append(done or score_snapshot(folder, run, scorer))
+        try:
+            done = runtime.on_main(partial(_find_done, folder, run, scorer))
+            if runtime.is_main:
+                notify(f"step {step}: {'scored already, skipped' if done else 'scoring'}")
+            results.append(done or score_snapshot(folder, run, scorer))
+        except (UserError, FileNotFoundError):
+            if runtime.on_main(folder.exists):
+                raise
+            if runtime.is_main:
+                notify(f"step {step}: skipped, as the run has deleted this snapshot")
+    if not results:
+        raise UserError(f"The snapshots of '{run_dir}' were deleted before they could be scored. Score it again.")
     return results
 
 
@@ -47,7 +54,7 @@ def score_snapshot(folder: Path, run: RunFolder, scorer: Scorer) -> Result:
 
 
 def _find_done(folder: Path, run: RunFolder, scorer: Scorer) -> Result | None:
-    identity = scorer.identity(sha256_of(folder / "generator.safetensors"))
+    identity = scorer.identity(model_fingerprint(folder))
     for old in _read(run.eval / f"{folder.name}.json"):
         if _covers(old, identity, scorer.asked) and scorer.extractors.hashes.items() <= old["weights_sha256"].items():
             return old
@@ -55,12 +62,14 @@ def _find_done(folder: Path, run: RunFolder, scorer: Scorer) -> Result | None:
 
 
 def _covers(result: Result, identity: str | None, metrics: Any) -> bool:
-    return result.get("identity") == identity and set(metrics) <= {*result["metrics"], *result["asked"]}
+    return result.get("identity") == identity and set(metrics) <= {*result["metrics"], *result.get("asked", ())}
 
 
 def _read(path: Path) -> list[Result]:
     with suppress(FileNotFoundError, ValueError):
         newest = json.loads(path.read_bytes())
+        if not isinstance(newest, dict) or "weights_sha256" not in newest:
+            raise UserError(f"'{path}' is no result of distgan's, and would be overwritten. Move it.")
         if newest.get("version", 0) > RESULT_VERSION:
             raise UserError(f"'{path}' is a result of version {newest['version']}, from a newer distgan. Upgrade.")
         return [newest, *newest.pop("earlier", [])]

@@ -46,7 +46,7 @@ class Comparison:
             self._note_bias()
         return scores
 
-    def _alone(self, name: str) -> dict[str, float]:
+    def _alone(self, name: str) -> dict[str, float | None]:
         search, space = self.search, METRICS[name].space
         if name in PAIRED:
             return {key: self.generated.paired_scores[key] for key in (name, f"{name}_bicubic")}

@@ -4,20 +4,19 @@ from pathlib import Path
 
 import torch
 
-from distgan.config.data import DataSettings
 from distgan.config.settings import Settings
-from distgan.data.conditions import Choice
 from distgan.data.dataset import Dataset, open_dataset
-from distgan.data.locations import shown
-from distgan.data.sources import ShardSource, Source, open_source
 from distgan.errors import UserError, notify
 from distgan.evaluation.history import score_snapshot
+from distgan.evaluation.models import running_code
 from distgan.evaluation.options import Options
-from distgan.evaluation.protocols import ALL, METRICS
+from distgan.evaluation.protocols import ALL
+from distgan.evaluation.run_data import training_scorer
 from distgan.evaluation.scorer import Scorer
 from distgan.inference.snapshots import Snapshot
 from distgan.models.build import build_generator, model_spec
 from distgan.run_folder import RunFolder
+from distgan.run_scores import HIGHER_IS_BETTER
 from distgan.runtime.ranks import Runtime
 
 
@@ -38,10 +37,12 @@ class Monitor:
             precision=asked.precision,
         )
         self._run, self._runtime = RunFolder(settings.run.dir), runtime
+        running_code(settings.generator.architecture)
         self._told: set[str] = set()
-        self._scorer = Scorer(asked.reference or _training_images(settings.data), options, runtime)
-        if not asked.reference:
-            self._scorer.real.name = shown(str(settings.data.path))
+        if asked.reference:
+            self._scorer = Scorer(asked.reference, options, runtime)
+        else:
+            self._scorer = training_scorer(settings.data, options, runtime)
         with torch.random.fork_rng(devices=[]):
             self._scorer.check(_untrained_snapshot(settings, dataset))
         self.deciding = "fid" if options.metric_names[0] == ALL else options.metric_names[0]
@@ -62,15 +63,7 @@ class Monitor:
         if self.deciding not in new or self.deciding not in old:
             return self.deciding in new
         change = new[self.deciding] - old[self.deciding]
-        return change > 0 if METRICS[self.deciding].higher_is_better else change < 0
-
-
-def _training_images(data: DataSettings) -> Source:
-    """The images and labels as the stream reads them."""
-    source = open_source(str(data.path), choice=Choice.of(data))
-    if data.skip_damaged and isinstance(source, ShardSource):
-        source.damaged = ()
-    return source
+        return change > 0 if self.deciding in HIGHER_IS_BETTER else change < 0
 
 
 def _untrained_snapshot(settings: Settings, dataset: Dataset) -> Snapshot:

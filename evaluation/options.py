@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from distgan.config.evaluation import MAX_COUNT
+from distgan.data.text import is_text_encoding
 from distgan.errors import UserError
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
 
@@ -35,6 +36,7 @@ class Options:
     condition: Literal["class", "multilabel", "vector", "none"] | None = None
     columns: tuple[str, ...] = ()
     split: str | None = None
+    encoding: str | None = None
     picture: str | Path | None = None
     precision: str = "fp32"
     batch_size: int | None = None
@@ -65,6 +67,8 @@ class Options:
                 raise UserError("A range is LOW,HIGH: the values of black and of white, such as -1,1.")
         if self.bands and (len(self.bands) not in (1, 3) or min(self.bands) < 0):
             raise UserError("--bands takes one band or three, counted from 0, such as 3,2,1.")
+        if self.encoding is not None and not is_text_encoding(self.encoding):
+            raise UserError(f"--encoding takes a text encoding such as gbk or cp1252, not '{self.encoding}'.")
         if self.condition not in (None, "class", "multilabel", "vector", "none"):
             raise UserError(f"--condition must be class, multilabel, vector or none, not '{self.condition}'.")
 

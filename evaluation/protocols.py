@@ -36,25 +36,24 @@ class Metric:
     space: Space | None = "inception"
     rows: bool = True
     """Needs the features of each image, not only their mean and covariance."""
-    higher_is_better: bool = False
 
 
 METRICS = {
     "fid": Metric("FID", rows=False),
     "sfid": Metric("sFID", "spatial", rows=False),
     "fd_dinov2": Metric("FD-DINOv2", "dinov2", rows=False),
-    "is": Metric("IS", higher_is_better=True),
+    "is": Metric("IS"),
     "kid": Metric("KID"),
-    "precision": Metric("precision", higher_is_better=True),
-    "recall": Metric("recall", higher_is_better=True),
-    "density": Metric("density", higher_is_better=True),
-    "coverage": Metric("coverage", higher_is_better=True),
+    "precision": Metric("precision"),
+    "recall": Metric("recall"),
+    "density": Metric("density"),
+    "coverage": Metric("coverage"),
     "intra_fid": Metric("intra-class FID"),
-    "diversity": Metric("diversity", higher_is_better=True),
-    "agreement": Metric("class agreement", higher_is_better=True),
+    "diversity": Metric("diversity"),
+    "agreement": Metric("class agreement"),
     "memorisation": Metric("memorisation"),
-    "psnr": Metric("PSNR", None, rows=False, higher_is_better=True),
-    "ms_ssim": Metric("MS-SSIM", None, rows=False, higher_is_better=True),
+    "psnr": Metric("PSNR", None, rows=False),
+    "ms_ssim": Metric("MS-SSIM", None, rows=False),
 }
 BY_CLASS = ("intra_fid", "agreement")
 PAIRED = ("psnr", "ms_ssim")

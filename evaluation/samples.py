@@ -117,12 +117,17 @@ class Samples(ImageSet):
             self.provenance = self.provenance.model_copy(update={"grey": True})
         self._plan(maker.groups)
 
-    def follow(self, reference: Provenance, conditions: Tensor | None) -> None:
-        """Take the reference's class frequencies, or its rows of labels or vectors."""
+    def follow(self, reference: Provenance, conditions: Tensor | None, doubt: str | None) -> None:
+        """Take the reference's class frequencies, or its rows of labels or vectors.
+
+        A `doubt` on which class is which does not matter where all are equally frequent.
+        """
         ours, theirs = self.provenance.condition, reference.condition
         if ours.kind == "none" or self.options.model_frequencies:
             return
         matches, by_position = match_names(theirs.names, ours.names) if theirs.kind == ours.kind else ({}, False)
+        if doubt and matches and conditions is not None and not _is_balanced(conditions, len(theirs.names)):
+            raise UserError(f"{doubt} Scores of the whole set need no matching with --model-frequencies.")
         if conditions is None or not matches or (ours.kind != "class" and len(matches) < len(ours.names)):
             self._note("The reference has none of the model's labels, so the samples follow its training data's.")
         elif ours.kind == "class":
@@ -134,7 +139,7 @@ class Samples(ImageSet):
                 )
             weights = {ours_index: counts[index] for index, ours_index in matches.items() if counts[index]}
             self._plan([replace(self.maker.groups[index], weight=weights[index]) for index in sorted(weights)])
-            if by_position:
+            if by_position and not doubt:
                 self._note(BY_POSITION)
             if len(weights) < len(ours.names):
                 self._note(
@@ -169,6 +174,10 @@ class Samples(ImageSet):
 
     def _note(self, text: str) -> None:
         self.provenance = self.provenance.model_copy(update={"notes": (*self.provenance.notes, text)})
+
+
+def _is_balanced(conditions: Tensor, classes: int) -> bool:
+    return conditions.ndim == 1 and len(conditions.bincount(minlength=classes).unique()) == 1
 
 
 class Enlargements(ImageSet):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from distgan.data.items import digest
 from distgan.errors import UserError
 from distgan.evaluation.cache import cached_statistics
-from distgan.evaluation.classes import Pairing
+from distgan.evaluation.classes import Pairing, has_classes, matching_doubt
 from distgan.evaluation.comparability import check_framing, check_statistics, choose_metrics
 from distgan.evaluation.extraction import Needs, extract
 from distgan.evaluation.extractors import Extractors
@@ -15,11 +15,13 @@ from distgan.evaluation.framing import Framing, size_text
 from distgan.evaluation.image_sets import StoredImages
 from distgan.evaluation.measures import Comparison, duplicate_notes, overlap_notes
 from distgan.evaluation.memorisation import draw_closest
+from distgan.evaluation.models import is_imported
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.protocols import ALL, needs_real_rows, spaces_of
+from distgan.evaluation.protocols import needs_real_rows, spaces_of
+from distgan.evaluation.relevance import idle_option_notes, refuse_idle_options
 from distgan.evaluation.samples import Enlargements, Samples
 from distgan.evaluation.sides import Input, Side, framing_for
-from distgan.evaluation.statistics import Provenance, Statistics
+from distgan.evaluation.statistics import REVISIONS, Provenance, Statistics
 from distgan.files import check_output_file
 from distgan.runtime.ranks import Runtime
 
@@ -43,8 +45,6 @@ class Scorer:
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
         self.asked = options.metric_names
-        if options.picture and {"memorisation", ALL} & set(self.asked):
-            check_output_file(Path(options.picture), "--picture", (".png", ".jpg", ".jpeg"))
         self.real = Input(real, options, runtime.device, real=True, features=needs_real_rows(self.asked))
         self.extractors = Extractors(spaces_of(self.asked), options.protocol_name, runtime.device, options.precision)
         self._wants_rows = needs_real_rows(self.asked) or "is" in self.asked
@@ -59,9 +59,11 @@ class Scorer:
 
     def __call__(self, generated: Any, picture: Path | None = None) -> dict[str, Any]:
         opened, ours, real, framing, metrics, pairing, notes = self._arrange(generated)
+        picture = picture or (Path(self.options.picture) if self.options.picture else None)
+        if picture and "memorisation" in metrics:
+            check_output_file(picture, "--picture", (".png", ".jpg", ".jpeg"))
         theirs = self._real_statistics(real, framing, Needs.of([name for name in metrics if name != "is"]))
         statistics = self._statistics_of(ours, Needs.of(metrics))
-        picture = picture or (Path(self.options.picture) if self.options.picture else None)
 
         def conclude() -> dict[str, Any]:
             comparison = Comparison(statistics, theirs, pairing, self.extractors)
@@ -77,6 +79,7 @@ class Scorer:
                 *duplicate_notes(theirs, real.images),
                 *overlap_notes(statistics, theirs),
                 *notes,
+                *idle_option_notes(self.options, self.real, opened, [statistics.provenance, theirs.provenance]),
                 *comparison.notes,
             ]
             method = self._method(opened, statistics.provenance, theirs.provenance, ours, real)
@@ -86,7 +89,10 @@ class Scorer:
 
     def _arrange(self, target: Any) -> _Arrangement:
         """Open both sides, and refuse what cannot be compared."""
-        opened = Input(target, self.options, self.runtime.device, real=False, features=self._wants_rows)
+        opened = self.runtime.together(
+            lambda: Input(target, self.options, self.runtime.device, real=False, features=self._wants_rows)
+        )
+        refuse_idle_options(self.options, self.real, opened)
         framing = framing_for(self.options, opened, self.real)
         if framing not in self._references:
             made = self.real.snapshot or self.real.sampler
@@ -96,12 +102,14 @@ class Scorer:
         generated = self._generated_side(opened, real, framing)
         if generated.stored:
             check_statistics(generated.stored, self.extractors)
+        doubt = _class_doubt(opened, generated, real)
         if isinstance(generated.images, Samples):
             # A reference batch's images are a sample, and its labels not the set's frequencies.
-            generated.images.follow(real.provenance, real.stored.conditions if real.stored else real.conditions)
+            conditions = real.stored.conditions if real.stored else real.conditions
+            generated.images.follow(real.provenance, conditions, doubt)
         notes = [] if self.asked == ("is",) else check_framing(generated, real, framing)
         pairing = Pairing(
-            generated.provenance.condition, generated.conditions, real.provenance.condition, real.conditions
+            generated.provenance.condition, generated.conditions, real.provenance.condition, real.conditions, doubt
         )
         metrics, left_out = choose_metrics(self.asked, generated, real, self.extractors, pairing)
         for side in (generated, real):
@@ -109,6 +117,11 @@ class Scorer:
                 notes.append(f"FID and sFID use the statistics in '{side.name}'; the rest its {side.rows:,} images.")
             if side.stored and (precision := side.stored.provenance.precision) not in (None, self.options.precision):
                 notes.append(f"The statistics '{side.name}' were computed in {precision}.")
+            if side.stored and side.stored.provenance.count and "reading" in side.stored.outdated:
+                notes.append(
+                    f"The statistics '{side.name}' are from another release, which read colour profiles and some "
+                    "kinds of TIFF differently. Compute them again if their images had those."
+                )
         if self.real.snapshot:
             notes.append(f"'{real.name}' is a model, so the reference is its samples, not real images.")
         if self.extractors.inception and not self.extractors.inception.is_standard:
@@ -117,14 +130,16 @@ class Scorer:
 
     def identity(self, generated_fingerprint: str | None) -> str:
         """Equal for two results whose common metrics are the same numbers."""
+        return digest([self._way_of_scoring(), self.extractors.config_sha256, generated_fingerprint])
+
+    def _way_of_scoring(self) -> str:
+        """Equal for results whose scores can be ranked against each other."""
         options = replace(self.options, protocol=self.options.protocol_name, count=self.options.count or DEFAULT_COUNT)
         deciding = {name: value for name, value in asdict(options).items() if value and name not in _NOT_DECIDING}
-        return digest([RESULT_VERSION, sorted(deciding.items()), self.real.fingerprint, generated_fingerprint])
+        return digest([RESULT_VERSION, REVISIONS, sorted(deciding.items()), self.real.fingerprint])
 
     def _generated_side(self, opened: Input, real: Side, framing: Framing) -> Side:
         if not opened.snapshot or opened.snapshot.spec.condition.kind != "image":
-            if self.options.truncation and not (opened.snapshot or opened.sampler or isinstance(real.images, Samples)):
-                raise UserError(f"--truncation applies to a model's noise, and '{opened.name}' is no model.")
             return opened.side(framing, self.options.count)
         if not self.real.source:
             raise UserError(f"'{opened.name}' enlarges images, so REAL must be images, not statistics or a model.")
@@ -163,9 +178,10 @@ class Scorer:
     ) -> dict[str, Any]:
         shapes = ours.shape or generated.provenance.shape, theirs.shape or real.provenance.shape
         sizes = list(dict.fromkeys(_size_label(shape) for shape in shapes if shape))
-        snapshot = (
-            {"step": opened.snapshot.step, "identity": self.identity(opened.fingerprint)} if opened.snapshot else {}
-        )
+        snapshot = {}
+        if opened.snapshot:
+            digests = {"identity": self.identity(opened.fingerprint), "method": self._way_of_scoring()}
+            snapshot = {"step": opened.snapshot.step, **digests}
         return {
             "protocol": self.options.protocol_name,
             "weights_sha256": self.extractors.hashes,
@@ -182,6 +198,18 @@ class Scorer:
             **snapshot,
             "version": RESULT_VERSION,
         }
+
+
+def _class_doubt(opened: Input, generated: Side, real: Side) -> str | None:
+    ours, theirs = generated.provenance.condition, real.provenance.condition
+    if not has_classes(ours) or not has_classes(theirs):
+        return None
+    # Class numbers in shards or arrays are indices to every tool. Those of folders are names, which other tools sort.
+    imported = bool(opened.snapshot and opened.file and is_imported(opened.snapshot.folder))
+    if imported and theirs.kind == "class" and isinstance(real.images, StoredImages):
+        in_folders = real.images.names([0])[0].startswith(f"{theirs.names[real.images.conditions[0]]}/")
+        return matching_doubt(ours.names, theirs.names, in_folders)
+    return matching_doubt(ours.names, theirs.names)
 
 
 def _size_label(shape: tuple[int, int] | str) -> int | str:

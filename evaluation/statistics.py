@@ -14,12 +14,15 @@ from torch import Tensor
 from distgan.config.base import Section
 from distgan.config.data import Condition
 from distgan.data.arrays import array_names
+from distgan.data.images import READING_VERSION
 from distgan.errors import UserError
 from distgan.evaluation.frechet import Moments
 from distgan.evaluation.protocols import Space
 from distgan.files import atomic
 
 VERSION = 1
+REVISIONS = {"reading": READING_VERSION, "dinov2": 2}
+"""Of how files become pixels, and of DINOv2's features. Each rises when the same input comes to give other numbers."""
 SUFFIXES: dict[Space, str] = {"inception": "", "spatial": "_s", "dinov2": "_dinov2"}
 """Of `mu` and `sigma`. The first two are the names that clean-fid, pytorch-fid and guided-diffusion read."""
 
@@ -56,6 +59,8 @@ class Statistics:
     digests: Tensor | None = None
     """Of each image's pixels."""
     paired_scores: dict[str, float] = field(default_factory=dict)
+    outdated: frozenset[str] = frozenset()
+    """The `REVISIONS` that were others when it was written."""
 
 
 _ROWS = ("features", "conditions", "digests")
@@ -63,6 +68,7 @@ _ROWS = ("features", "conditions", "digests")
 
 def write_statistics(statistics: Statistics, path: Path) -> None:
     arrays = {"distgan": np.array(statistics.provenance.model_dump_json())}
+    arrays["revisions"] = np.array(json.dumps(REVISIONS))
     for space, moments in statistics.moments.items():
         arrays |= {f"mu{SUFFIXES[space]}": moments.mean, f"sigma{SUFFIXES[space]}": moments.covariance}
     arrays |= {name: rows.numpy() for name in _ROWS if (rows := getattr(statistics, name)) is not None}
@@ -85,10 +91,12 @@ def read_statistics(path: Path, with_features: bool = True) -> Statistics:
             }
             wanted = [name for name in _ROWS[not with_features :] if name in file and "distgan" in file]
             rows = {name: torch.from_numpy(file[name]) for name in wanted}
+            revisions = dict(json.loads(str(file["revisions"]))) if "revisions" in file else {}
+            outdated = frozenset(name for name in REVISIONS if revisions.get(name, 1) != REVISIONS[name])
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"The statistics '{path}' are damaged ({cause}). Copy or compute them again.") from None
-    return Statistics(str(path), provenance, moments, **rows)  # type: ignore[arg-type]
+    return Statistics(str(path), provenance, moments, outdated=outdated, **rows)  # type: ignore[arg-type]
 
 
 def _read_provenance(text: str, path: Path) -> Provenance:

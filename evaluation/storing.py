@@ -9,7 +9,8 @@ from distgan.evaluation.extraction import Needs, extract
 from distgan.evaluation.extractors import Extractors
 from distgan.evaluation.measures import duplicate_notes
 from distgan.evaluation.options import Options
-from distgan.evaluation.protocols import ALL, spaces_of
+from distgan.evaluation.protocols import ALL, PAIRED, spaces_of
+from distgan.evaluation.relevance import refuse_idle_options
 from distgan.evaluation.sides import Input, framing_for
 from distgan.evaluation.statistics import Provenance, write_statistics
 from distgan.files import check_output_file
@@ -21,10 +22,13 @@ def store_statistics(source: Any, out: Path, options: Options, runtime: Runtime)
         raise UserError(f"'{out}' exists and is no statistics file of distgan's. Name a new file, such as real.npz.")
     check_output_file(out, "OUT")
     metrics = [name for name in options.metric_names if name != ALL]
+    if paired := [name for name in metrics if name in PAIRED]:
+        raise UserError(f"--metrics {paired[0]} compares single images, so no statistics can serve it. Leave it out.")
     if ALL in options.metric_names:
         metrics += ["fid", "sfid", "kid"]
     needs = Needs.of(metrics if spaces_of(metrics) == {"dinov2"} else [*metrics, "fid"])
     opened = Input(source, options, runtime.device, real=True, features=False)
+    refuse_idle_options(options, opened, None)
     images = opened.side(framing_for(options, opened), options.count).images
     if images is None or opened.stored:
         raise UserError(f"'{opened.name}' holds statistics already. Name images or a model.")

@@ -21,10 +21,12 @@ _CLASS_COLUMNS = {
 def describe(result: dict[str, Any]) -> str:
     scores = [(METRICS[name].title, _number(result[name]), _beside(name, result)) for name in result["metrics"]]
     parts = [_aligned(scores, left=(0, 2))]
-    if classes := result.get("classes"):
+    if classes := worst_classes(result.get("classes", ())):
         columns = [key for key in _CLASS_COLUMNS if key in classes[0]]
-        rows = [[_number(row[key], 2) for key in columns] for row in worst_classes(classes)[:WORST_SHOWN]]
+        rows = [[_number(row[key], 2) for key in columns] for row in classes[:WORST_SHOWN]]
         title = f"The worst {len(rows)} of {len(classes)} classes" if len(rows) < len(classes) else "Worst class first"
+        if unscored := len(result["classes"]) - len(classes):
+            title += f" ({unscored:,} more have too few images for a score)"
         parts.append(f"{title}:\n" + _aligned([[_CLASS_COLUMNS[key] for key in columns], *rows]))
     return "\n\n".join([*parts, describe_method(result)])
 
@@ -51,10 +53,11 @@ def describe_method(result: dict[str, Any]) -> str:
 
 
 def worst_classes(classes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """By excess over the floor if there is one. A class with no samples leads; one too rare to judge comes last."""
+    """Those that have a score, by excess over the floor if there is one. One too rare for that comes last."""
     signs = {"excess": -1, "agreement": 1, "fid": -1, "diversity": 1}
     column = next((name for name in signs if any(row.get(name) is not None for row in classes)), "diversity")
-    return sorted(classes, key=lambda row: (row["count"] > 0, row[column] is None, signs[column] * (row[column] or 0)))
+    scored = [row for row in classes if any(row.get(name) is not None for name in signs)]
+    return sorted(scored, key=lambda row: (row[column] is None, signs[column] * (row[column] or 0)))
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

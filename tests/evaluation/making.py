@@ -1,5 +1,6 @@
 """Small inputs."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +30,15 @@ def write(folder, images, classes=None, suffix="png"):
     return str(folder)
 
 
-def snapshot(folder, condition=CLASSES, prior=None, step=0, architecture="resnet", **spec):
+def snapshot(folder, condition=CLASSES, prior=None, step=0, architecture="resnet", origin=None, **spec):
     settings = GeneratorSettings(architecture=architecture, width=4, z_dim=8, embedding=4, spectral_norm=False)
     spec = DataSpec(**{"size": 32, "channels": 3, "condition": condition} | spec)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(step)
         generator = build_generator(settings, spec).eval()
     prior = prior or ConditionPrior.uniform(len(condition.names) if condition.kind == "class" else 0)
-    save_snapshot(Path(folder), generator, settings, spec, prior, step)
+    shutil.rmtree(folder, ignore_errors=True)
+    save_snapshot(Path(folder), generator, settings, spec, prior, step, origin=origin)
     return str(folder)
 
 

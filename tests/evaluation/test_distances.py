@@ -72,7 +72,10 @@ def test_kernel_distance_equals_torch_fidelitys(counts, monkeypatch):
     monkeypatch.setattr(divergences, "KID_SUBSET_SIZE", 50)
     a, b = features(counts[0]), features(counts[1], seed=1, shift=0.3)
     expected = kid_features_to_metric(a, b, kid_subset_size=min(50, *counts), verbose=False)
-    assert divergences.kernel_distance(a, b, CPU) == pytest.approx(tuple(expected.values()), abs=1e-6)
+    mean, deviation = expected.values()
+    assert divergences.kernel_distance(a, b, CPU) == pytest.approx(
+        (mean, deviation if counts[0] > 50 else None), abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("block", [3, 64, 2048])

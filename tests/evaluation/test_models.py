@@ -1,6 +1,7 @@
 """Snapshots as the generated side, for each kind of condition."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 
 from distgan import load_generator
+from distgan.config import plugins
 from distgan.config.data import Condition
 from distgan.config.loading import load_settings
 from distgan.data.packing import pack
@@ -17,6 +19,7 @@ from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.history import score_snapshots
+from distgan.evaluation.models import running_code
 from distgan.evaluation.monitor import Monitor
 from distgan.evaluation.options import Options
 from distgan.evaluation.reconstruction import ms_ssim
@@ -163,6 +166,71 @@ def test_every_snapshot_is_scored_once_for_each_way_of_scoring(stand_in):
     assert [result["count"] for result in (stored, *stored["earlier"])] == [12, 9]
     snapshot("run/snapshots/5", step=5, channels=1)  # as after a rollback
     assert samples_scored(count=12) == 12 + 24
+
+
+PLUGIN = """
+from distgan.models.build import GENERATORS
+
+class G(GENERATORS["resnet"]):
+    def forward(self, *inputs):
+        return {gain} * super().forward(*inputs)
+"""
+
+
+def test_a_snapshot_is_scored_again_when_its_names_or_code_change(monkeypatch):
+    real = write("real", pixels(24), ["ant"] * 20 + ["bee", "cat"] * 2)
+    monkeypatch.setenv("DISTGAN_PLUGINS", "mine.py:G")
+
+    def fid(gain, names):
+        Path("mine.py").write_text(PLUGIN.format(gain=gain))
+        for cached in (running_code, plugins._import_file):  # as in a new process
+            cached.cache_clear()
+        snapshot("run/snapshots/5", Condition(kind="class", names=names), step=5, architecture="mine.py:G")
+        return score_snapshots("run", Scorer(real, Options(count=9), ALONE))[0]["fid"]
+
+    assert len({fid(1, ("ant", "bee", "cat")), fid(1, ("cat", "bee", "ant")), fid(0.25, ("cat", "bee", "ant"))}) == 3
+
+
+def test_snapshots_that_a_live_run_deletes(stand_in, monkeypatch):
+    real, extract = write("real", pixels(24), NAMES), stand_in.__call__
+    first, second, _ = (snapshot(f"run/snapshots/{step}", step=step) for step in (1, 2, 3))
+    expected = score(first, real, count=9)["fid"]
+
+    def prune_and_extract(self, prepared):
+        for folder in (first, second):
+            shutil.rmtree(folder, ignore_errors=True)
+        return extract(self, prepared)
+
+    monkeypatch.setattr(stand_in, "__call__", prune_and_extract)
+    results = score_snapshots("run", Scorer(real, Options(count=9), ALONE))
+    assert [result["step"] for result in results] == [1, 3] and results[0]["fid"] == expected
+
+
+def numbered_model(count, imported=False):
+    condition = Condition(kind="class", names=tuple(map(str, range(count))))
+    return snapshot("model", condition, origin="BigGAN-PyTorch" if imported else None)
+
+
+def test_indices_are_not_matched_by_position_where_another_matching_is_plausible():
+    names = [str(number) for number in range(1, 11)] * 2
+    model, even, uneven = numbered_model(10), write("a", pixels(20), names), write("b", pixels(21), [*names, "10"])
+    for real, metrics in ((even, "intra_fid"), (even, "diversity"), (uneven, "fid")):
+        with pytest.raises(UserError, match=r"class 1 could be '2' .* or '10' .*--class-names"):
+            score(model, real, count=22, metrics=metrics)
+    assert score(model, even, count=22)["fid"] == score(model, even, count=22, model_frequencies=True)["fid"]
+    assert "intra_fid" not in score(model, even, count=22, metrics="all")
+
+
+def test_an_imported_models_indices_may_not_be_the_folders_numbers():
+    names = list(range(11)) * 2
+    plain, padded = (write(form, pixels(22), [format(name, form) for name in names]) for form in ("d", "02d"))
+    np.savez("indices.npz", pixels(22), names)
+    assert counts(score(numbered_model(11), plain, count=22, metrics="intra_fid"))["10"] == 2
+    model = numbered_model(11, imported=True)
+    with pytest.raises(UserError, match=r"class 2 could be '2' .* or '10'"):
+        score(model, plain, count=22, metrics="intra_fid")
+    for real in (padded, "indices.npz"):
+        assert counts(score(model, real, count=22, metrics="intra_fid"))["10"] == 2
 
 
 def monitor(*overrides):

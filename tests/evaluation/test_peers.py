@@ -92,7 +92,6 @@ def test_legacy_tensorflow_equals_torch_fidelity(inception, cifar10, tmp_path):
         "is": "inception_score_mean",
         "is_std": "inception_score_std",
         "kid": "kernel_inception_distance_mean",
-        "kid_std": "kernel_inception_distance_std",
         "precision": "precision",
         "recall": "recall",
     }.items():

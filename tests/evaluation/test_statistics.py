@@ -11,7 +11,7 @@ import pytest
 from distgan.config.evaluation import EvalSettings
 from distgan.data.packing import pack
 from distgan.errors import UserError
-from distgan.evaluation import published, save_statistics, score, weights
+from distgan.evaluation import published, save_statistics, score, statistics, weights
 from tests.evaluation.making import notes, pixels, write
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -82,6 +82,32 @@ def test_damaged_and_newer_statistics_are_refused():
     for name in ("nan", "half", "pickle", "cut", "newer"):
         with pytest.raises(UserError, match="version 2" if name == "newer" else "damaged"):
             score(GENERATED, f"{name}.npz", protocol="clean")
+
+
+def test_statistics_of_an_earlier_release_serve_with_a_note():
+    save_statistics(REAL, "new.npz")
+    with np.load("new.npz") as file:
+        np.savez("old.npz", **{name: file[name] for name in file if name != "revisions"})
+    new, old = score(GENERATED, "new.npz"), score(GENERATED, "old.npz")
+    assert new["fid"] == old["fid"] and "another release" in notes(old) and "another release" not in notes(new)
+
+
+def test_the_cache_is_not_served_once_images_are_read_another_way(stand_in, monkeypatch):
+    score(GENERATED, real := write("real", *REAL))
+    monkeypatch.setitem(statistics.REVISIONS, "reading", 99)
+    stand_in.images_seen = 0
+    score(GENERATED, real)
+    assert stand_in.images_seen == 24 + 30
+
+
+def test_a_signed_url_is_in_no_result_or_file(server):
+    pack(write("real", *REAL), server.folder / "shards", 32, workers=0)
+    url = f"{server.url}/shards?sig=SECRET"
+    save_statistics(url, "real.npz", metrics="all")
+    result = score(url, url, metrics="all", picture="near.png")
+    assert result["reference"] == f"{server.url}/shards" and "SECRET" not in json.dumps(result)
+    for path in (Path("real.npz"), *Path("cache/statistics").iterdir()):
+        assert "SECRET" not in str(np.load(path)["distgan"])
 
 
 def test_stats_never_overwrites_another_file():

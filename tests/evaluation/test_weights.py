@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from distgan.config.evaluation import EvalSettings
 from distgan.errors import UserError
 from distgan.evaluation import save_statistics, score, weights
+from distgan.evaluation.extractors import Dinov2Extractor
 from tests.evaluation.making import notes, pixels
 from tests.helpers import run
 
@@ -102,26 +102,25 @@ def test_altered_weights_are_noticed_and_give_no_inception_score(inception_weigh
     }
 
 
-def test_dinov2_features_equal_the_plain_pipelines(tmp_path, monkeypatch):
-    transformers = pytest.importorskip("transformers")
+def test_dinov2_features_equal_dgm_evals(tmp_path, monkeypatch):
+    """The numbers are from facebookresearch/dinov2's own ViT-S/14 with these weights, after dgm-eval's transform."""
+    pytest.importorskip("transformers")
     monkeypatch.setenv(weights.INCEPTION_VARIABLE, "not needed")
     monkeypatch.setenv(weights.DINOV2_VARIABLE, "facebook/dinov2-small")
     try:
-        folder = weights.find_dinov2().path.parent
+        weights.find_dinov2()
     except UserError:
         pytest.skip("needs facebook/dinov2-small from the Hugging Face Hub")
-    model = transformers.AutoModel.from_pretrained(folder).eval()
-
-    def plain(images):
-        resized = np.stack([Image.fromarray(image).resize((224, 224), Image.Resampling.BICUBIC) for image in images])
-        inputs = (resized / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        with torch.no_grad():
-            return model(torch.from_numpy(inputs).float().permute(0, 3, 1, 2)).last_hidden_state[:, 0].double()
-
-    a, b = plain(pixels(3)), plain(pixels(3, 1))
-    root_trace = torch.linalg.svdvals((a - a.mean(0)) @ (b - b.mean(0)).T).sum() / 2
-    expected = (a.mean(0) - b.mean(0)).square().sum() + a.var(0).sum() + b.var(0).sum() - 2 * root_trace
+    extractor = Dinov2Extractor(torch.device("cpu"), "fp32")
+    with torch.no_grad():
+        features = extractor(extractor.prepare(torch.from_numpy(pixels(3)[:1]).permute(0, 3, 1, 2)))["dinov2"]
+    assert features[0, :4].tolist() == pytest.approx([-0.2442, 1.1407, -1.0049, -0.2735], abs=2e-4)
     save_statistics(pixels(3, 1), tmp_path / "real.npz", metrics="fd_dinov2")
     result = score(pixels(3), tmp_path / "real.npz", metrics="fd_dinov2")
-    assert result["fd_dinov2"] == pytest.approx(expected.item(), rel=1e-3)
+    assert result["fd_dinov2"] == pytest.approx(37.97526, rel=1e-4)
     assert list(result["weights_sha256"]) == ["dinov2"]
+
+    with np.load(tmp_path / "real.npz") as file:
+        np.savez(tmp_path / "old.npz", **{name: file[name] for name in file if name != "revisions"})
+    with pytest.raises(UserError, match="another release"):
+        score(pixels(3), tmp_path / "old.npz", metrics="fd_dinov2")
