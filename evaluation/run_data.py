@@ -33,7 +33,7 @@ def scorer_for(generated: str, real: str, options: Options, runtime: Runtime) ->
     path = _completed(real, data.path)
     if not path or options.labels or options.split:
         return Scorer(_completed(real, settings.eval.reference) or real, options, runtime)
-    given = {"path": path}
+    given: dict[str, str | None] = {"path": path}
     if options.condition or options.columns:
         given |= {"condition": options.condition, "label": ",".join(options.columns) or data.label}
     return training_scorer(data.model_copy(update=given), options, runtime)

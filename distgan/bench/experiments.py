@@ -50,7 +50,7 @@ class Entry:
 
     def curves(self, seeds: int, metrics: Sequence[str]) -> list[Curve]:
         """The scored lines of each seed's log; none if it diverged. Finished runs stay, and stopped ones go on."""
-        curves = []
+        curves: list[Curve] = []
         for root, settings in self.runs(seeds).items():
             run = RunFolder(root)
             notify(f"'{self.name}', seed {settings.run.seed}, in {root}:")
