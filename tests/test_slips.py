@@ -77,7 +77,8 @@ def test_a_tilde_that_the_shell_left_alone_and_a_long_name(home):
 
 
 def test_only_its_owner_can_read_a_config_that_holds_credentials(home, tmp_path):
-    succeed(*shlex.split(TRAIN), f"run.dir={tmp_path}", "eval.reference=https://data.invalid/a?token=x", **at(home))
+    (home / "signed.yaml").write_text("extends: tiny\neval: {reference: 'https://data.invalid/a?token=x'}")
+    succeed(*shlex.split(TRAIN.replace("tiny", "signed.yaml")), f"run.dir={tmp_path}", **at(home))
     assert (tmp_path / "config.yaml").stat().st_mode & 0o077 == 0
     assert (home / "run/config.yaml").stat().st_mode == (home / "run/status.json").stat().st_mode
 

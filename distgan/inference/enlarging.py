@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
+from distgan.data import survey
 from distgan.data.folders import Folder
-from distgan.data.images import decode, with_channels
+from distgan.data.images import with_channels
 from distgan.data.items import Item, is_image, read_file
 from distgan.errors import UserError
 from distgan.inference.grids import as_picture, draw_sheet, save_picture
@@ -74,10 +75,14 @@ def enlarge_files(model: str, source: Path, out: Path, seed: int, noises: int, d
     spec = snapshot.spec
     if spec.condition.kind != "image":
         raise UserError(f"'{model}' is no super-resolution model. Train one from the preset superres-imagenet128.")
-    for target, path in tqdm(jobs.items(), "enlarging", unit="image", disable=None):
-        pixels = decode(Item(str(path), 0, functools.partial(read_file, str(path))), spec.intensity_range, spec.bands)
+    items = [Item(str(path), 0, functools.partial(read_file, str(path))) for path in jobs.values()]
+    reading = survey.Reading.of(items, spec.intensity_range, spec.bands)
+    if objection := survey.objection(survey.table(map(reading.examine, items)), lambda n: items[n].name, reading):
+        raise UserError(f"{objection} That is an option of `distgan pack`, which the model's data did not have.")
+    for target, item in zip(tqdm(jobs, "enlarging", unit="image", disable=None), items, strict=True):
+        pixels, _ = reading(item)
         if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
-            raise UserError(f"'{path}' has more than {MAX_PIXELS:,} pixels. Cut it into parts.")
+            raise UserError(f"'{item.name}' has more than {MAX_PIXELS:,} pixels. Cut it into parts.")
         save_picture(
             as_picture(enlarge(snapshot.generator, with_channels(pixels, spec.channels), seed, noises)), target
         )

@@ -9,6 +9,7 @@ from torch import nn
 
 from distgan.config.data import Condition, DataSpec
 from distgan.data.prior import ConditionPrior
+from distgan.data.text import decode_text
 from distgan.errors import UserError
 from distgan.files import check_writable
 from distgan.inference import peer_biggan, peer_shapes, peer_studiogan
@@ -131,7 +132,5 @@ def _data_spec(peer: PeerCheckpoint, size: int, classes: int, class_names: Path 
 def _read_names(path: Path) -> tuple[str, ...]:
     if path.is_dir():  # both tools number the class folders in sorted order
         return tuple(sorted(child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."))
-    try:
-        return tuple(filter(None, map(str.strip, path.read_text(encoding="utf-8-sig").splitlines())))
-    except UnicodeDecodeError:
-        raise UserError(f"'{path}' is not UTF-8 text. Save it as that, with one class name on each line.") from None
+    text = decode_text(path.read_bytes(), f"'{path}'", remedy="Save it as UTF-8, with one class name on each line.")
+    return tuple(filter(None, map(str.strip, text.splitlines())))

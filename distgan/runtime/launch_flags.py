@@ -19,7 +19,7 @@ _UNSERVED = {
 }
 _DEFAULTS = ("", "no", "false", "none", "default")  # the launcher passes these on too
 # For each flag, the setting that it stands for, and the values of that which serve each of its own.
-_SERVED = {
+_SERVED: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "mixed_precision": ("run.precision", {"bf16": ("bf16",), "fp16": ("fp16",)}),
     "dynamo_backend": ("run.execution", {"inductor": ("compiled", "graph")}),
 }

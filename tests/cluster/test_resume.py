@@ -186,7 +186,8 @@ def test_a_failed_write_loses_nothing(train, run, left_alone):
     before = contents(run / "checkpoints")
     limit = (run / "checkpoints/5/state.safetensors").stat().st_size - 1
     full = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
-    assert "disk or the quota full" in fail(*train("snapshot.every=0"), prelude=full)
+    message = fail(*train("snapshot.every=0"), prelude=full)
+    assert "disk or the quota full" in message and f"{run}/checkpoints/8'" in message
     assert contents(run / "checkpoints") == before
     succeed(*train())
     assert_same_outcome(run, left_alone)

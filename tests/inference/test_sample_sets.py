@@ -13,6 +13,7 @@ from distgan.errors import UserError
 from distgan.inference import writers
 from distgan.inference.sampling import noise, noise_indices
 from distgan.inference.writers import folder_names
+from tests.cluster.warm import fail
 from tests.helpers import distgan, refusal
 from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample
 
@@ -89,6 +90,13 @@ def test_what_a_killed_command_left_never_shows(model, tmp_path):
     (tmp_path / "out/.partial-0123abcd-samples/cat").mkdir(parents=True)
     (tmp_path / "out/.partial-0123abcd-samples/cat/000900.png").touch()
     assert len(files_in(sample(model, tmp_path / "out", count=4))) == 4
+
+
+@pytest.mark.parametrize("out", ["out", "out.npz", "out.png"])
+def test_a_failed_write_names_its_path(model, tmp_path, out):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))"
+    assert f"'{tmp_path / out}': File too large" in fail("sample", model, "--out", tmp_path / out, prelude=full)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_a_second_command_into_the_same_folder_is_refused_and_costs_the_first_nothing(model, tmp_path, monkeypatch):
