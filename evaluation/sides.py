@@ -130,7 +130,7 @@ class Input:
                 self.source = open_source(path)
         elif real:
             options = self.options
-            choice = Choice(options.condition, options.columns, encoding=getattr(options, "encoding", None))
+            choice = Choice(options.condition, options.columns, encoding=options.encoding)
             self.source = _open_all(text, options.labels, options.split, choice)
         else:
             self.source = _open_generated(text, self.options)
@@ -149,10 +149,10 @@ class Input:
 def _open_generated(location: str, options: Options) -> Source:
     """The options are for the real images, but they also settle what is left open about the splits of these."""
     try:
-        return _open_all(location, None, None, Choice(encoding=getattr(options, "encoding", None)))
+        return _open_all(location, None, None, Choice(encoding=options.encoding))
     except SeveralSplits:
         kind: Kind | None = "class" if options.condition == "class" and not options.split else None
-        return _open_all(location, None, options.split, Choice(kind, encoding=getattr(options, "encoding", None)))
+        return _open_all(location, None, options.split, Choice(kind, encoding=options.encoding))
 
 
 def _open_all(location: str, labels: str | Path | None, split: str | None, choice: Choice) -> Source:

@@ -120,8 +120,8 @@ def _assign(
     for image, stem, key in images:
         by_stem[stem].append(image)
         if (dot := stem.find(".", stem.rfind("/") + 1)) >= 0:
-            for start in {stem[:dot], key} - {stem}:
-                by_key[start].append(image)
+            for shorter in {stem[:dot], key} - {stem}:
+                by_key[shorter].append(image)
     members: dict[str, dict[int, int]] = defaultdict(dict)
     unowned = []
     for index in others:
