@@ -1,6 +1,5 @@
 """From columns of raw values, wherever they were stored, to a condition for each image."""
 
-import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -227,8 +226,8 @@ class LabelTable:
         if len(self.columns) == 1:
             names = tuple(map(str, range(flags.shape[1])))
         else:
-            used = flags.any(axis=0)
-            names, flags = tuple(itertools.compress(self.components, used)), flags[:, used]
+            used = np.flatnonzero(flags.any(axis=0))
+            names, flags = tuple(self.components[at] for at in used), flags[:, used]
         check_class_count(len(names), self.where)
         return Labels(Condition(kind="class", names=names), flags.argmax(axis=1).astype(np.int32))
 

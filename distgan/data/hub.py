@@ -101,7 +101,8 @@ class HubSource(Source):
         files = {str(split): list(map(str, files)) for split, files in builder.config.data_files.items()}
         chosen = list(files)
         # `datasets` calls whatever it cannot tell apart "train", such as all the files that a pattern matches.
-        if chosen == ["train"] and builder.name == "parquet" and not any(map(is_remote, files["train"])):
+        are_bare_files = self.name.endswith(".parquet") or (builder.name == "parquet" and Path(path).exists())
+        if chosen == ["train"] and are_bare_files:
             if named := _files_by_split(files["train"]):
                 builder, files = datasets.load_dataset_builder("parquet", data_files=named), named
                 chosen = self._choose(list(files))
