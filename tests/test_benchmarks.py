@@ -98,6 +98,8 @@ def test_compare_trains_and_scores_each_variant(demo_shards, inception_weights, 
     ]:
         with pytest.raises(UserError, match=named):
             again(*variants, more=more)
+    with pytest.raises(UserError, match="margin has no effect"):
+        again(acgan, wild, "discriminator.margin=0.5")
     monkeypatch.setattr(experiments, "DISTGAN", ["false"])
     with pytest.raises(UserError, match="did not finish"):
         again(acgan)

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
 from distgan.config.credentials import without_credentials, without_credentials_in
-from distgan.config.loading import load_settings, to_yaml, with_values
+from distgan.config.effects import idle_settings, object_to
+from distgan.config.loading import flatten, load_settings, with_values
+from distgan.config.resuming import Origin, find_origin
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
 from distgan.evaluation.protocols import ALL, METRICS, parse_metrics
@@ -30,6 +34,7 @@ class Entry:
 
     name: str
     settings: Settings
+    origin: Origin
     folder: Path
 
     def runs(self, seeds: int) -> dict[Path, Settings]:
@@ -54,7 +59,7 @@ class Entry:
         for root, settings in self.runs(seeds).items():
             run = RunFolder(root)
             notify(f"'{self.name}', seed {settings.run.seed}, in {root}:")
-            if run.read_status().get("state") == "diverged" or _train(run, settings) == "diverged":
+            if run.read_status().get("state") == "diverged" or _train(run, settings, self.origin) == "diverged":
                 curves.append([])
                 continue
             lines = [line for line in read_records(run.metrics) if not line.keys().isdisjoint(metrics)]
@@ -68,9 +73,9 @@ def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seed
     """A table of the last scores of each variant: the mean over seeds ± their standard deviation."""
     entries = []
     for index, variant in enumerate(variants or [f"discriminator.head={head}" for head in PAPER_HEADS]):
-        settings = _load(config, [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *_words_of(variant)])
+        settings, origin = _load(config, [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *_words_of(variant)])
         settings = with_values(settings, {"eval.every": settings.eval.every or settings.train.steps})
-        entries.append(Entry(without_credentials(variant), settings, out / f"variant-{index}"))
+        entries.append(Entry(without_credentials(variant), settings, origin, out / f"variant-{index}"))
     if len({entry.name for entry in entries}) < len(entries):
         raise UserError("A --variant is given twice. For more runs of each, raise --seeds.")
     asked = parse_metrics([metric for entry in entries for metric in entry.settings.eval.metrics])
@@ -91,15 +96,17 @@ def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seed
 def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | None, seeds: int, out: Path) -> str:
     """How long the challenger takes to the FID that the baseline ends with. Start-up counts, and scoring does not."""
     common = ("eval.metrics=fid", *overrides)
-    first, second = _load(baseline, (*common, *([f"train.steps={steps}"] if steps else []))), _load(challenger, common)
+    first, first_origin = _load(baseline, (*common, *([f"train.steps={steps}"] if steps else [])))
+    second, second_origin = _load(challenger, common)
     if {"fid", ALL}.isdisjoint(parse_metrics(first.eval.metrics)):
         raise UserError("A race goes by FID. Add fid to eval.metrics.")
     every = second.eval.every or max(1, second.train.steps // 10)
     entries = [
-        Entry(baseline, with_values(first, {"eval.every": first.train.steps}), out / "baseline"),
+        Entry(baseline, with_values(first, {"eval.every": first.train.steps}), first_origin, out / "baseline"),
         Entry(
             f"{challenger} as challenger" if challenger == baseline else challenger,
             with_values(second, {"eval.every": every}),
+            second_origin,
             out / "challenger",
         ),
     ]
@@ -123,10 +130,10 @@ def _words_of(variant: str) -> list[str]:
         raise UserError(f"--variant {variant} cannot be split into words: {error}.") from None
 
 
-def _load(config: str, words: Sequence[str]) -> Settings:
+def _load(config: str, words: Sequence[str]) -> tuple[Settings, Origin]:
     if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
         raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
-    return load_settings(config, words)
+    return load_settings(config, words), find_origin(config, words)
 
 
 def _results(
@@ -137,17 +144,26 @@ def _results(
     check_output_file(record, "--out")
     if record.exists() and "curves" not in read_object(record):
         raise UserError(f"{record} is no result of `compare` or `race`, and would be overwritten. Use another --out.")
+    idle = [idle_settings(entry.settings) for entry in entries]
     for entry in entries:
         entry.refuse_other_runs(seeds)
+        useless = {key: idle[0][key] for key in entry.origin.typed if all(key in one for one in idle)}
+        before = RunFolder(next(iter(entry.runs(1)))).last_attempt().get("settings", {})
+        object_to(useless, entry.settings, entry.origin, before)
     curves = {entry.name: entry.curves(seeds, metrics) for entry in entries}
     write_json(record, without_credentials_in(command) | {"curves": curves})
     return curves
 
 
-def _train(run: RunFolder, settings: Settings) -> str:
-    """From a file with every setting, so that the run inherits none from an earlier start."""
+def _train(run: RunFolder, settings: Settings, origin: Origin) -> str:
+    """From a private file: a URL may hold a token, and `train` refuses an override that only other variants use."""
+    tree: dict[str, Any] = {"extends": origin.preset}
+    for key, value in flatten(settings).items():
+        if key in {*origin.given, "eval.every", "run.dir", "run.seed"}:
+            section, name = key.split(".")
+            tree.setdefault(section, {})[name] = value
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".yaml") as config:
-        config.write(to_yaml(settings))
+        yaml.safe_dump(tree, config)
         config.flush()
         code = subprocess.run([*DISTGAN, "train", config.name]).returncode
     state = run.read_status().get("state")
