@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
+from distgan.credentials import without_credentials
 from distgan.errors import UserError, first_line
 from distgan.files import locked
 
@@ -33,7 +34,7 @@ def run_app(app: typer.Typer, words: list[str], name: str) -> NoReturn:
             raise
         message, code = f"error: {cause}\n", 1
         sys.last_value = UserError(cause)  # for `ended_in_error`; the error itself would keep its frames alive
-    _say_once(message)
+    _say_once(without_credentials(message))  # it may quote a URL, and a job's log is not private
     sys.exit(code)
 
 

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from distgan.errors import UserError, notify
-from distgan.run_folder import RunFolder, read_object, step_folders
+from distgan.run_folder import RunFolder, numbered, read_object
 
 BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
@@ -83,7 +83,7 @@ class Claim:
         ended = threading.Event()
         try:
             self.check()
-            for number, path in step_folders(self._folder.claims).items():
+            for number, path in numbered(self._folder.claims).items():
                 if number < self._number:
                     path.unlink(missing_ok=True)
             threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
@@ -156,7 +156,7 @@ def _has_launcher() -> bool:
 
 
 def _highest(folder: RunFolder) -> int:
-    return max(step_folders(folder.claims), default=0)
+    return max(numbered(folder.claims), default=0)
 
 
 def _last_beat(path: Path) -> float:

@@ -41,13 +41,13 @@ class RunFolder:
         return [{}, *read_records(self.attempts)][-1]
 
 
-def step_folders(parent: Path) -> dict[int, Path]:
+def numbered(parent: Path) -> dict[int, Path]:
     """What has a number for its name, lowest first."""
     return dict(sorted((int(path.name), path) for path in parent.glob("*") if re.fullmatch(NUMBER, path.name)))
 
 
 def _holding(parent: Path, *names: str) -> dict[int, Path]:
-    return {step: path for step, path in step_folders(parent).items() if any((path / name).exists() for name in names)}
+    return {step: path for step, path in numbered(parent).items() if any((path / name).exists() for name in names)}
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:

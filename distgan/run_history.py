@@ -11,7 +11,7 @@ from typing import Any
 from distgan.errors import UserError
 from distgan.files import remove_partials, write_json
 from distgan.run_claim import Claim
-from distgan.run_folder import NUMBER, RunFolder, step_folders
+from distgan.run_folder import NUMBER, RunFolder, numbered
 from distgan.run_ledger import Ledger
 
 
@@ -44,7 +44,7 @@ def scored_records(folder: RunFolder) -> list[dict[str, Any]]:
 
 def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
     """Take out what the run wrote after `step`. With `keep_later` it moves to the folder returned."""
-    refuge = folder.abandoned / str(max(step_folders(folder.abandoned), default=0) + 1) if keep_later else None
+    refuge = folder.abandoned / str(max(numbered(folder.abandoned), default=0) + 1) if keep_later else None
     ledger = Ledger(folder)
     remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
     for parent in (folder.checkpoints, folder.snapshots, folder.samples):

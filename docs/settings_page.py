@@ -13,8 +13,8 @@ Set these in a YAML file, or as `KEY=VALUE` after the config. A list is `a,b` or
 that depends on the data or the device. Presets replace many of the defaults.
 `make docs` writes this page from the types.
 
-A setting that cannot act, such as `generator.depth` with `resnet` or `eval.count` without `eval.every`, is refused on the
-command line. In a file, which may serve other runs too, it gets a warning. Either message says what the setting needs.
+A setting that cannot act, such as `generator.depth` with `resnet` or `eval.count` without `eval.every`, is refused on
+the command line. In a file, which may serve other runs too, it gets a warning. Either message says what it needs.
 """
 
 

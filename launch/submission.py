@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
-from distgan.config.credentials import write_guarded
 from distgan.config.effects import idle_settings, object_to
 from distgan.config.loading import load_settings
 from distgan.config.resuming import (
@@ -21,6 +20,7 @@ from distgan.config.resuming import (
     write_config,
 )
 from distgan.config.settings import Settings
+from distgan.credentials import write_guarded
 from distgan.data.locations import shown
 from distgan.data.presence import check_data_present
 from distgan.errors import UserError, notify

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from distgan.config.credentials import without_credentials
+from distgan.credentials import without_credentials
 from distgan.errors import UserError
 
 MAX_RUNS = 1000  # SLURM's default limit on an array

@@ -83,6 +83,16 @@ def test_only_its_owner_can_read_a_config_that_holds_credentials(home, tmp_path)
     assert (home / "run/config.yaml").stat().st_mode == (home / "run/status.json").stat().st_mode
 
 
+def test_no_error_quotes_a_signed_url(home):
+    (home / "broken.yaml").write_text("data: {path: https://data.invalid/a/long/way/down/to/the/shards?sig=SECRET: 1}")
+    for words in (
+        ["broken.yaml"],
+        ["tiny", "https://data.invalid/a?sig=SECRET"],
+        ["tiny", "run.seed=https://a:SECRET@b"],
+    ):
+        assert "SECRET" not in fail("train", *words, **at(home))
+
+
 def test_json_of_another_shape_counts_as_damaged(home, tmp_path):
     run = shutil.copytree(home / "run", tmp_path / "run")
     (run / "status.json").write_text("[]")

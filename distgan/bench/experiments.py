@@ -13,11 +13,11 @@ import yaml
 
 from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
-from distgan.config.credentials import without_credentials, without_credentials_in
 from distgan.config.effects import idle_settings, object_to
 from distgan.config.loading import flatten, load_settings, with_values
 from distgan.config.resuming import Origin, find_origin
 from distgan.config.settings import Settings
+from distgan.credentials import without_credentials, without_credentials_in
 from distgan.errors import UserError, notify
 from distgan.evaluation.protocols import ALL, METRICS, parse_metrics
 from distgan.files import check_output_file, write_json

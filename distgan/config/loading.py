@@ -1,6 +1,8 @@
 """From a preset or a YAML file, and KEY=VALUE overrides, to checked settings and back."""
 
 import difflib
+import io
+import os
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
@@ -155,7 +157,8 @@ def _parse_override(override: str) -> tuple[str, Any]:
 
 def _parse_yaml(content: str | bytes, origin: str) -> Any:
     try:
-        return yaml.load(content, _Loader)
+        # From a stream, since the error for a text quotes its line, which may hold a signed URL.
+        return yaml.load(io.BytesIO(os.fsencode(content)), _Loader)
     except RecursionError:
         raise UserError(f"'{origin[:200]}' is nested too deeply to be settings.") from None
     except yaml.YAMLError as error:

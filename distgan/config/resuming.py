@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distgan.config.credentials import write_guarded
 from distgan.config.data import READING_KEYS
 from distgan.config.loading import flatten, load_settings, preset_and_keys, setting_of, to_yaml, with_values
 from distgan.config.plugin_code import code_digests, plugin_names
 from distgan.config.settings import Settings
+from distgan.credentials import write_guarded
 from distgan.errors import UserError, notify
 from distgan.files import check_writable
-from distgan.run_folder import RunFolder, read_object, step_folders
+from distgan.run_folder import RunFolder, numbered, read_object
 from distgan.run_ledger import Ledger
 
 # These leave the mathematics alone. The data is compared by its content, not by its path.
@@ -102,7 +102,7 @@ def earlier_start(folder: RunFolder) -> dict[str, Any]:
     """The record of the run's last start; empty if the folder shows no trace of training."""
     status, attempt = folder.read_status(), folder.last_attempt()
     logged = folder.metrics.exists() and folder.metrics.stat().st_size > 0
-    stored = any(map(step_folders, (folder.checkpoints, folder.snapshots, folder.abandoned)))
+    stored = any(map(numbered, (folder.checkpoints, folder.snapshots, folder.abandoned)))
     pictured = attempt and any(folder.samples.glob("[0-9]*.png"))
     noted = attempt.get("step") or status.get("checkpoint") or status.get("state") == "finished"
     if not (logged or stored or pictured or noted):

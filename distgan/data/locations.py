@@ -6,7 +6,7 @@ import os
 
 from braceexpand import braceexpand
 
-from distgan.config.credentials import without_credentials, without_user
+from distgan.credentials import without_credentials, without_user
 from distgan.errors import UserError
 
 MANIFEST = "manifest.json"

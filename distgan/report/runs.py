@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from distgan.config.credentials import without_credentials_in
+from distgan.credentials import without_credentials_in
 from distgan.errors import UserError
 from distgan.run_folder import RunFolder, read_object, read_records
 

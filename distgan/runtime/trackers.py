@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from distgan.config.credentials import without_credentials_in
+from distgan.credentials import without_credentials_in
 from distgan.errors import UserError, notify
 
 # W&B would upload the command line, SLURM's variables, the console, and git's remote and diff. Any can hold a secret.

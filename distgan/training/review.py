@@ -1,5 +1,6 @@
 """Before a start, the settings that cannot act on this data and these networks."""
 
+import os
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from distgan.config.resuming import Origin
 from distgan.config.settings import Settings
 from distgan.errors import notify
 from distgan.models.build import GENERATORS, TRUNKS, model_spec
+from distgan.training.verdicts import VERDICT_FILE
 
 
 def review_settings(settings: Settings, spec: DataSpec, origin: Origin | None, earlier: dict[str, Any]) -> None:
@@ -17,6 +19,8 @@ def review_settings(settings: Settings, spec: DataSpec, origin: Origin | None, e
     if origin is None:
         return
     idle, missed = idle_settings(settings, spec), _missed_attention(settings, model_spec(settings, spec))
+    if VERDICT_FILE in os.environ:  # `submit` has judged these, and knows of its scoring job
+        idle = {key: need for key, need in idle.items() if not key.startswith("eval.")}
     object_to(missed | idle, settings, origin, earlier.get("settings", {}))
     for key in () if earlier else sorted(missed.keys() - origin.given):
         notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")

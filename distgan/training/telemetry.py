@@ -16,7 +16,7 @@ from distgan.config.settings import Settings
 from distgan.data.stream import Stream
 from distgan.errors import notify
 from distgan.files import write_json
-from distgan.run_folder import RunFolder, read_records, step_folders
+from distgan.run_folder import RunFolder, numbered, read_records
 from distgan.run_history import append_record
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import Trackers
@@ -69,7 +69,7 @@ class Telemetry:
         """What status.json holds beside the state and the step."""
         self._set_status("running", step)
         # After a rollback the steps repeat with other values, which Weights & Biases takes only as a new run.
-        identity = f"{next(read_records(folder.attempts))} {len(step_folders(folder.abandoned))}"
+        identity = f"{next(read_records(folder.attempts))} {len(numbered(folder.abandoned))}"
         run_id = f"{zlib.crc32(identity.encode()):08x}"
         config = recorded_settings(settings)
         self._trackers = Trackers(settings.log.trackers, folder.logs, folder.root.name, run_id, step + 1, config)

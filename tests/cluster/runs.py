@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distgan.run_folder import read_records, step_folders
+from distgan.run_folder import numbered, read_records
 from tests.cluster.warm import succeed
 
 CLASSES = ("ant", "bee", "cat")
@@ -82,7 +82,7 @@ def attempts(run):
 
 
 def steps_in(folder):
-    return list(step_folders(folder))
+    return list(numbered(folder))
 
 
 def outcome(run):
