@@ -6,6 +6,7 @@ two steps `on-foreign` on another tool's tar and `on-vectors` on `vectors`. NAME
 """
 
 import json
+import shutil
 import tarfile
 
 import numpy as np
@@ -35,6 +36,7 @@ def distgan_in(folder, command, **options):
 
 
 def test_a_killed_run_ends_as_it_would_have(old):
+    shutil.rmtree(old / "killed/.claims")  # its holder was on another machine, and would be waited for
     before = set(contents(old / "killed/snapshots").values())
     distgan_in(old, "train narrow.yaml data.path=shards run.dir=killed")
     ours, theirs = (read_tensors(old / name / "checkpoints/8") for name in ("killed", "whole"))
