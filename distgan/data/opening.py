@@ -1,6 +1,5 @@
 """From a path, a pattern or a URL to a `ShardSet`."""
 
-import functools
 import glob
 import json
 import os
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from distgan.data.cache import Cache
 from distgan.data.conditions import Choice
+from distgan.data.images import READING_VERSION
 from distgan.data.items import digest, stamp
 from distgan.data.locations import (
     INDEX,
@@ -36,6 +36,8 @@ from distgan.waits import waiting_for
 if TYPE_CHECKING:
     from distgan.data.foreign import Index
 
+INDEXING_VERSION = 1
+"""Part of the key of a cached index. It rises when any shards start to give other samples, labels or objections."""
 _MOST_REMOTE_CHECKS = 64
 _READING = "reading.json"
 
@@ -155,7 +157,7 @@ class _Foreign:
             digest([shown(url) if distinct else url, mark]) for url, mark in zip(self.urls, marks, strict=True)
         )
         asked = (replace(self.files, urls=()), split, choice.kind, choice.columns, choice.encoding)
-        self.folder = _indexes() / digest([_reading_code(), *self.keys, *asked])
+        self.folder = _indexes() / digest([INDEXING_VERSION, READING_VERSION, *self.keys, *asked])
 
     def open(self) -> ShardSet:
         with locked(self.folder.with_suffix(".lock")):
@@ -191,12 +193,6 @@ class _Foreign:
 
     def _shards(self, manifest: Manifest, split: str | None, passed_over: Sequence[str]) -> ShardSet:
         return ShardSet(manifest, self.folder / INDEX, self.urls, self.keys, split, tuple(passed_over))
-
-
-@functools.cache
-def _reading_code() -> str:
-    """An index is what this code made of the shards, so it must not outlive a change to the code."""
-    return digest(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def _indexes() -> Path:

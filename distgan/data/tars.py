@@ -12,6 +12,7 @@ BLOCK = 512
 END = bytes(2 * BLOCK)
 MOST_MEMBER_BYTES = 2**31
 _MOST_LINKS_IN_A_ROW = 40
+_OTHER_RECORDS = tuple(blocks * BLOCK for blocks in (126, *(2**n for n in range(13))))  # what `tar -b` is given
 _TEMPLATE = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 _OWNER, _REST = _TEMPLATE[100:124], _TEMPLATE[156:]
 _FIXED_SUM = sum(_OWNER) + sum(_TEMPLATE[136:148]) + 8 * ord(" ") + sum(_REST)
@@ -83,7 +84,7 @@ def _scan(file: IO[bytes], where: str, end: int | None) -> Iterator[tarfile.TarI
     `tarfile` takes a cut at a member's edge, a broken header and a zeroed stretch for the end of the archive.
     """
     start, stream = file.tell(), _Remembering(file)
-    most = tarfile.RECORDSIZE + BLOCK
+    most = max(_OTHER_RECORDS) + len(END)
     try:
         archive = tarfile.TarFile(fileobj=stream, encoding="utf-8")  # type: ignore[arg-type]
         while archive.offset > start and (info := archive.next()):
@@ -93,12 +94,13 @@ def _scan(file: IO[bytes], where: str, end: int | None) -> Iterator[tarfile.TarI
     except (tarfile.TarError, EOFError, ValueError, RecursionError) as error:
         raise UserError(f"{where} is cut, damaged or no tar file ({error}). Copy it again.") from None
     tail = tail if end is None else tail[: max(0, end - archive.offset)]
-    # The end mark stands alone, or is padded to a whole record. Any other zeros were once files.
-    is_padded = (archive.offset - start + len(tail)) % tarfile.RECORDSIZE == 0 and len(tail) <= most
     if len(tail) < BLOCK or any(tail):
         problem = "is cut short" if len(tail) < BLOCK else "is damaged"
         raise UserError(f"{where} {problem} at byte {archive.offset:,}. Copy it again.")
-    if len(tail) > len(END) and not is_padded:
+    # The end mark is padded to a whole record, of the usual size if that fits. Any other zeros were once files.
+    length = archive.offset - start + len(tail)
+    records = _OTHER_RECORDS if length % tarfile.RECORDSIZE else [tarfile.RECORDSIZE]
+    if len(tail) > len(END) and not any(length % size == 0 and len(tail) <= size + BLOCK for size in records):
         raise UserError(
             f"{where} is zeroed from byte {archive.offset:,}: it has more zeros than end a tar file. Copy it again, "
             "or write it again if it was made with `tar -b`."
