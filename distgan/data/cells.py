@@ -1,5 +1,6 @@
 """What one cell of a label table holds, and what a title says."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,12 +12,19 @@ _INVISIBLE = " \0\u200b\ufeff"
 FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _CLASS_COLUMN = re.compile(r"(cls|class|label|category|synset)(e?s)?[ _-]?(id|idx|index|name|number)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_NUMBERS = json.JSONDecoder()
+_CODES = json.JSONDecoder(parse_float=lambda text: float(text) if float(text).is_integer() else text)
 
 
 def clean(text: str) -> str:
     """One spelling for names that look the same."""
     text = text.encode(errors="backslashreplace").decode()
     return " ".join(unicodedata.normalize("NFC", text).split()).strip(_INVISIBLE)
+
+
+def json_reader(as_classes: bool) -> json.JSONDecoder:
+    """As classes, the numbers 1.1 and 1.10 are two codes."""
+    return _CODES if as_classes else _NUMBERS
 
 
 def is_class_column(name: str) -> bool:

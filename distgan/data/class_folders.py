@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from distgan.data.splits import split_of
 
-SETS = "sets with the same classes inside"
-_NO_CLASS = ("images", "imgs", "img", "photos", "data", "all")
+CHUNKS = "chunks of one set"
+_THE_IMAGES = ("images", "imgs", "img", "jpegimages")
+_NO_CLASS = (*_THE_IMAGES, "photos", "data", "all")
 _PART = re.compile(r"(.*[-_. ])?(part|chunk|shard|batch|fold|subset|images|imgs)[-_ ]?\d+", re.IGNORECASE)
+_OF_A_CAMERA = re.compile(r"[1-9]\d\d[A-Z_][A-Z\d_]{4}")  # as 100APPLE
 _SERIAL = re.compile(r"[0-9a-f]+")
 _ONE_NUMBER = re.compile(r"\D*(\d{1,18})\D*")
 _WIDTH_OF_CHUNKS = 5
@@ -30,12 +32,13 @@ def other_meaning(paths: Sequence[str]) -> str | None:
         return None
     first = next(iter(inner.values()))
     if len(inner) > 1 and len(first - {""}) > 1 and all(below == first for below in inner.values()):
-        return SETS
-    return (
-        "chunks of one set"
-        if all(_PART.fullmatch(top) or split_of(top) for top in inner) or _follow_from_file_names(paths)
-        else None
-    )
+        return "sets with the same classes inside"
+    if any(top.lower() in _THE_IMAGES for top in inner):
+        return "images and what goes with them"
+    if all(len(top) == 1 and name[:1] == top and name[1:3].isalpha() for top in inner for name in inner[top]):
+        return "the first letters of the classes"
+    are_parts = all(_PART.fullmatch(top) or _OF_A_CAMERA.fullmatch(top) or split_of(top) for top in inner)
+    return CHUNKS if are_parts or _follow_from_file_names(paths) else None
 
 
 def _follow_from_file_names(paths: Sequence[str]) -> bool:

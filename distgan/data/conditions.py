@@ -112,6 +112,8 @@ def interpret(
         return Labels.none(len(rows))
     if not columns:
         raise UserError(f"{where} has no labels, which {choice.kind_option}{choice.kind} needs.")
+    if choice.kind == "multilabel":
+        columns = {name: _spelt_out(cells) for name, cells in columns.items()}
     table = LabelTable({name: classes_of_boxes(cells) for name, cells in columns.items()}, rows, choice, where)
     kind = choice.kind or Doubts(table).only_reading(decimal_commas)
     if kind == "class":
@@ -202,7 +204,7 @@ class LabelTable:
         return matrix > 0
 
     def _tags(self) -> Labels:
-        tags = split_tags(self.first)
+        tags = split_tags(self.first, self.title, self.where)
         names = _in_order(tag for row in tags for tag in row)
         check_class_count(len(names), f"{self.title!r} in {self.where}")
         if not 0 < len(names) * len(tags) <= 2**32:
@@ -275,6 +277,13 @@ class LabelTable:
             f"{self.where} {problem}.{also} Say what the values mean with `{kind}class`, `{kind}multilabel` or "
             f"`{kind}vector`, or leave them out with `{kind}none`."
         )
+
+
+def _spelt_out(cells: Sequence[Any]) -> Sequence[Any]:
+    """Y and N are flags only where a column has nothing else."""
+    if all(isinstance(cell, str) and cell.upper() in ("Y", "N") for cell in cells):
+        return ["yes" if cell.upper() == "Y" else "no" for cell in cells]
+    return cells
 
 
 def _as_numbers(cells: Sequence[Any]) -> np.ndarray | None:

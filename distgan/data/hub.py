@@ -111,6 +111,10 @@ class HubSource(Source):
         self.files = [file for split in chosen for file in files[split]]
         counts = [getattr((builder.info.splits or {}).get(split), "num_examples", 0) for split in chosen]
         self.count = sum(counts) if all(counts) else None
+        if any(Path(file).name == "metadata.csv" for file in self.files):  # pandas would read 01 as 1
+            kinds, text = builder.as_streaming_dataset(chosen[0]).features or {}, datasets.Value("string")
+            features = {name: text if isinstance(kind, datasets.Value) else kind for name, kind in kinds.items()}
+            builder = datasets.load_dataset_builder(path, config or None, features=datasets.Features(features) or None)
         streams = [builder.as_streaming_dataset(split) for split in chosen]
         return _joined(datasets, [stream if stream.features else stream._resolve_features() for stream in streams])
 

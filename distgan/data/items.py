@@ -16,7 +16,7 @@ from distgan.errors import UserError
 
 _READABLE = "jpg jpeg jpe jfif png bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 j2k tga"
 _UNREADABLE = "heic heif jxl dcm exr dng cr2 cr3 nef arw"  # listed so that such files are named, not passed over
-IMAGE_SUFFIXES = frozenset(_READABLE.split() + _UNREADABLE.split())
+_IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _READABLE.split() + _UNREADABLE.split())
 _LITTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
 
 Payload = bytes | np.ndarray
@@ -75,7 +75,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_image(name: str) -> bool:
-    return suffix_of(name) in IMAGE_SUFFIXES
+    return name[name.rfind(".") :].lower() in _IMAGE_SUFFIXES
 
 
 def is_grid(name: str) -> bool:
@@ -86,9 +86,9 @@ def is_grid(name: str) -> bool:
 
 def is_litter(name: str) -> bool:
     """Whether a system or an editor made this file, or a folder above it."""
-    return any(
-        (part.startswith(".") and part not in (".", "..")) or part.lower() in _LITTER for part in name.split("/")
-    )
+    if "/" in name:
+        return any(map(is_litter, name.split("/")))
+    return (name[:1] == "." and name not in (".", "..")) or name.lower() in _LITTER
 
 
 def read_file(path: str, offset: int = 0, size: int = -1) -> bytes:

@@ -101,7 +101,7 @@ class Column:
 
     def __init__(self, at: int, title: str, rows: Rows, finder: Finder) -> None:
         sample = (cell_at(row, at) for _, row in rows[:: max(1, len(rows) // PROBE_ROWS)])
-        self.at, self.title = at, title
+        self.at, self.title, self._finder = at, title, finder
         self.cells = [str(cell) if isinstance(cell, str | int) else "" for cell in sample]
         self.images = [finder.find(cell) for cell in self.cells]
         self.found = len(set(self.images) - {None})
@@ -124,12 +124,23 @@ class Column:
         if fits and self.rank[:3] == best.rank[:3]:
             return True
         # Row numbers fit any images that are named by number, so they count only where nothing else could be names.
-        if best.title_rank == 2 or not all(map(str.isdecimal, best.cells)) or "://" in self.cells[0]:
+        if best.title_rank == 2 or not all(map(str.isdecimal, best.cells)):
+            return False
+        is_address = "://" in self.cells[0]
+        if (is_address or self.title_rank) and _rise(best.cells) and self._numbers_name_others(best):
+            return True
+        if is_address:
             return False
         if self.has_files or self.title_rank > best.title_rank:
             return True
         are_words = all(re.fullmatch(r"\S*[^\W\d_]\S*", cell) and number_in(cell) is None for cell in self.cells)
         return _rise(best.cells) and (fits or (are_words and has_spare and not best.title_rank))
+
+    def _numbers_name_others(self, best: "Column") -> bool:
+        """As `img3` and `https://host/3.jpg?s=1` may name 3.png."""
+        numbers = (re.findall(r"\d+", cell.partition("?")[0])[-1:] for cell in self.cells)
+        images = [self._finder.find("".join(number)) for number in numbers]
+        return None not in images and len(set(images)) == len(set(self.cells)) and images != best.images
 
     def __str__(self) -> str:
         return f"{repr(self.title) if self.title else f'column {self.at + 1}'} ({some(self.cells, 3)})"
@@ -190,6 +201,8 @@ class Join:
             written = _path(cell_at(entry[1], key))
             image = self.finder.exact.get(written)
             image = self.finder.find(written) if image is None else image
+            if image == _SEVERAL and "/" in written and self._others.find(written) not in (None, _SEVERAL):
+                image = None
             if image == _SEVERAL:
                 raise UserError(
                     f"{self.where}, row {entry[0]}: {written!r} fits several images. Give its folder and suffix too."
@@ -209,11 +222,11 @@ class Join:
 
     def of_other_splits(self) -> list[tuple[int, str]]:
         """The orphans that are no mistake."""
-        own, others = split_of(self.folder.name), Finder(self.others if self.orphans else ())
+        own = split_of(self.folder.name)
 
         def is_elsewhere(written: str) -> bool:
             splits = set(map(split_of, _path(written).split("/")[:-1])) - {None}
-            return bool(own and splits and own not in splits) or bool(others.names and others.find(written) is not None)
+            return bool(own and splits and own not in splits) or self._others.find(written) is not None
 
         return [orphan for orphan in self.orphans if is_elsewhere(orphan[1])]
 
@@ -244,6 +257,10 @@ class Join:
         if other_split or their in self._folders or (not is_copy and os.path.isdir(ours.parent / spelt[their])):
             return _Place.OTHER
         return _Place.UNKNOWN
+
+    @cached_property
+    def _others(self) -> Finder:
+        return Finder(self.others)
 
     @cached_property
     def _folders(self) -> set[str]:

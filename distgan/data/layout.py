@@ -64,7 +64,7 @@ class Layout:
         self._images: list[int] = []
         self._others: list[int] = []
         for index, name in enumerate(listing.names):
-            if not name.startswith(packed):
+            if not packed or not name.startswith(packed):
                 (self._images if is_image(name) else self._others).append(index)
         self._pictured = set(map(self._folders.__getitem__, self._images))
         if packed and not self._pictured:
@@ -103,7 +103,12 @@ class Layout:
             wrapping = posixpath.dirname(wrapping)
         self._note_split(wrapping)
         short = {place: posixpath.join(place[len(wrapping) :].strip("/"), "") for place in set(places)}
-        return [short[place] + listing.names[i].rpartition("/")[2] for i, place in zip(images, places, strict=True)]
+        names = map(listing.names.__getitem__, images)
+        # A path that equals the name, as most do, shares its memory.
+        return [
+            name if (path := short[place] + name.rpartition("/")[2]) == name else path
+            for name, place in zip(names, places, strict=True)
+        ]
 
     def table_root(self) -> str:
         """The folder that a table's names most likely start in, with a slash."""

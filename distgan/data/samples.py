@@ -90,7 +90,7 @@ def _extras(families: dict[str, list[_Image]], keys: int, beside: list[str], whe
     rivals: Counter[tuple[str, ...]] = Counter()
     for key, family in families.items():
         family = [image for image in family if image.stem == key or image.stem not in classed]
-        main = [image for image in family if not _ANNOTATED.search(image.stem, len(key))] or family
+        main = [image for image in family if not _is_annotation(image, key, times[image.member])] or family
         if not listed and any(image.stem == key for image in main):
             main = [
                 image
@@ -108,6 +108,12 @@ def _extras(families: dict[str, list[_Image]], keys: int, beside: list[str], whe
                     f"of one sample, or a sample each. Take one with `--split {members[0]}`, or all with "
                     f"`--split {'+'.join(members[:5])}`, in `distgan pack` or `distgan eval`."
                 )
+
+
+def _is_annotation(image: _Image, key: str, times: int) -> bool:
+    """A lone `face_mask.jpg` beside `face.jpg` is a picture with two words for a name."""
+    is_phrase = times == 1 and key[-1:].isalpha() and image.member.startswith(("_", "-"))
+    return not is_phrase and _ANNOTATED.search(image.stem, len(key)) is not None
 
 
 def _assign(

@@ -1,7 +1,6 @@
 """Labels that lie beside each image, in members such as `1.cls`, `1.json` and `1.clip.npy`."""
 
 import io
-import json
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from distgan.data.conditions import Choice, is_class_column
+from distgan.data.cells import is_class_column, json_reader
+from distgan.data.conditions import Choice
 from distgan.data.items import suffix_of
 from distgan.data.samples import CLASS_MEMBERS
 from distgan.data.text import decode_text
@@ -57,7 +57,7 @@ def parse(name: str, data: bytes, choice: Choice) -> Any:
         text = decode_text(data, "it", choice.encoding, _REMEDY)
         if suffix != "json":
             return text.strip()
-        record = json.loads(text)
+        record = json_reader(choice.kind == "class").decode(text)
         if isinstance(record, dict):
             record = {key: value if _is_label(key, choice) else None for key, value in record.items()}
         pickle.dumps(record)  # what is nested too deeply for that could not leave a worker
@@ -74,10 +74,11 @@ def read_sidecars(
 ) -> Sidecars:
     """`values` parses the members with these rising numbers. Unless the user chose, a class member comes first."""
     kinds = [kind for kind in _wanted(choice) if kind in members]
-    if not choice.columns and "cls" in kinds:
-        kinds = ["cls"]
-    complete = bool(kinds) and len(kinds) >= len(choice.columns)
     titles = {column.lower(): column for column in choice.columns} or {"cls2": "cls"}
+    indices = ["cls"] if "cls" in members else [kind for kind in members if kind.endswith(".cls")]
+    if not choice.columns and len(indices) == 1:
+        kinds, titles = indices, {indices[0]: "cls"}
+    complete = bool(kinds) and len(kinds) >= len(choice.columns)
     kinds += ["json"] if "json" in members and "json" not in kinds and not complete else []
     found = Sidecars(is_decisive=complete or bool(choice.columns), available=members.keys() - {"json"})
     needed = sorted({index for kind in kinds for index in members[kind].values()})
@@ -104,6 +105,8 @@ def read_sidecars(
                 for key, cell in record.items():
                     if cell is not None and _is_label(key, choice):
                         put(key, row, cell)
+    if not choice.columns and not choice.kind:
+        found.columns = {name: cells for name, cells in found.columns.items() if not any(map(_is_nested, cells))}
     if choice.columns:
         found.columns = {name: found.columns[name] for name in choice.columns if name in found.columns}
     elif len(found.columns) > 1 and group_alike(*found.columns.values()):
@@ -117,6 +120,11 @@ def group_alike(*columns: Sequence[Any]) -> bool:
     """Whether the columns put the images into the same classes, whatever they call them."""
     rows = set(zip(*(map(str, column) for column in columns), strict=True))
     return all(len({row[at] for row in rows}) == len(rows) for at in range(len(columns)))
+
+
+def _is_nested(cell: Any) -> bool:
+    """As boxes and key points are."""
+    return isinstance(cell, dict) or (isinstance(cell, list) and bool(cell) and isinstance(cell[0], list | dict))
 
 
 def _wanted(choice: Choice) -> Sequence[str]:

@@ -129,9 +129,11 @@ def _open_folder(path: Path, options: SourceOptions) -> Source:
     refuse_unfinished(str(path))
     folder = Folder(path, options.choice.encoding)
     packed = packed_sets(folder.files)
-    files = [name for name in folder.files if not name.startswith(packed)]
-    images = list(filter(is_image, files))
+    files = [name for name in folder.files if not name.startswith(packed)] if packed else folder.files
     on_top = [name for name in files if "/" not in name and is_shard(name)]
+    if not on_top and any(map(is_image, files)):
+        return TreeSource(folder, options)
+    images = list(filter(is_image, files))
     if on_top and _tars_are_the_set(path, on_top, images, options):
         # Both ways give the same samples. The index pays for many shards, which it lists on all cores, and once.
         indexed = are_numbered(on_top) and not options.labels

@@ -18,15 +18,19 @@ class ChosenRows(NamedTuple):
     left_out: tuple[str, ...] = ()
 
 
-def split_titles(titles: Iterable[str], labels: Collection[str]) -> list[str]:
-    """The columns that may hold splits, by their names. One that the user takes the `labels` from does not."""
-    taken = set(map(str.casefold, labels))
-    return [title for title in titles if _TITLE.fullmatch(title) and title.casefold() not in taken]
+def split_titles(titles: Collection[str], labels: Collection[str], row: Iterable[object] = ()) -> list[str]:
+    """The columns that may hold splits, by their names or by one `row`. One that gives the user's `labels` does not."""
+    likely = [title for title in titles if _TITLE.fullmatch(title)]
+    likely += [title for title, cell in zip(titles, row, strict=False) if isinstance(cell, str) and split_of(cell)]
+    return [title for title in likely if title.casefold() not in map(str.casefold, labels)]
 
 
 def holds_splits(title: str, values: Iterable[str]) -> bool:
     """A `mode` of bus, car or train is a class."""
-    named = [bool(splits_named(value)) for value in set(values)]
+    distinct = set(values)
+    if not _TITLE.fullmatch(title):
+        return len(distinct) > 1 and all(map(split_of, distinct))
+    named = [bool(splits_named(value)) for value in distinct]
     return any(named) if "split" in title.lower() else 2 * sum(named) > len(named)
 
 

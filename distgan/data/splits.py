@@ -12,23 +12,25 @@ from dataclasses import dataclass
 
 from distgan.errors import UserError
 
-ANNOTATION = "masks?|seg(?:mentation)?s?|labels?|annotations?|depths?|gt|ground_?truth"
+ANNOTATION = "masks?|seg(?:mentation)?s?|labels?|annotations?|depths?|superpixels|gt|ground_?truth"
 _SPELLINGS = {
-    "train": "train(?:ing)?",
-    "val": "val(?:id(?:ation|ate)?)?|dev",
-    "test": "test(?:ing)?",
+    "train": "train(?:ing)?|trn|训练集?",
+    "val": "val(?:id(?:ation|ate)?)?|dev|验证集?",
+    "test": "test(?:ing)?|tst|测试集?",
     "trainval": "trainval",
     "eval": "eval(?:uation)?",
     "holdout": "hold[ _-]?out|held[ _-]?out",
     "unlabeled": "unlabell?ed",
+    "extra": "extra",
+    "query": "query",
 }
 _FILLER = "sets?|split|data(?:set)?|images?|imgs?|photos|jpe?g|png"
 # A word ends where the letters do, or where a capital starts the next: trainA and cars_train, but not trainer.
 _START, _END = "(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))", "(?:(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _WORDS = "|".join(f"(?P<{split}>{spelling})" for split, spelling in _SPELLINGS.items())
-_SPLIT = re.compile(f"{_START}(?i:(?:{_WORDS})(?:{_FILLER})?){_END}")
+_SPLIT = re.compile(f"{_START}(?i:(?:{_WORDS})(?:{_FILLER})?)(?:{_END}|(?=(?i:[abxy]){_END}))")  # and traina
 _NO_MEANING = re.compile(rf"{_START}(?i:{_FILLER}){_END}|[\W_]")
-_ALSO_CLASSES = ("train", "training", "valid", "dev", "unlabeled", "unlabelled")
+_ALSO_CLASSES = ("train", "training", "valid", "dev", "unlabeled", "unlabelled", "extra", "query")
 
 
 class SeveralSplits(UserError):

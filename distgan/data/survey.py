@@ -19,6 +19,7 @@ from distgan.data.items import DamagedImage, Item
 
 _DARK_8_BITS = 16
 _DARK_16_BITS, _DARK_BESIDE_8_BITS = 2**14, 2**12
+_MOST_HOT_PIXELS = 0.02
 _NEARLY_WHITE = 232
 _ENOUGH_FOR_A_RANGE = 2000
 
@@ -66,7 +67,7 @@ class Reading:
 
     def __call__(self, item: Item) -> tuple[np.ndarray, Traits]:
         stored = load(item, self.bands)
-        if stored.is_plain and not self.scales_8_bits and (item.packed or stored.values.item(0) > _DARK_8_BITS):
+        if not self.scales_8_bits and (_is_ordinary(stored) or (item.packed and stored.is_plain)):
             return stored.values, _plain_traits(stored.values.shape)
         scaled = is_deep(stored) or (self.scales_8_bits and stored.values.dtype == np.uint8)
         pixels = render(stored, self.intensity_range if scaled and not item.packed else None, item.name)
@@ -75,6 +76,8 @@ class Reading:
     def examine(self, item: Item) -> Traits:
         """Of an image that lacks a range or bands, too: `objection` then asks for them."""
         stored = load(item, self.bands)
+        if _is_ordinary(stored):
+            return _plain_traits(stored.values.shape)
         if stored.shape[2] not in (1, 3):
             return Traits(*stored.shape)
         return _traits(
@@ -143,6 +146,11 @@ def cut_off(widths: np.ndarray, heights: np.ndarray) -> str | None:
     )
 
 
+def _is_ordinary(stored: Stored) -> bool:
+    """Nearly all images are, and need no search through their values."""
+    return stored.is_plain and stored.values.item(0) > _DARK_8_BITS
+
+
 @functools.lru_cache(64)
 def _plain_traits(shape: tuple[int, int, int]) -> Traits:
     return Traits(*shape)
@@ -160,6 +168,9 @@ def _traits(stored: Stored, pixels: np.ndarray) -> Traits:
     in_doubt = not stored.maximum and stored.ink != "cmyk"
     if deep:
         peak = float(values.max())
+        if in_doubt and peak == 65535 and (hot := values == 65535).mean() <= _MOST_HOT_PIXELS:
+            # A sensor's dead pixels say nothing about its range.
+            peak = rest if 0 < (rest := float(values.max(where=~hot, initial=0))) < _DARK_16_BITS else peak
         dark = in_doubt and values.dtype == np.uint16 and peak < _DARK_16_BITS
         suspect = dark and bool((values % 257).any())  # multiples of 257 are 8-bit values, widened
         return traits._replace(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distgan.data.cells import clean, is_class_column, number_in
+from distgan.data.cells import clean, is_class_column, json_reader, number_in
 from distgan.data.conditions import Choice, Labels, interpret, pick_columns
 from distgan.data.items import is_image, some, suffix_of
 from distgan.data.joining import PROBE_ROWS, Column, Finder, Join, Rows, cell_at, name_columns, title_rank
@@ -51,7 +51,7 @@ def read_labels(
     is_json = suffix_of(where) in _JSON_SUFFIXES
     if numbered and not is_json and not re.search(r"[,;\t]", text):
         text = _with_positions(text, len(names), where)
-    header, rows, delimiter = _json_sheet(text, where) if is_json else _csv_sheet(text, finder, where)
+    header, rows, delimiter = _json_sheet(text, where, choice) if is_json else _csv_sheet(text, finder, where)
     if is_json and not rows:
         return range(len(names)), interpret({}, names, choice, where)
     keys = name_columns(header, rows, finder, where, choice.columns, numbered)
@@ -74,13 +74,19 @@ def _keep_split(
     join: Join, header: list[str], rows: Rows, choice: Choice, split: str | None
 ) -> tuple[ChosenRows, list[int]]:
     """Drop the rows of other splits from the join. Returns the images that had only such rows, and the column."""
-    for at in map(header.index, split_titles(header, choice.columns)):
+    for at in map(header.index, split_titles(header, choice.columns, rows[0][1] if len(header) > 2 else ())):
         values = [str(cell_at(row, at)) for _, row in rows]
         if not holds_splits(header[at], values):
             continue
         own = join.folder.name if split_of(join.folder.name) else None
-        matched = {str(cell_at(row, at)) for entries in join.rows.values() for _, row in entries}
-        chosen = rows_of_split(values, split or own or (matched.pop() if len(matched) == 1 else None), join.where)
+        cells = [(str(cell_at(row, at)), image) for image, entries in join.rows.items() for _, row in entries]
+        matched = sorted({cell for cell, _ in cells})
+        # Where the column only repeats the folders, choosing is up to them.
+        is_settled = len(matched) == 1 or all(
+            split_of(cell) in map(split_of, join.finder.names[image].split("/")[:-1]) and split_of(cell)
+            for cell, image in cells
+        )
+        chosen = rows_of_split(values, split or own or ("+".join(matched) if is_settled else "") or None, join.where)
         lines = {rows[row][0] for row in chosen.rows}
         within = {image: [entry for entry in entries if entry[0] in lines] for image, entries in join.rows.items()}
         join.rows = {image: entries for image, entries in within.items() if entries}
@@ -170,8 +176,8 @@ def _with_positions(text: str, count: int, where: str) -> str:
     return "\n".join([f"image,{title}", *(f"{position},{value}" for position, value in enumerate(values))])
 
 
-def _json_sheet(text: str, where: str) -> _Sheet:
-    decoder, records, at = json.JSONDecoder(), [], 0
+def _json_sheet(text: str, where: str, choice: Choice) -> _Sheet:
+    decoder, records, at = json_reader(choice.kind == "class"), [], 0
     try:
         while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
             record, at = decoder.raw_decode(text, at)
@@ -214,10 +220,10 @@ def _csv_sheet(text: str, finder: Finder, where: str) -> _Sheet:
     rows = split(delimiter, text)
     if len(rows) < 2 and not any(is_image(cell) for _, row in rows for cell in row):
         raise UserError(f"{where} has no rows. Give it one for each image, such as `a.jpg,cat`.")
-    return _Sheet(*_header_and_body(rows, finder, where), delimiter)
+    return _Sheet(*_header_and_body(rows, finder, where, delimiter), delimiter)
 
 
-def _header_and_body(rows: Rows, finder: Finder, where: str) -> tuple[list[str], Rows]:
+def _header_and_body(rows: Rows, finder: Finder, where: str, delimiter: str) -> tuple[list[str], Rows]:
     widest = max(len(row) for _, row in rows[:PROBE_ROWS])
     key = max((Column(at, "", rows, finder) for at in range(widest)), key=lambda column: column.rank).at
     # A lone cell is a title, even one that reads like a name: CelebA's list opens with the count of its images.
@@ -230,6 +236,8 @@ def _header_and_body(rows: Rows, finder: Finder, where: str) -> tuple[list[str],
     body = rows[first:]
     width = max(_width(row) for _, row in body)
     if top is None:
+        if delimiter == " " and key == 0 and any(_width(row) < width for _, row in body):  # as in `01 Boeing 737`
+            width, body = 2, [(line, [row[0], " ".join(row[1:])]) for line, row in body]
         return ["label" if width == 2 and _is_text(body, 1 - key) else f"column_{n + 1}" for n in range(width)], body
     top = max(range(top, first), key=lambda at: (title_rank(cell_at(rows[at][1], key)) > 0, _width(rows[at][1]), -at))
     header = [clean(cell) for cell in rows[top][1]]

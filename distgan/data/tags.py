@@ -6,10 +6,14 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from distgan.data.cells import clean, is_blank, is_list, text_of
+from distgan.errors import UserError
 
-_SEPARATORS = "|;,"
+_SEPARATORS = "|;；\n,，、"
 _SEPARATORS_IN_NAMES = "/+ "
 _PLURAL_TITLE = re.compile(r"(tags?|labels|classes|categories|attributes|genres|keywords|ids)$", re.IGNORECASE)
+_LIST = re.compile(r"\[.*\]|\{.*\}|\(['\"\d].*\)|\(\)", re.DOTALL)  # as Python, NumPy and SQL print them
+_LISTING = re.compile(r"[|;；]|^[\[{]|^\('|\w[,，、]\w|^\d+(,? \d+)+$")
+_NO_TAGS = frozenset({"no", "non", "not", "very"})
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 _BOX = re.compile(r"(\S*[^\W\d]\S*)(?: +-?\d+(?:\.\d+)?){4,5}(?: +|$)")
 
@@ -18,10 +22,10 @@ def is_tag_column(title: str) -> bool:
     return _PLURAL_TITLE.search(title) is not None
 
 
-def split_tags(cells: Sequence[Any]) -> list[list[str]]:
+def split_tags(cells: Sequence[Any], title: str, where: str) -> list[list[str]]:
     """The labels in each cell. One separator serves the whole column, so `sea lion|seal` has two."""
     texts = {text_of(cell) for cell in cells if not is_list(cell) and not is_blank(cell)}
-    separator = _separator(texts)
+    separator = _separator(texts, title, where)
     tags = {text: _split(text, separator) for text in texts}
     known = {tag for found in tags.values() for tag in found}
     tags = {text: [part for tag in found for part in _known_parts(tag, known)] for text, found in tags.items()}
@@ -36,7 +40,7 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     words = {text: frozenset(re.split(r"\s*[,/+]\s*|\s+", text)) for text in sorted(texts)}
     several = {text: parts for text, parts in words.items() if len(parts) > 1}
     for text, parts in words.items():
-        if re.search(r"[|;]|^[\[{]|\w,\w|^\d+(,? \d+)+$", text) or (text in several and all(p in words for p in parts)):
+        if _LISTING.search(text) or (text in several and all(p in words for p in parts)):
             return text
     uses = Counter(word for parts in words.values() for word in parts)
     sharing = [text for text, parts in several.items() if any(uses[word] > 1 for word in parts)]
@@ -48,7 +52,8 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     # Nor does a name's last word open another name.
     combinations, lasts = set(several.values()), {text.rpartition(" ")[2] for text in several}
     for text, parts in several.items():
-        if (" " in text and text.partition(" ")[0] in lasts) or any(parts - {part} in combinations for part in parts):
+        comes_and_goes = any(parts - {part} in combinations for part in parts if part.lower() not in _NO_TAGS)
+        if comes_and_goes or (" " in text and text.partition(" ")[0] in lasts):
             return text
     return None
 
@@ -74,21 +79,33 @@ def classes_of_boxes(cells: Sequence[Any]) -> Sequence[Any]:
     return found if any(len(names) > 1 for names in found) else ["".join(names) for names in found]
 
 
-def _separator(texts: Collection[str]) -> str | None:
+def _separator(texts: Collection[str], title: str, where: str) -> str | None:
     """A space or a slash separates only if the parts recur: `sea lion` and `red fox` are two labels, not four."""
-    texts = [text for text in texts if not text.startswith("[")]
+    texts = [text for text in texts if not _LIST.fullmatch(text)]
     if plain := next((mark for mark in _SEPARATORS if any(mark in text for text in texts)), None):
         return plain
     for mark in _SEPARATORS_IN_NAMES:
         parts = Counter(part for text in texts for part in set(_split(text, mark)))
         if any(mark in text for text in texts) and (max(parts.values(), default=0) > 1 or "".join(parts).isdecimal()):
+            shared = {part for part, times in parts.items() if times > 1}
+            if 2 * len(shared) < len(parts) and shared.isdisjoint(texts) and not listing_in(texts, title):
+                _refuse_parts(texts, mark, shared, where)
             return mark
     return None
 
 
+def _refuse_parts(texts: Collection[str], mark: str, shared: set[str], where: str) -> None:
+    """`polar bear` beside `brown bear` looks just like `haze primary` beside `clear primary`."""
+    if example := next((text for text in sorted(texts) if not shared.isdisjoint(_split(text, mark))), None):
+        raise UserError(
+            f"{where} has values such as {example!r}, which may be one label or several. Write "
+            f"{'|'.join(_split(example, mark))!r} for several, or {example + '|'!r} in any one row to keep all whole."
+        )
+
+
 def _split(text: str, separator: str | None) -> list[str]:
-    text = clean(text)
-    if text.startswith("[") and text.endswith("]"):  # a list, as Python or NumPy prints one
+    text = text if separator == "\n" else clean(text)
+    if _LIST.fullmatch(text):
         quoted = [single or double for single, double in _QUOTED.findall(text)]
         parts = quoted or text[1:-1].split("," if "," in text else None)
     else:

@@ -1,5 +1,6 @@
 """The one reading of named files, be they a folder, an archive or shards: the samples, and a label for each."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import numpy as np
 
 from distgan.config.data import Condition
 from distgan.data import sidecars
-from distgan.data.class_folders import SETS, is_wrapper, other_meaning
+from distgan.data.class_folders import CHUNKS, is_wrapper, other_meaning
 from distgan.data.conditions import Choice, Labels, interpret, named_classes
 from distgan.data.file_names import printable, refuse_undecoded
 from distgan.data.items import DamagedImage, Item, Source, digest, some, suffix_of
@@ -22,6 +23,7 @@ from distgan.errors import UserError
 
 MOST_STRAYS = 3
 _FOLDER_COLUMN = "folder"
+_KEYS = "parts of the samples' keys"
 
 
 class Tree(Listing, ABC):
@@ -100,7 +102,8 @@ class TreeSource(Source):
         if self.choice.kind != "none" and own_table is not None:
             (read,) = tree.readers([own_table])
             return self._from_table(read(), f"{tree.where}/{tree.names[own_table]}")
-        self._drop_damaged(tree.damage())
+        if damage := tree.damage():
+            self._drop_damaged(damage)
         if self.choice.kind == "none":
             return Labels.none(len(self.indices))
         return self._from_members_or_folders()
@@ -129,14 +132,14 @@ class TreeSource(Source):
         """A class member comes first. Then come class folders, unless a JSON key gives other classes."""
         choice, members = self.choice, self.layout.samples.members
         found = sidecars.read_sidecars(self.indices, members, partial(self.tree.values, choice=choice), choice)
+        tops = [sys.intern(path.partition("/")[0]) for path in self.paths if "/" in path]
         if choice.columns == (_FOLDER_COLUMN,) and not found.columns and choice.kind in (None, "class"):
-            return self._from_folders(asked=True)
+            return self._from_folders(tops, asked=True)
         if found.is_decisive:
             return self._from_members(found)
-        tops = [path.partition("/")[0] for path in self.paths if "/" in path]
         tars = self.tree.tars
         keyed = tars is not None and (tars.numbered or len(tars.urls) > 1) and self.layout.is_described
-        doubt = "parts of the samples' keys" if keyed else other_meaning(self.paths)
+        doubt = _KEYS if keyed else other_meaning(self.paths)
         if not doubt and len(tops) == len(self.paths) and len(set(tops)) > 1 and choice.kind in (None, "class"):
             self._refuse_other_classes(tops, found)
         elif found.columns or found.damage:
@@ -146,7 +149,7 @@ class TreeSource(Source):
             problem = "has no class folders" if choice.kind == "class" else "has no labels of that kind"
             members_hint = f", or name one of {available} with `{choice.columns_option}NAME`" if available else ""
             raise UserError(f"{self.tree.where} {problem}. Give a table with --labels{members_hint}.")
-        labels = self._from_folders(asked=choice.kind == "class", doubt=doubt)
+        labels = self._from_folders(tops, asked=choice.kind == "class", doubt=doubt)
         if available:
             self.left_out.append(
                 f"The members and JSON keys {available}. `--columns` or `data.label` takes labels from one."
@@ -181,10 +184,9 @@ class TreeSource(Source):
         cited = [printable(names[index]) for index in self.indices]
         return interpret(columns, cited, self.choice, where, numbered=True)
 
-    def _from_folders(self, asked: bool, doubt: str | None = None) -> Labels:
+    def _from_folders(self, folders: list[str], asked: bool, doubt: str | None = None) -> Labels:
         where, kind = self.tree.where, self.choice.kind_option
         loose = [path for path in self.paths if "/" not in path]
-        folders = [path.partition("/")[0] for path in self.paths if "/" in path]
         tops = sorted(set(folders))
         if len(tops) == 1 and not loose:
             # An archive of one folder is that folder's content.
@@ -198,10 +200,11 @@ class TreeSource(Source):
         if doubt and not asked:
             looks = f"look like {doubt}, not like classes"
             # In chunks, the members beside the images would have held any classes.
-            if strict and (doubt == SETS or not self.layout.is_described):
+            if strict and not (doubt in (CHUNKS, _KEYS) and self.layout.is_described):
                 raise UserError(
                     f"The folders in {where} ({printable(some(tops))}) {looks}. Add `{kind}none` to read all "
-                    f"without labels, or `{kind}class` if they are the classes."
+                    f"without labels, or `{kind}class` if they are the classes. `pack` also takes one of them with "
+                    "--split, and classes from a table with --labels."
                 )
             self.left_out.append(f"The names {some(tops)}, which {looks}. With the condition `class` they count.")
             return Labels.none(len(self.paths))
@@ -215,7 +218,8 @@ class TreeSource(Source):
             return Labels.none(len(self.paths))
         refuse_undecoded(tops, where)
         self.strays = list(map(printable, loose))
-        self._keep([row for row, path in enumerate(self.paths) if "/" in path])
+        if loose:
+            self._keep([row for row, path in enumerate(self.paths) if "/" in path])
         if empty := self.tree.empty_folders:
             self.left_out.append(f"Empty folders, which are no classes: {some(empty)}.")
         return named_classes(folders, where)

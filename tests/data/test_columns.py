@@ -120,6 +120,12 @@ def test_parquet_files_of_several_splits_are_not_pooled(tmp_path, table):
         listing(tmp_path / "set/test-0.parquet", split="train")
 
 
+def test_the_metadata_of_an_image_folder_stay_text(tmp_path, table):
+    files = {f"{n}.png": numbered(n) for n in range(3)}
+    write_files(tmp_path / "set/train", files | {"metadata.csv": b"file_name,label\n0.png,01\n1.png,1\n2.png,1.10\n"})
+    assert listing(f"hf:{tmp_path}/set", kind="class") == {0: "01", 1: "1", 2: "1.10"}
+
+
 def test_a_column_of_splits_in_parquet(tmp_path, table):
     table.add_column("split", ["test", "train", "train"]).to_parquet(tmp_path / "all.parquet")
     assert listing(tmp_path / "all.parquet", split="train") == {1: "None", 2: "nan"}

@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 
 import numpy as np
@@ -15,7 +16,7 @@ from distgan.data.images import decode
 from distgan.data.packing import pack
 from distgan.data.sources import open_source
 from distgan.errors import UserError
-from tests.data.making import encoded, numbered, take, write_tar
+from tests.data.making import encoded, numbered, take, write_files, write_tar
 from tests.data.servers import Files, serving
 
 
@@ -126,16 +127,32 @@ def test_a_harmed_shard_is_never_a_shorter_one(tmp_path, harm):
         dataset(tmp_path)
 
 
-@pytest.mark.parametrize("zeros", [1024, 2048, 4096, 8192, 9216])
+@pytest.mark.parametrize("blocks", [1, 2, 8, 20, 64, 126, 2048])
+def test_whole_files_from_tar_with_any_usual_record(tmp_path, blocks):
+    folder = write_files(tmp_path / "set", {f"{n}.png": numbered(n) for n in range(5)})
+    subprocess.run(["tar", "-b", str(blocks), "-cf", tmp_path / "a.tar", "-C", folder, "."], check=True)
+    assert len(dataset(tmp_path / "a.tar")) == open_source(tmp_path / "a.tar").count == 5
+
+
+@pytest.mark.parametrize("zeros", [1024, 3072, 4096, 5120, 9216, 147456])
 def test_only_the_end_mark_or_a_whole_record_is_padding(tmp_path, zeros):
     path = shard(tmp_path / "a.tar", range(8), cls=lambda n: b"0")
     path.write_bytes(path.read_bytes()[: 8 * 2048] + bytes(zeros))
     for count in (lambda: len(dataset(path)), lambda: open_source(path).count):
-        if zeros == 1024 or path.stat().st_size % 10240 == 0:
+        if zeros in (1024, 4096):
             assert count() == 8
         else:
             with pytest.raises(UserError, match=r"a\.tar is zeroed from byte 16,384"):
                 count()
+
+
+def test_a_hot_pixel_does_not_hide_twelve_bits(tmp_path):
+    frame = np.full((8, 8), 3000, np.uint16)
+    frame[0, 0] = 65535
+    with pytest.raises(UserError, match="reach only 3000 of 65535"):
+        dataset(shard(tmp_path / "a.tar", range(2), png=lambda n: encoded(frame)))
+    frame[0, 1] = 30000  # a star
+    assert len(dataset(shard(tmp_path / "b.tar", range(2), png=lambda n: encoded(frame)))) == 2
 
 
 def test_one_dark_frame_is_no_dark_set(tmp_path):
@@ -145,10 +162,11 @@ def test_one_dark_frame_is_no_dark_set(tmp_path):
     assert len(dataset(shard(tmp_path / "a.tar", range(4), png=frame))) == 4
 
 
-def test_an_index_does_not_outlive_the_code_that_made_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize("version", ["INDEXING_VERSION", "READING_VERSION"])
+def test_an_index_does_not_outlive_the_rules_that_made_it(tmp_path, monkeypatch, version):
     path = shard(tmp_path / "a.tar", range(2))
     first = dataset(path)
-    monkeypatch.setattr(opening, "_reading_code", lambda: "another release")
+    monkeypatch.setattr(opening, version, 0)
     assert dataset(path).shards.index != first.shards.index
     assert dataset(path).fingerprint == first.fingerprint
 

@@ -145,6 +145,12 @@ READ = {
     "JSON on request": (f"a/1.png a/1.json={CAT} b/1.png b/1.json={CAT}", {"columns": ("label",)}, "cat cat"),
     "folders on request": (f"a/1.png a/1.json={CAT} b/1.png b/1.json={CAT}", {"columns": ("folder",)}, "a b"),
     "StyleGAN": ('00/a.png 01/b.png dataset.json={"labels":[["00/a.png",1],["01/b.png",0]]}', {}, "1 0"),
+    "a class called extra": ("extra/1.png first/1.png query_log/1.png", {}, "extra first query_log"),
+    "domains in small letters": (DOMAINS.lower(), {"split": "train"}, "a b - -"),
+    "a name of two words": ("face.png face_mask.png wine.png 1.png 1_seg.png", {}, ". . . . -"),
+    "a named class member": (each("@.input.png @.output.cls=@", "01"), {}, "0 1"),
+    "boxes in JSON": ('0.png 0.json=[] 1.png 1.json=[{"x":1}] 2.png 2.json={"labels":[[1,2]]}', {}, ". . ."),
+    "codes in JSON": (each('@.png @.json={"label":@}', ("1.1", "1.10")), {"condition": "class"}, "1.1 1.10"),
     "a packed set inside": ("a/1.png b/1.png out/sheet.png out/manifest.json={} out/index.bin=", {}, "a b"),
 }
 
@@ -161,6 +167,9 @@ REFUSED = {
     "splits as classes": ("train/1.png val/1.png", {"condition": "class"}, "splits train, val"),
     "domains": (DOMAINS, {}, "testA, testB, trainA, trainB"),
     "prefixed": ("seg_train/a/1.png seg_test/a/1.png seg_pred/1.png", {}, "seg_test, seg_train"),
+    "train and extra": ("train/1.png extra/1.png", {}, "splits extra, train"),
+    "a gallery": ("train/1.png query/1.png gallery/1.png", {}, "splits query, train"),
+    "in Chinese": ("训练集/1.png 测试集/1.png", {}, "--split train"),
     "with years": ("x/train2017/1.png x/val2017/1.png", {}, "train2017, val2017"),
     "camel case": ("TrainingSet/1.png TestData/1.png", {}, "TestData, TrainingSet"),
     "with cls members": (each("@/1.png @/1.cls=0", ("train", "val")), {}, "splits train, val"),
@@ -190,6 +199,7 @@ def test_every_command_refuses_the_same(tmp_path, spec, options, message):
         "00000/00001.png 01000/01001.png",
         "00000/img00000002.png 00001/img00000003.png",
         "3f/3f09c1.png a0/a0ffe2.png",
+        "100APPLE/IMG_1.png 101APPLE/IMG_2.png",
         "images_part_1/a.png images_part_2/b.png",
     ],
 )
@@ -204,9 +214,28 @@ def test_chunks_are_classes_only_on_request(tmp_path, spec):
         assert read(path, condition="class") == expected(tops)
 
 
-def test_folders_with_the_same_inside_are_not_packed_on_a_guess(tmp_path):
-    with pytest.raises(UserError, match="same classes inside"):
-        by_pack(write_files(tmp_path / "set", files_of(each("@/a/1.png @/a/1.txt= @/b/1.png @/b/1.txt=", "xy"))))
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (each("@/a/1.png @/a/1.txt= @/b/1.png @/b/1.txt=", "xy"), "same classes inside"),
+        ("a/abbey/1.png a/arch/1.png b/bar/1.png", "first letters"),
+        ("JPEGImages/1.png SegmentationClass/1.png", "what goes with them"),
+        ("images/1.png thumbnails/1.png", "what goes with them.*--split"),
+    ],
+)
+def test_doubtful_folders_are_not_packed_on_a_guess(tmp_path, spec, message):
+    with pytest.raises(UserError, match=message):
+        by_pack(write_files(tmp_path / "set", files_of(spec)))
+
+
+def test_a_column_that_repeats_the_folders_of_pooled_splits(tmp_path):
+    rows = "file,label,split\ntrain/1.png,a,train\nval/1.png,b,val\ntest/1.png,c,test\n"
+    (table := tmp_path / "t.csv").write_text(rows)
+    folder = write_files(tmp_path / "set", files_of("train/1.png val/1.png test/1.png"))
+    assert by_pack(folder, labels=table, split="train+val") == expected("a b -")
+    for skip in (False, True):
+        with pytest.raises(UserError, match="splits test, train, val"):
+            by_pack(folder, labels=table, skip_unmatched=skip)
 
 
 def write_shards(folder, names, members=""):

@@ -143,6 +143,8 @@ def test_whole_numbers_mean_what_the_user_says():
         (column("category", "1.1", "1.2", "2.1"), "classes or a quantity"),
         (column("part", "train", "test", "train"), "look like splits"),
         (column("label,split", "a,train", "b,test", "a,train"), "splits test, train.*--split"),
+        (column("label,type", "a,train", "b,test", "a,train"), "splits test, train.*--split"),
+        (column("label", "猫、狗", "猫", "鸟"), "several labels"),
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
         (column("label", "1", "#REF!", "2"), "sub/b.v2.PNG is '#REF!'"),
@@ -191,6 +193,8 @@ def named(found):
         (("007", "010", "120"), None),
         (("12345678901234567890", "12345678901234567891", "12E45"), None),
         (("golden retriever", "labrador retriever", "retriever"), None),
+        (("hot dog", "not hot dog", "hot dog"), None),
+        (("Mild Demented", "Very Mild Demented", "Non Demented"), None),
         (("1.1", "1.10", "01"), "class"),
         (("1", "1.0", "true"), "class"),
         (("1,234", "1,2", "nan"), "class"),
@@ -216,6 +220,12 @@ def test_the_named_encoding_holds_unless_a_mark_says_otherwise(text, encoding):
         ("tags", ("a;b", "a, b", "tench, Tinca;a"), [{"a", "b"}, {"a", "b"}, {"tench, Tinca", "a"}]),
         ("tags", ("['a, b', 'c']", "['c' 'd']", "[]"), [{"a, b", "c"}, {"c", "d"}, set()]),
         ("tags", ("a/b", "b", "a/c"), [{"a", "b"}, {"b"}, {"a", "c"}]),
+        ("tags", ("{'a', 'b'}", "('a',)", "{b,c}"), [{"a", "b"}, {"a"}, {"b", "c"}]),
+        ("tags", ("猫，狗", "猫", "鸟"), [{"猫", "狗"}, {"猫"}, {"鸟"}]),
+        ("tags", ("sea lion\nseal", "sea lion", ""), [{"sea lion", "seal"}, {"sea lion"}, set()]),
+        ("seen", ("polar bear|", "brown bear", ""), [{"polar bear"}, {"brown bear"}, set()]),
+        ("seen", ("red ball", "red cube", "blue cube"), [{"red", "ball"}, {"red", "cube"}, {"blue", "cube"}]),
+        ("Smiling", ("Y", "N", "y"), [{"Smiling"}, set(), {"Smiling"}]),
         ("Target", ("16 0", "7 1", "5"), [{"16", "0"}, {"7", "1"}, {"5"}]),
         ("labels", ("1,234", "1", "0,1"), [{"1", "234"}, {"1"}, {"0", "1"}]),
         ("labels", ("0", "1", "0,1"), [{"0"}, {"1"}, {"0", "1"}]),
@@ -226,6 +236,20 @@ def test_the_named_encoding_holds_unless_a_mark_says_otherwise(text, encoding):
 )
 def test_labels_listed_in_one_column(title, cells, expected):
     assert named(labels(column(title, *(f'"{cell}"' for cell in cells)), kind="multilabel")) == expected
+
+
+def test_names_that_share_a_word_are_not_split_on_a_guess():
+    with pytest.raises(UserError, match=r"'brown\|bear' for several, or 'brown bear\|'"):
+        labels(column("seen", "polar bear", "brown bear", "fox"), kind="multilabel")
+
+
+def test_json_numbers_as_classes():
+    table = '{"0.png": 1.1, "1.png": 1.10, "2.png": 2.0}'
+    assert named(labels(table, "t.json", NUMBERS, kind="class")) == ["1.1", "1.10", "2"]
+
+
+def test_a_list_whose_classes_have_spaces():
+    assert named(labels("0 Boeing 737\n1 A320\n2 Boeing 747", names=NUMBERS)) == ["Boeing 737", "A320", "Boeing 747"]
 
 
 def test_decimal_commas_where_they_are_usual():
@@ -284,6 +308,8 @@ def test_the_join_is_on_the_file_names(table):
     [
         (",file,label\n0,x.jpg,c\n1,y.jpg,a\n2,z.jpg,b", "column 1 .0, 1, 2. and 'file' .x.jpg"),
         ("id,image,label\n0,x,c\n1,y,a\n2,z,b", "two columns that could name"),
+        ("id,name,label\n0,img2,c\n1,img0,a\n2,img1,b", "two columns that could name"),
+        (",url,label\n0,http://x/2.jpg?s=1,c\n1,http://x/0.jpg?s=1,a\n2,http://x/1.jpg?s=1,b", "two columns"),
         (",stem,label\n0,x,c\n1,y,a\n2,z,b", "two columns that could name"),
         ("id,sample,label\n0,2,c\n1,0,a\n2,7,b", "two columns that could name"),
         ("left,right,label\n0.png,2.png,c\n1.png,0.png,a\n2.png,1.png,b", "two columns that could name"),
