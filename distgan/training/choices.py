@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from distgan.config.batches import BatchPlan
 from distgan.config.training import TrainSettings
@@ -17,6 +16,7 @@ from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import usable_memory
 from distgan.training.footprint import measure_footprint
 from distgan.training.game import Game
+from distgan.training.mixing import mixing_part
 
 # A graph holds its memory for good, beside that of snapshots, scores and the steps with a penalty.
 GRAPH_SHARE = 0.5
@@ -39,7 +39,7 @@ def choose(game: Game, plan: BatchPlan, runtime: Runtime, recorded: Mapping[str,
     if recorded.get("world_size") == runtime.world_size and recorded["micro_batch"] in micros:
         micros, recomputes = micros[micros.index(recorded["micro_batch"]) :], recomputes[recorded["recompute"] :]
     plans = [plan] if train.micro_batch else [replace(plan, micro=micro) for micro in micros]
-    plans = _whole_for_torch_batch_norm(game, plans, runtime)
+    plans = _whole_where_samples_mix(game, plans, runtime)
     recomputes = recomputes if train.recompute is None else [train.recompute]
 
     memory, execution = min(runtime.gather(usable_memory(device))), None
@@ -91,20 +91,18 @@ def best_execution(train: TrainSettings, traffic: int, device: torch.device) -> 
     return "graph" if device.type == "cuda" else "compiled"
 
 
-def _whole_for_torch_batch_norm(game: Game, plans: list[BatchPlan], runtime: Runtime) -> list[BatchPlan]:
-    """torch's batch norm takes its statistics over a pass, whose size must then be no matter of memory."""
-    layers = (*game.generator.modules(), *game.discriminator.modules())
-    name = next((type(layer).__name__ for layer in layers if isinstance(layer, _BatchNorm) and layer.training), None)
-    plan = plans[0]
+def _whole_where_samples_mix(game: Game, plans: list[BatchPlan], runtime: Runtime) -> list[BatchPlan]:
+    """If a plug-in takes statistics over a pass, the size of that must be no matter of memory."""
+    name, plan = mixing_part(game, runtime.device), plans[0]
     if not name:
         return plans
-    remedy = "The layers of distgan.models.normalisation keep to train.bn_group."
+    remedy = "Only distgan.models.normalisation, in a generator that passes it `group`, keeps to train.bn_group."
     if game.settings.train.micro_batch and plan.passes > 1:
         raise UserError(
-            f"With torch's {name}, train.micro_batch={plan.micro} would change the mathematics. Leave it out. {remedy}"
+            f"With {name}, train.micro_batch={plan.micro} would change the mathematics. Leave it out. {remedy}"
         )
     if plan.bn_group != plan.local or plan.world_size > 1:
-        _say(runtime, f"warning: torch's {name} takes its statistics over all that one process holds. {remedy}")
+        _say(runtime, f"warning: {name} takes its statistics over all that one process holds. {remedy}")
     return [plan]  # the whole share, or the passes that the run has recorded
 
 

@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,9 +69,8 @@ class Footprint:
 
 def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch.device) -> Footprint:
     """Each tensor grows linearly with the batch, so two small batches tell its size at any. `game` stays as it is."""
-    game, on_cuda = _copy(game), device.type == "cuda"
-    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    with uncompiled, torch.random.fork_rng([device] * on_cuda), torch.backends.cudnn.flags(True, benchmark=False):
+    on_cuda = device.type == "cuda"
+    with trial_copy(game, device) as game:
         few, _ = _Trial(game, plan, FEW, precision, device).run()
         trial = _Trial(game, plan, FEW + 1, precision, device)
         more, inputs = trial.run()
@@ -99,6 +99,15 @@ def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch
         elements=max((each.convolved // (FEW + 1) for each, grows in growth.items() if grows), default=0),
         traffic=sum(grows for each, grows in growth.items() if each.compilable),
     )
+
+
+@contextmanager
+def trial_copy(game: Game, device: torch.device) -> Iterator[Game]:
+    """For passes that leave no trace, and compile and tune nothing."""
+    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    random = torch.random.fork_rng([device] * (device.type == "cuda"))
+    with uncompiled, random, torch.backends.cudnn.flags(True, benchmark=False):
+        yield _copy(game)
 
 
 def _copy(game: Game) -> Game:
