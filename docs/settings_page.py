@@ -14,7 +14,8 @@ that depends on the data or the device. Presets replace many of the defaults.
 `make docs` writes this page from the types.
 
 A setting that cannot act, such as `generator.depth` with `resnet` or `eval.count` without `eval.every`, is refused on
-the command line. In a file, which may serve other runs too, it gets a warning. Either message says what it needs.
+the command line. In a file, which may serve other runs too, it gets a warning. So does one that would act on other data
+or in a longer run, such as `data.skip_damaged` with packed shards. Each message says what the setting needs.
 """
 
 

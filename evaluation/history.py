@@ -1,7 +1,5 @@
 """The scores of a run's snapshots, in RUN/eval/STEP.json."""
 
-import json
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ from distgan.errors import UserError, notify
 from distgan.evaluation.models import model_fingerprint
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
 from distgan.files import write_json
-from distgan.run_folder import RunFolder
+from distgan.run_folder import RunFolder, read_object
 
 Result = dict[str, Any]
 
@@ -66,11 +64,11 @@ def _covers(result: Result, identity: str | None, metrics: Any) -> bool:
 
 
 def _read(path: Path) -> list[Result]:
-    with suppress(FileNotFoundError, ValueError):
-        newest = json.loads(path.read_bytes())
-        if not isinstance(newest, dict) or "weights_sha256" not in newest:
-            raise UserError(f"'{path}' is no result of distgan's, and would be overwritten. Move it.")
-        if newest.get("version", 0) > RESULT_VERSION:
-            raise UserError(f"'{path}' is a result of version {newest['version']}, from a newer distgan. Upgrade.")
-        return [newest, *newest.pop("earlier", [])]
-    return []
+    if not path.exists() or not path.stat().st_size:
+        return []
+    newest = read_object(path)
+    if "weights_sha256" not in newest:
+        raise UserError(f"'{path}' is damaged or no result of distgan's, and would be overwritten. Move it.")
+    if newest.get("version", 0) > RESULT_VERSION:
+        raise UserError(f"'{path}' is a result of version {newest['version']}, from a newer distgan. Upgrade.")
+    return [newest, *newest.pop("earlier", [])]

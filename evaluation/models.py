@@ -1,11 +1,10 @@
 """What scoring reads from a snapshot's folder without loading its networks."""
 
-import functools
 import json
 from pathlib import Path
 from typing import Any
 
-from distgan.config.plugin_code import code_digest
+from distgan.config.plugin_code import running_code
 from distgan.config.plugins import require_trusted
 from distgan.data.items import digest
 from distgan.files import sha256_of
@@ -17,12 +16,6 @@ def model_fingerprint(folder: Path) -> str:
     files = [sha256_of(folder / name) for name in ("generator.safetensors", "prior.safetensors", CONFIG)]
     architecture = str(_config(folder).get("generator", {}).get("architecture", ""))
     return digest([*files, running_code(require_trusted(architecture))])
-
-
-@functools.cache
-def running_code(architecture: str) -> str | None:
-    """A process imports a plug-in once, so a later edit of its file is not what makes the samples."""
-    return code_digest(architecture)
 
 
 def is_imported(folder: Path) -> bool:

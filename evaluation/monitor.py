@@ -8,7 +8,6 @@ from distgan.config.settings import Settings
 from distgan.data.dataset import Dataset, open_dataset
 from distgan.errors import UserError, notify
 from distgan.evaluation.history import score_snapshot
-from distgan.evaluation.models import running_code
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL
 from distgan.evaluation.run_data import training_scorer
@@ -37,7 +36,6 @@ class Monitor:
             precision=asked.precision,
         )
         self._run, self._runtime = RunFolder(settings.run.dir), runtime
-        running_code(settings.generator.architecture)
         self._told: set[str] = set()
         if asked.reference:
             self._scorer = Scorer(asked.reference, options, runtime)

@@ -1,11 +1,13 @@
 """The real images that a run's settings name, read as the run reads them."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from distgan.config.data import DataSettings
 from distgan.config.loading import load_settings
+from distgan.data.dataset import open_dataset
 from distgan.data.locations import as_folder, is_remote, shown
 from distgan.data.sources import training_source
 from distgan.errors import UserError
@@ -30,13 +32,22 @@ def scorer_for(generated: str, real: str, options: Options, runtime: Runtime) ->
     except UserError:  # no run, or one that this release cannot resume
         return Scorer(real, options, runtime)
     data = settings.data
-    path = _completed(real, data.path)
+    path = _completed(real, data.path) or _moved(real, data, RunFolder(generated))
     if not path or options.labels or options.split:
         return Scorer(_completed(real, settings.eval.reference) or real, options, runtime)
     given: dict[str, str | None] = {"path": path}
     if options.condition or options.columns:
         given |= {"condition": options.condition, "label": ",".join(options.columns) or data.label}
     return training_scorer(data.model_copy(update=given), options, runtime)
+
+
+def _moved(given: str, data: DataSettings, run: RunFolder) -> str | None:
+    """None unless `given` holds the run's own shards, for which the run has settings that decide their reading."""
+    if data.label or data.condition or data.skip_damaged:
+        with suppress(UserError):
+            found = open_dataset(data.model_copy(update={"path": given}), quiet=True)
+            return given if found.fingerprint == run.last_attempt().get("data_fingerprint") else None
+    return None
 
 
 def _completed(given: str, stored: str | None) -> str | None:

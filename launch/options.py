@@ -90,6 +90,8 @@ def for_scoring(options: Options, nodes: int, gpus: int) -> Options:
         smaller.pop("nodelist", None)
         smaller.pop("nodefile", None)
     if gpus > 1:
+        if options.get("exclusive", "") is None:  # which would hold all of a node's GPUs
+            del smaller["exclusive"]
         [(name, requests)] = _gpu_requests(options).items()
         one = ":".join(filter(None, ["gpu" if name == "gres" else "", requests[0][0], "1"]))
         entries = str(options[name]).split(",") if name == "gres" else []

@@ -29,6 +29,7 @@ from distgan.launch import slurm, sweeps
 from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
 from distgan.run_claim import Claim
 from distgan.run_folder import RunFolder
+from distgan.run_ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,10 @@ def queue_scoring(submission: Submission, script: str, after: slurm.Queued | Non
 
 
 def _queue(path: Path, script: str, *options: str) -> slurm.Queued:
-    RunFolder(path.parent).logs.mkdir(parents=True, exist_ok=True)
-    write_guarded(path, script, private=True)  # a line of set-up may export a token
+    folder = RunFolder(path.parent)
+    folder.logs.mkdir(parents=True, exist_ok=True)
+    with Ledger(folder).writing(path) as partial:
+        write_guarded(partial, script, private=True)  # a line of set-up may export a token
     return slurm.sbatch(path, *options)
 
 

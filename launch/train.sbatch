@@ -39,15 +39,15 @@ terminated=
 trap 'say "Warned; saving."; : >"$DISTGAN_STOP_FILE"' USR1
 trap 'terminated=yes; : >"$DISTGAN_STOP_FILE"' TERM
 
-# Counts the starts of this job that found the same newest checkpoint as now.
+# Counts the starts of this job that found the same checkpoints as now.
 out_of_tries() {
-    newest=$(ls "$RUN/checkpoints" 2>/dev/null | sort -n | tail -n 1)
-    tries=$(grep -cx "from ${newest:-0}" "$RUN/logs/$job.starts" 2>/dev/null)
+    held=$(ls "$RUN/checkpoints" 2>/dev/null | cksum)
+    tries=$(grep -cx "from $held" "$RUN/logs/$job.starts" 2>/dev/null)
     ((${tries:-0} >= MAX_STALLS)) && say "Giving up: $tries starts in a row made no new checkpoint."
 }
 ((${SLURM_RESTART_COUNT:-0})) || rm -f "$RUN/logs/$job.starts"
 out_of_tries && exit 1
-echo "from ${newest:-0}" >>"$RUN/logs/$job.starts"
+echo "from $held" >>"$RUN/logs/$job.starts"
 
 # The ranks meet at the first node, on a port that differs between jobs and is not in use.
 nodes=${SLURM_JOB_NUM_NODES:-1}

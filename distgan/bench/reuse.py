@@ -8,6 +8,7 @@ from distgan.config.evaluation import EvalSettings
 from distgan.config.plugin_code import code_digests
 from distgan.config.resuming import differences, recorded_settings
 from distgan.config.settings import Settings
+from distgan.credentials import without_credentials_in
 from distgan.run_folder import RunFolder, read_object, read_records
 
 # These change neither the networks nor their scores.
@@ -26,7 +27,7 @@ def objections(run: RunFolder, settings: Settings) -> list[str]:
 def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
     attempts, wanted = list(read_records(run.attempts)), recorded_settings(settings)
     for attempt in attempts:
-        changes = differences(attempt["settings"], wanted)
+        changes = differences(without_credentials_in(attempt["settings"]), wanted)
         if settings.optim.schedule == "constant" and attempt["settings"]["train.steps"] < settings.train.steps:
             del changes["train.steps"]  # a longer run passes through the shorter one
         yield from (f"{key}: {change}" for key, change in changes.items() if not key.startswith(_HARMLESS))
@@ -34,6 +35,11 @@ def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
         yield from (f"{key}: its code was edited" for key in edited if key not in changes)
         if attempt["data_fingerprint"] != _data_fingerprint(settings.data):
             yield "data.path: the images or labels are others"
+        if source := attempt.get("source"):
+            from distgan.training.fine_tuning import source_fingerprint
+
+            if source_fingerprint(settings) not in (None, source):
+                yield "train.init_from: its weights are others"
     scored = [line["step"] for line in read_records(run.metrics) if "best_step" in line]
     for step in scored if attempts else ():
         newest = read_object(run.eval / f"{step}.json")

@@ -27,8 +27,8 @@ def import_checkpoint(
     typer.echo(importing.import_checkpoint(peer_folder, out, config, class_names, generator_only, bn_eps))
 
 
-def export(model: Model, out: Annotated[Path, Argument(help="A file that ends in .onnx or .pt2.")]) -> None:
-    """Write the generator as ONNX or as a torch.export program, for any batch size."""
+def export(model: Model, out: Annotated[Path, Argument(help="An .onnx or .pt2 file, or a new folder.")]) -> None:
+    """Write the generator as ONNX, as a torch.export program, or as a snapshot without real labels."""
     from distgan.inference.exporting import export_generator
 
     typer.echo(export_generator(model, out))

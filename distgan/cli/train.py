@@ -64,7 +64,7 @@ def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.training.trainer import describe
 
     earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}
-    if earlier or (settings.run.dir and settings.data.path):
+    if settings.run.dir and (settings.data.path or earlier or run_folder_of(settings).last_attempt()):
         settings = settings_for_folder(settings, origin)
     settings = with_launch_flags(settings)
     data, runtime = settings.data, start_runtime(training=True)

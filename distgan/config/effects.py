@@ -30,6 +30,18 @@ def idle_settings(settings: Settings, spec: DataSpec | None = None) -> dict[str,
     }
 
 
+def idle_in_so_few_steps(settings: Settings) -> dict[str, str]:
+    """These act once the run goes on beyond its last step."""
+    train, loss, optim = settings.train, settings.loss, settings.optim
+    starts = {
+        "train.ema_decay": ("train.ema_start", train.ema_decay and train.ema_start),
+        "train.ema_ramp": ("train.ema_start", train.ema_start),
+        "loss.lecam": ("loss.lecam_start", loss.lecam and loss.lecam_start),
+        "optim.schedule": ("optim.decay_start", optim.schedule != "constant" and optim.decay_start),
+    }
+    return {key: f"train.steps above {name}={step}" for key, (name, step) in starts.items() if step >= train.steps}
+
+
 def object_to(idle: Mapping[str, str], settings: Settings, origin: Origin, before: Mapping[str, Any]) -> None:
     """Refuse what the command line changes in vain. A file may serve other runs too, so it gets a warning.
 

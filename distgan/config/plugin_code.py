@@ -1,8 +1,10 @@
 """A digest of a plug-in's code, so that nothing that it made is taken for the work of its next version."""
 
 import ast
+import functools
 import hashlib
 import importlib.machinery
+import itertools
 import sys
 from pathlib import Path
 
@@ -22,7 +24,13 @@ def plugin_names(settings: Settings) -> dict[str, str]:
 
 
 def code_digests(settings: Settings) -> dict[str, str]:
-    return {key: digest for key, name in plugin_names(settings).items() if (digest := code_digest(name))}
+    return {key: digest for key, name in plugin_names(settings).items() if (digest := running_code(name))}
+
+
+@functools.cache
+def running_code(name: str) -> str | None:
+    """Ask before the import, which may change `sys.path`. A later edit is not what this process runs."""
+    return code_digest(name)
 
 
 def code_digest(name: str) -> str | None:
@@ -37,6 +45,7 @@ def code_digest(name: str) -> str | None:
     if not files or not files[0].is_file():
         return None
     hasher, seen = hashlib.blake2b(digest_size=8), {files[0].resolve()}
+    roots = [*sys.path, ""]
     for path in files:  # grows with the imports
         try:
             body = ast.parse(path.read_bytes()).body
@@ -44,7 +53,8 @@ def code_digest(name: str) -> str | None:
             body = []
         for statement in _needed(body, attribute) if path is files[0] else body:
             hasher.update(ast.unparse(statement).encode())
-            for found in _imported(statement, path.parent):
+            roots += _added_to_path(statement, path.parent)
+            for found in _imported(statement, path.parent, roots):
                 if found.resolve() not in seen:
                     seen.add(found.resolve())
                     files.append(found)
@@ -62,18 +72,30 @@ def _needed(body: list[ast.stmt], name: str) -> list[ast.stmt]:
         spare = [node for node in spare if node.name not in names]
 
 
-def _imported(statement: ast.stmt, folder: Path) -> list[Path]:
-    """The files that a statement imports, less Python's, distgan's and installed libraries'."""
+def _added_to_path(statement: ast.stmt, folder: Path) -> list[str]:
+    """All folders that a line such as `sys.path.append(HERE / "lib")` may mean."""
+    if "sys.path" not in ast.unparse(statement):
+        return []
+    words = [str(node.value) for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+    return [str(base / word) for word in (*words, "") for base in (Path(), folder, folder / "..")]
+
+
+def _imported(statement: ast.stmt, folder: Path, search: list[str]) -> list[Path]:
+    """The files that a statement imports, less Python's, distgan's and those of other installed packages."""
     files = []
     for node in ast.walk(statement):
         if isinstance(node, ast.Import | ast.ImportFrom):
             package, level = getattr(node, "module", None), getattr(node, "level", 0)
-            roots = [str(folder.joinpath(*[".."] * (level - 1)))] if level else [*sys.path, "", str(folder)]
+            roots = [str(folder.joinpath(*[".."] * (level - 1)))] if level else [*search, str(folder)]
             for alias in node.names:
                 module = ".".join(filter(None, (package, alias.name)))
                 if level or module.partition(".")[0] not in {*sys.stdlib_module_names, "distgan"}:
                     files += _files_of(module, roots)
-    return [path for path in files if _LIBRARY_FOLDERS.isdisjoint(path.parts) or folder in path.parents]
+    return [path for path in files if _installed_as(path) in (None, _installed_as(folder))]
+
+
+def _installed_as(path: Path) -> str | None:
+    return next((inner for outer, inner in itertools.pairwise(path.parts) if outer in _LIBRARY_FOLDERS), None)
 
 
 def _files_of(module: str, roots: list[str]) -> list[Path]:

@@ -12,7 +12,7 @@ from distgan.config.data import READING_KEYS
 from distgan.config.loading import flatten, load_settings, preset_and_keys, setting_of, to_yaml, with_values
 from distgan.config.plugin_code import code_digests, plugin_names
 from distgan.config.settings import Settings
-from distgan.credentials import write_guarded
+from distgan.credentials import without_credentials_in, write_guarded
 from distgan.errors import UserError, notify
 from distgan.files import check_writable
 from distgan.run_folder import RunFolder, numbered, read_object
@@ -50,7 +50,8 @@ class Origin:
 def load_for_run(config: str, overrides: Sequence[str]) -> Settings:
     """A run's own config.yaml means the folder that it lies in, even if that has been moved or copied."""
     beside = RunFolder(Path(config).parent)
-    is_own = Path(config) == beside.config and _is_resolved(beside.config) and beside.attempts.exists()
+    is_own = Path(config) == beside.config and _is_resolved(beside.config)
+    is_own = is_own and (beside.attempts.exists() or _shows_training(beside))
     return load_settings(config, [f"run.dir={beside.root.absolute()}", *overrides] if is_own else overrides)
 
 
@@ -85,7 +86,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
 
 
 def recorded_settings(settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in flatten(settings).items() if key not in LOCATIONS}
+    return without_credentials_in({key: value for key, value in flatten(settings).items() if key not in LOCATIONS})
 
 
 def write_config(settings: Settings, origin: Origin | None) -> None:
@@ -98,18 +99,22 @@ def write_config(settings: Settings, origin: Origin | None) -> None:
             write_guarded(partial, text)
 
 
-def earlier_start(folder: RunFolder) -> dict[str, Any]:
-    """The record of the run's last start; empty if the folder shows no trace of training."""
+def _shows_training(folder: RunFolder) -> bool:
     status, attempt = folder.read_status(), folder.last_attempt()
     logged = folder.metrics.exists() and folder.metrics.stat().st_size > 0
     stored = any(map(numbered, (folder.checkpoints, folder.snapshots, folder.abandoned)))
-    pictured = attempt and any(folder.samples.glob("[0-9]*.png"))
+    results = [*folder.samples.glob("[0-9]*.png"), *folder.eval.glob("[0-9]*.json")]
     noted = attempt.get("step") or status.get("checkpoint") or status.get("state") == "finished"
-    if not (logged or stored or pictured or noted):
+    return bool(logged or stored or noted or (results and (attempt or _is_resolved(folder.config))))
+
+
+def earlier_start(folder: RunFolder) -> dict[str, Any]:
+    """The record of the run's last start; empty if the folder shows no trace of training."""
+    if not _shows_training(folder):
         return {}
     checkpoints = reversed(folder.checkpoint_folders().values())
     kept = (read_object(path / "checkpoint.json").get("attempt") for path in checkpoints)
-    attempt = attempt or next(filter(None, kept), {})
+    attempt = folder.last_attempt() or next(filter(None, kept), {})
     if "settings" not in attempt:
         raise UserError(
             f"{folder.root} holds results, but no record of a distgan run that could go on. Use another run.dir."
@@ -121,16 +126,15 @@ def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Set
     """The settings to start or to resume with. Refuses a folder that holds another run, and writes nothing."""
     folder = run_folder_of(settings)
     earlier = earlier_start(folder)
+    if origin and (before := (earlier or folder.last_attempt()).get("settings")):
+        settings = _inherit(settings, origin, before, folder)
+    settings = with_absolute_paths(settings)
     if not earlier:
-        settings = with_absolute_paths(settings)
         _refuse_foreign_files(folder, settings)
         return settings
-    if origin:
-        settings = _inherit(settings, origin, earlier["settings"], folder)
-    settings = with_absolute_paths(settings)
     status = folder.read_status()
     diverged = status.get("state") == "diverged"
-    changes = differences(earlier["settings"], flatten(settings))
+    changes = differences(without_credentials_in(earlier["settings"]), recorded_settings(settings))
     for key in differences(earlier.get("code", {}), code_digests(settings)).keys() - changes.keys():
         changes[f"{EDITED}{key}"] = f"{plugin_names(settings)[key]}, or what it imports, has been edited"
     bound = [key for key in changes if not key.startswith(FREE)]
@@ -161,7 +165,8 @@ def _inherit(settings: Settings, origin: Origin, before: dict[str, Any], folder:
     if _is_resolved(folder.config):
         with suppress(UserError):
             stored = flatten(load_settings(folder.config))
-            before = before | {key: stored[key] for key in LOCATIONS}
+            whole = (key for key in before.keys() & stored if without_credentials_in(stored[key]) == before[key])
+            before = before | {key: stored[key] for key in (*LOCATIONS, *whole)}
     same_recipe = origin.preset == _stored_preset(folder.config)
     unsaid = differences(before, flatten(settings)).keys() - origin.given - {"run.dir"}
     kept = sorted(key for key in unsaid if same_recipe or key.startswith(FREE))

@@ -1,4 +1,4 @@
-"""A generator as a file that runs without distgan."""
+"""A generator as a file that runs without distgan, or as a snapshot to publish."""
 
 import contextlib
 import importlib.util
@@ -14,13 +14,15 @@ from torch.export import Dim, ExportedProgram
 
 from distgan.errors import UserError
 from distgan.files import atomic, check_output_file
-from distgan.inference.snapshots import Snapshot, load_snapshot
+from distgan.inference.snapshots import Snapshot, check_new_folder, load_snapshot, save_snapshot
 from distgan.models.spectral import weighted_layers
 
 
 def export_generator(model: str, out: Path) -> str:
     """Write `out`, and say how to call it."""
     suffix = out.suffix.lower()
+    if not suffix:
+        return _export_snapshot(model, out)
     check_output_file(out, "OUT", (".onnx", ".pt2"))
     if suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
         raise UserError("ONNX export needs an extra. Run: pip install 'distgan[onnx]'")
@@ -42,6 +44,18 @@ def export_generator(model: str, out: Path) -> str:
         return f"Wrote {out}: z and labels (the small images) -> images in [-1, 1]"
     side, kind = snapshot.spec.size, str(inputs[1].dtype).removeprefix("torch.")
     return f"Wrote {out}: z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
+
+
+def _export_snapshot(model: str, out: Path) -> str:
+    """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
+    check_new_folder(out)
+    snapshot = load_snapshot(model)
+    prior = snapshot.prior
+    if not prior.summary:
+        prior = prior.summarised(binary=snapshot.spec.condition.kind == "multilabel")
+    parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
+    save_snapshot(out.resolve(), *parts, origin=snapshot.origin)
+    return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
 
 
 def _example_inputs(snapshot: Snapshot) -> tuple[tuple[torch.Tensor, torch.Tensor], tuple[Any, ...]]:

@@ -11,10 +11,9 @@ from distgan.config.data import Condition, DataSpec
 from distgan.data.prior import ConditionPrior
 from distgan.data.text import decode_text
 from distgan.errors import UserError
-from distgan.files import check_writable
 from distgan.inference import peer_biggan, peer_shapes, peer_studiogan
 from distgan.inference.peer_checkpoint import CIFAR10, PeerCheckpoint
-from distgan.inference.snapshots import Network, save_snapshot
+from distgan.inference.snapshots import Network, check_new_folder, save_snapshot
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
 
@@ -28,9 +27,7 @@ def import_checkpoint(
     bn_eps: float | None = None,
 ) -> str:
     """Write the snapshot, and say what went into it."""
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"'{out}' exists and is not empty. Name a new folder for the snapshot.")
-    check_writable(out, "OUT")
+    check_new_folder(out)
     if bn_eps is not None and not 0 < bn_eps < 1:
         raise UserError(f"--bn-eps must lie between 0 and 1, such as 1e-5, not {bn_eps}.")
     tool, files = _find_files(source)

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from distgan.config.base import Section
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
-from distgan.config.plugin_code import code_digest
+from distgan.config.plugin_code import running_code
 from distgan.config.plugins import require_trusted
+from distgan.credentials import without_credentials_in
 from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError, notify
-from distgan.files import atomic
+from distgan.files import atomic, check_writable
 from distgan.inference import hub
 from distgan.inference.card import model_card
 from distgan.inference.tensor_files import read_sealed, write_sealed
@@ -54,6 +55,7 @@ class Snapshot:
     folder: Path
     networks: tuple[Network, ...]
     hub_name: str | None = None
+    origin: str | None = None
 
     def weights(self, network: Network) -> dict[str, Tensor] | None:
         if network not in self.networks:
@@ -61,6 +63,12 @@ class Snapshot:
         if self.hub_name:
             hub.fetch_beside(self.hub_name, self.folder, f"{network}.safetensors")
         return _read_tensors(self.folder / f"{network}.safetensors")[0]
+
+
+def check_new_folder(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"'{out}' exists and is not empty. Name a new folder for the snapshot.")
+    check_writable(out, "OUT")
 
 
 def save_snapshot(
@@ -86,8 +94,8 @@ def save_snapshot(
         step=step,
         networks=tuple(networks),
         data=spec,
-        generator=_without_folders(generator_settings),
-        discriminator=discriminator_settings and _without_folders(discriminator_settings),
+        generator=_publishable(generator_settings),
+        discriminator=discriminator_settings and _publishable(discriminator_settings),
         origin=origin,
     )
     with atomic(folder) as partial:
@@ -96,7 +104,7 @@ def save_snapshot(
         real_rows = "rows" in prior.tensors()
         card = model_card(generator, config.generator, spec, step, config.networks, origin, real_rows)
         (partial / "README.md").write_text(card, encoding="utf-8")
-        seal = {"config": _config_checksum(partial / CONFIG), "code": code_digest(generator_settings.architecture)}
+        seal = {"config": _config_checksum(partial / CONFIG), "code": running_code(generator_settings.architecture)}
         write_sealed(prior.tensors(), partial / "prior.safetensors", seal)
         for name, network in networks.items():
             write_sealed(network.state_dict(), partial / f"{name}.safetensors", seal)
@@ -112,7 +120,7 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
         for name in ("generator.safetensors", "prior.safetensors"):
             hub.fetch_beside(hub_name, folder, name)
     weights, seal = _read_tensors(folder / "generator.safetensors")
-    if seal.get("code") not in (None, code_digest(settings.architecture)):
+    if seal.get("code") not in (None, running_code(settings.architecture)):
         notify(f"warning: {settings.architecture} has been edited since '{folder}' was trained. Its images may differ.")
     with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
         generator = build_generator(settings, config.data, initialise=False)
@@ -131,6 +139,7 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
         folder=folder,
         networks=config.networks,
         hub_name=hub_name,
+        origin=config.origin,
     )
 
 
@@ -166,10 +175,10 @@ def _is_run(run: RunFolder) -> bool:
     return bool(run.snapshot_folders()) or (run.config.is_file() and run.status.is_file())
 
 
-def _without_folders(settings: Any) -> Any:
-    """A plug-in is stored by its file's name alone, since snapshots get published."""
+def _publishable(settings: Any) -> Any:
+    """A plug-in is stored by its file's name alone, and its options without the credentials of a URL."""
     names = {key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)}
-    return settings.model_copy(update=names)
+    return settings.model_copy(update=names | {"options": without_credentials_in(settings.options)})
 
 
 def _read_config(path: Path) -> SnapshotConfig:

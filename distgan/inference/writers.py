@@ -8,7 +8,7 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -98,12 +98,12 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
 
 def check_npz_is_replaceable(path: Path) -> None:
     """A data set often has the same arrays as a set of samples, so ours carry a mark."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if archive.comment != _NPZ_MARK:
-                raise UserError(
-                    f"--out would overwrite '{path}', which holds no samples of distgan's. Name a new file."
-                )
+    if not path.exists() or not path.stat().st_size:
+        return
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if archive.comment == _NPZ_MARK:
+            return
+    raise UserError(f"--out would overwrite '{path}', which holds no samples of distgan's. Name a new file.")
 
 
 def save_npz(

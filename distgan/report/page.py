@@ -54,6 +54,8 @@ def write_report(runs: list[Path], out: Path | None = None, real_images: bool = 
         raise UserError(f"These are {len(folders):,} runs, and a report takes {MOST_RUNS}. Name some of them.")
     target = out or runs[0].expanduser() / "report.html"
     check_output_file(target, "--out", [".html"])
+    if target.exists() and target.stat().st_size and " · distgan</title>".encode() not in target.read_bytes():
+        raise UserError(f"'{target}' is no report of distgan's, and would be overwritten. Name another with --out.")
     names = _distinct_names([Path(os.path.abspath(folder.root)) for folder in folders])
     read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
     keys = dict.fromkeys(key for run in read for key in run.settings)

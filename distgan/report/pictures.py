@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from distgan.report.runs import Run, step_files
+from distgan.run_ledger import Ledger
 
 MOST_GRIDS = 100
 LARGEST_PNG = 400_000  # bytes; larger grids are embedded as JPEG
@@ -22,6 +24,9 @@ def without_real_data(run: Run, grids: dict[int, Path]) -> dict[int, Path]:
     """Earlier releases captioned a grid with real rows of labels. Those since say that they do not."""
     if run.enlarges:
         return {}
+    if run.folder.ledger.exists():  # the user's own pictures may be of anything; starts without `code` kept no ledger
+        since, ledger = min((a["step"] for a in run.attempts if "code" in a), default=math.inf), Ledger(run.folder)
+        grids = {step: path for step, path in grids.items() if 0 < step <= since or ledger.owns(path)}
     return {step: path for step, path in grids.items() if not run.has_label_rows or _has_synthetic_captions(path)}
 
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from pathlib import Path
 
 import psutil
+import yaml
 
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
-from distgan.errors import UserError
+from distgan.errors import UserError, notify
 
 _UNSERVED = {
     r"use_(fsdp|deepspeed|megatron_lm|parallelism_config)|(fsdp|deepspeed|megatron_lm|parallelism_config|offload)_\w+"
@@ -36,6 +38,9 @@ def launcher_arguments() -> dict[str, str]:
         if word.startswith("--"):
             flag, _, value = word[2:].partition("=")
             arguments[flag.replace("-", "_")] = value or ("true" if following.startswith("-") else following)
+    if "config_file" in arguments:
+        config = yaml.safe_load(Path(arguments["config_file"]).read_bytes())
+        arguments.setdefault("num_processes", str(config.get("num_processes", 1)))
     return arguments
 
 
@@ -55,6 +60,10 @@ def training_flags() -> list[str]:
 
 def with_launch_flags(settings: Settings) -> Settings:
     """A flag decides a setting that is `auto`, and must agree with any other."""
+    # Scripts, ours too, give `no` only to overrule a config file, so it cannot stand for fp32.
+    typed = launcher_arguments() if os.environ.get("RANK", "0") == "0" and "SLURM_JOB_ID" not in os.environ else {}
+    if typed.get("mixed_precision") == "no" and settings.run.precision != "fp32":
+        notify("Accelerate's --mixed_precision no leaves the choice to run.precision. For float32, set that to fp32.")
     for flag, (key, served) in _SERVED.items():
         if not (asked := _passed_on().get(flag)):
             continue

@@ -18,6 +18,7 @@ import distgan
 from distgan.config.plugin_code import code_digests
 from distgan.config.resuming import (
     Origin,
+    differences,
     earlier_start,
     recorded_settings,
     run_folder_of,
@@ -25,6 +26,7 @@ from distgan.config.resuming import (
     write_config,
 )
 from distgan.config.settings import Settings
+from distgan.credentials import without_credentials
 from distgan.data.dataset import open_dataset
 from distgan.data.stream import Stream
 from distgan.errors import UserError, first_line, notify
@@ -33,6 +35,7 @@ from distgan.run_history import append_record, rewind
 from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import check_trackers_installed
+from distgan.training.fine_tuning import source_fingerprint
 from distgan.training.health import Diverged
 from distgan.training.interruption import Interrupted
 from distgan.training.resume import describe_data, find_start
@@ -52,13 +55,13 @@ class Attempt:
         self.runtime, self._origin = runtime, origin
         self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
         self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start
-        self.folder = run_folder_of(self.settings)
+        self.folder, self._code = run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self._data = describe_data(self.dataset.spec, len(self.dataset))
         self.start = runtime.on_main(
             lambda: find_start(self.settings, self.folder, self.dataset.fingerprint, self._data)
         )
-        runtime.on_main(lambda: review_settings(self.settings, self.dataset.spec, origin, earlier_start(self.folder)))
+        runtime.on_main(self._review)
         self.step = self.start.position.step
         self.state = "finished" if self.start.finished else "running"
         self.reason: str | None = None
@@ -131,6 +134,13 @@ class Attempt:
         self.claim.wait_until_free()
         return settings
 
+    def _review(self) -> None:
+        earlier = earlier_start(self.folder)
+        review_settings(self.settings, self.dataset.spec, self._origin, earlier, self.dataset.shards)
+        changed = sorted(differences(earlier.get("settings", {}), recorded_settings(self._asked)).keys() - {"run.dir"})
+        if self.start.finished and changed:
+            notify(f"warning: no step is left, so the run ignores {', '.join(changed)}. Raise train.steps too.")
+
     def _begin(self, choices: dict[str, Any], held: ExitStack) -> None:
         held.enter_context(self.claim.hold())
         refuge = rewind(self.folder, self.step, keep_later=self.start.turns_back)
@@ -153,7 +163,7 @@ class Attempt:
         self.telemetry.close()
 
     def _note_failure(self, cause: str) -> None:
-        self.reason = cause
+        self.reason = cause = without_credentials(cause)
         with suppress(UserError):
             if self.runtime.is_main:
                 self.claim.check()
@@ -182,7 +192,8 @@ class Attempt:
             "data_fingerprint": self.dataset.fingerprint,
             "data": self._data,
             "choices": choices,
-            "code": code_digests(self.settings),
+            "code": self._code,
+            "source": source_fingerprint(self.settings) if not self.step else None,
             "settings": recorded_settings(self._asked),
         }
 

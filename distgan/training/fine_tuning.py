@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from distgan.config.data import Condition
 from distgan.config.settings import Settings
 from distgan.errors import UserError, notify
-from distgan.inference.snapshots import Snapshot, load_snapshot
+from distgan.files import sha256_of
+from distgan.inference.snapshots import Snapshot, find_snapshot, is_model, load_snapshot
 from distgan.models.discriminator import Discriminator
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
@@ -34,6 +35,12 @@ def take_over_weights(generator: Generator, discriminator: Discriminator, settin
         anew.insert(0, "the whole discriminator, which it does not hold")
     more = f" and {len(anew) - NAMES_SHOWN} more" if len(anew) > NAMES_SHOWN else ""
     notify(f"Fine-tuning '{model}'. Initialised anew: {', '.join(anew[:NAMES_SHOWN]) or 'nothing'}{more}.")
+
+
+def source_fingerprint(settings: Settings) -> str | None:
+    """Of the local model that `train.init_from` names now."""
+    model = settings.train.init_from
+    return sha256_of(find_snapshot(model) / "generator.safetensors") if model and is_model(model) else None
 
 
 def _stored_weights(model: str, source: Snapshot) -> tuple[Weights, Weights | None]:

@@ -49,8 +49,8 @@ def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: di
                 f"The run in {folder.root} is at step {step}, beyond train.steps={settings.train.steps}. "
                 "Raise that, or use another run.dir."
             )
-        if step < (status.get("checkpoint") or 0):
-            turns_back = True
+        reached = (status["checkpoint"] or 0) if "checkpoint" in status else max(folder.snapshot_folders(), default=0)
+        turns_back = turns_back or step < reached
         finished = step == settings.train.steps and status.get("state") == "finished" and not turns_back
         finished = finished and step in folder.snapshot_folders()
         return Start(read_position(checkpoint), checkpoint, read_attempt(checkpoint)["choices"], turns_back, finished)

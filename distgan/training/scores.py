@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from distgan.config.settings import Settings
 from distgan.run_folder import RunFolder, read_object
 from distgan.run_history import scored_records
-from distgan.run_scores import best_scored_steps
+from distgan.run_scores import best_scored_steps, way_of_scoring
 from distgan.runtime.ranks import Runtime
 
 
@@ -42,8 +42,8 @@ class Scoreboard:
 
     def enter(self, step: int, scores: dict[str, float], evaluator: Evaluator) -> dict[str, float]:
         """What the scores add to the step's line."""
-        reference = read_object(self._folder.eval / f"{step}.json").get("reference_fingerprint")
-        scoring = zlib.crc32(repr((self._way, reference)).encode())
+        result = read_object(self._folder.eval / f"{step}.json")
+        scoring = zlib.crc32(repr((self._way, way_of_scoring(result, self._way[0]))).encode())
         finite = {name: value for name, value in scores.items() if math.isfinite(value)}
         best = self._best.get(scoring)
         if best is None or evaluator.is_better(finite, best):

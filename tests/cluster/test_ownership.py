@@ -5,10 +5,16 @@ import shutil
 import signal
 
 import pytest
+from PIL import Image
 
+from distgan.bench.reuse import objections
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import code_digest
+from distgan.errors import UserError
+from distgan.evaluation import history
 from distgan.files import remove
+from distgan.inference.writers import check_npz_is_replaceable
+from distgan.report.page import write_report
 from distgan.run_folder import RunFolder
 from distgan.run_scores import best_scored_steps
 from tests.cluster.runs import assert_same_outcome, at_step, contents, lines, signal_at, status, steps_in
@@ -77,6 +83,7 @@ def test_a_resume_keeps_every_setting_that_it_is_not_given_again(train, run):
         "config.yaml attempts.jsonl samples",
         "config.yaml attempts.jsonl status.json",
         "config.yaml status.json",
+        "config.yaml written.jsonl samples",
     ],
 )
 def test_any_trace_of_training_keeps_a_run_from_starting_over(left, train, run, left_alone):
@@ -213,3 +220,93 @@ def test_an_edited_plug_in_goes_on_only_after_a_rollback(train, run, tmp_path):
     succeed("rollback", run, 2)
     succeed(*train("train.steps=3"))
     assert status(run)["step"] == 3
+
+
+def test_the_digest_leaves_out_libraries_that_are_installed_in_the_project(tmp_path, monkeypatch):
+    libraries = tmp_path / ".venv/lib/site-packages"
+    put(libraries, "library/__init__.py", "addon/__init__.py", "addon/helper.py")
+    (libraries / "addon/__init__.py").write_text("import library\nfrom . import helper")
+    (tmp_path / "mine.py").write_text("import library")
+    monkeypatch.syspath_prepend(libraries)
+    names = (f"{tmp_path}/mine.py:Mine", "addon:Mine")
+    before = list(map(code_digest, names))
+    (libraries / "library/__init__.py").write_text("version = 2")
+    assert list(map(code_digest, names)) == before
+    (libraries / "addon/helper.py").write_text("version = 2")
+    assert code_digest("addon:Mine") != before[1]
+
+
+def test_a_plug_in_that_extends_the_path_resumes_until_its_helper_is_edited(train, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (helper := tmp_path / "lib/helper.py").write_text("TARGET = 1")
+    start = 'import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), "lib"))'
+    (tmp_path / "mine.py").write_text(start + LOSS.replace(".helper", "helper"))
+    succeed(*train(f"loss.adversarial={tmp_path}/mine.py:Mine", "train.steps=1"))
+    succeed(*train("train.steps=2"))
+    helper.write_text("TARGET = 2")
+    assert "has been edited" in fail(*train())
+
+
+def test_a_signed_url_among_the_options_stays_in_config_yaml(train, run, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from distgan.models.resnet import ResNetGenerator\n"
+        "class Mine(ResNetGenerator):\n"
+        "    def __init__(self, settings, spec): super().__init__(settings, spec); print(settings.options)"
+    )
+    url = "https://example.org/prior.bin?sig=hush"
+    succeed(*train(f"generator.architecture={tmp_path}/mine.py:Mine", f"generator.options.url={url}", "train.steps=1"))
+    assert url in succeed(*train("train.steps=2"))
+    assert [path.name for path, content in contents(run).items() if b"hush" in content] == ["config.yaml"]
+
+
+def test_a_run_that_ended_before_its_first_line_keeps_its_settings(train, run):
+    assert "diverged" in fail(*train("train.max_loss=0.001", "train.steps=1"))
+    succeed("train", "tiny", f"run.dir={run}", "train.max_loss=1000")
+    assert load_settings(run / "config.yaml").generator.width == 4
+    assert "ignores checkpoint.keep" in succeed("train", run / "config.yaml", "checkpoint.keep=9")
+
+
+def test_a_partial_copy_stands_for_itself_and_keeps_its_later_snapshots(run, left_alone):
+    shutil.copytree(left_alone, run)
+    for name in ("status.json", "attempts.jsonl", "checkpoints/8", "checkpoints/12"):
+        remove(run / name)
+    succeed("train", run / "config.yaml", "train.steps=5")
+    assert status(run)["step"] == 5 and steps_in(run / "abandoned/1/snapshots") == [6, 12]
+
+
+def test_other_weights_keep_their_own_best(run):
+    for step, (weights, fid) in enumerate((("a", 9.0), ("b", 1.0), ("b", 2.0))):
+        put(run, f"snapshots/{step}/generator.safetensors")
+        store_result(run, step, fid=fid, weights_sha256={"inception": weights})
+    assert best_scored_steps(RunFolder(run)) == {0, 1}
+
+
+def test_a_report_neither_shows_nor_replaces_the_user_s_files(run, left_alone):
+    shutil.copytree(left_alone, run)
+    Image.new("RGB", (8, 8)).save(run / "samples/7.png")
+    assert write_report([run]).read_text().count("data:image/") == 2
+    put(run, "report.html")
+    with pytest.raises(UserError, match="no report of distgan's"):
+        write_report([run])
+
+
+@pytest.mark.parametrize("name", ["photos/cat/0.png", "grid.png"])
+def test_the_demo_leaves_the_user_s_pictures_alone(name, run):
+    theirs = put(run, name)
+    assert "another --out" in fail("demo", "--out", run) and contents(run) == theirs
+
+
+def test_an_experiment_knows_which_weights_its_runs_began_with(train, run, left_alone, tmp_path):
+    source = shutil.copytree(left_alone, tmp_path / "source")
+    succeed(*train(f"train.init_from={source}", "train.steps=1"))
+    settings = load_settings(run / "config.yaml")
+    assert objections(RunFolder(run), settings) == []
+    succeed("rollback", source, 8)
+    assert objections(RunFolder(run), settings) == ["train.init_from: its weights are others"]
+
+
+def test_a_file_that_only_has_the_name_of_a_result_or_of_samples_is_not_replaced(run):
+    put(run, "eval/4.json", "set.npz")
+    for check, name in ((history._read, "eval/4.json"), (check_npz_is_replaceable, "set.npz")):
+        with pytest.raises(UserError, match="overwrit"):
+            check(run / name)

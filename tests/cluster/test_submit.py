@@ -123,6 +123,7 @@ def spelled(options):
             "cpus-per-task=4 gres=gpu:a100:1,tmp:9G",
         ),
         (["gres=gpu:v100"], 1, "cpus-per-task=6 gres=gpu:v100", None),
+        (["gres=gpu:2", "exclusive"], 2, "cpus-per-task=12 exclusive gres=gpu:2", "cpus-per-task=6 gres=gpu:1"),
         (["gres=gpumem:20g"], 1, "cpus-per-task=6 gpus-per-node=1 gres=gpumem:20g", None),
         (["-G h100:8"], 4, "cpus-per-task=24 gpus-per-node=h100:4", "cpus-per-task=6 gpus-per-node=h100:1"),
         (["gpus-per-task=2", "cpus-per-gpu=4"], 2, "cpus-per-gpu=4 gpus-per-task=2", "cpus-per-gpu=4 gpus-per-task=1"),
@@ -221,3 +222,25 @@ def test_the_scoring_job_reads_the_data_as_the_run_does(run, tools, tmp_path, in
         assert (tmp_path / "srun.calls").read_text().startswith("--container-image=a b$(x) --ntasks=1")
         source = scorer_for(generated, real, Options(), Runtime(torch.device("cpu"))).real.source
         assert source.condition.names == ("a", "b") and [item.condition for item in source.items()] == [0, 1, 0, 1]
+
+
+def test_the_run_s_shards_are_known_at_another_place(run, tmp_path, inception_weights, monkeypatch):
+    monkeypatch.setenv("DISTGAN_INCEPTION_WEIGHTS", str(inception_weights))
+    write_tar(tmp_path / "here/0.tar", {f"{number}.png": numbered(number) for number in range(4)} | {"9.png": b"bad"})
+    succeed("train", *arguments(tmp_path / "here", run, "data.skip_damaged=true", "data.size=8", "train.steps=1"))
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    source = scorer_for(str(run), str(moved), Options(), Runtime(torch.device("cpu"))).real.source
+    assert len(list(source.items())) == 4
+
+
+def test_the_user_s_files_neither_vanish_nor_hide_a_job_s_progress(submit, run, tools):
+    for name in ("train.sbatch", "checkpoints/99999.pt"):
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        (run / name).write_text("mine")
+    step = f"{run}/checkpoints/$SLURM_RESTART_COUNT"
+    environment = tools(sbatch="echo 7", scontrol="true", srun=f"mkdir {step}; touch {step}/checkpoint.json")
+    succeed(*submit("--max-stalls", 1), env=environment)
+    assert (run / "train.kept-1.sbatch").read_text() == "mine"
+    for count in "123":
+        job = environment | {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": count}
+        assert "requeueing" in run_command(["bash", run / "train.sbatch"], job).stdout

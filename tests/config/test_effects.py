@@ -4,6 +4,7 @@ import functools
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from distgan.config.resuming import find_origin
 from distgan.config.settings import Settings
 from distgan.errors import UserError
 from distgan.models.build import build_discriminator, build_generator, model_spec
-from distgan.runtime import launch_flags
+from distgan.runtime import launch_flags, ranks
 from distgan.training.review import review_settings
 from tests.networks import advanced, make_trainer, spec_of
 
@@ -168,12 +169,28 @@ def review(config, *overrides, size=32, earlier=None):
         ("generator.attention_stages=9", "from 0 to 2"),
         ("discriminator.attention=64", r"of \[4, 8, 16\]"),
         ("eval.count=100", "eval.every"),
-        ("snapshot.real_conditions=true", "vector"),
     ],
 )
 def test_an_idle_setting_is_refused_on_the_command_line(override, need):
     with pytest.raises(UserError, match=f"{override.partition('=')[0].removesuffix('.scale')} has no effect.*{need}"):
         review("tiny", override)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "snapshot.real_conditions=true",
+        "data.skip_damaged=true",
+        "data.cache_gb=3",
+        "loss.lecam=0.3 train.steps=1000",
+        "optim.schedule=linear optim.decay_start=5000",
+        "train.ema_decay=0.5 train.ema_start=5000",
+    ],
+)
+def test_a_setting_that_needs_other_data_or_more_steps_is_named(overrides, capsys):
+    words, packed = overrides.split(), SimpleNamespace(packed=True, remote=False, urls=["shard-000000.tar"])
+    review_settings(load_settings("tiny", words), spec_of(), find_origin("tiny", words), {}, packed)
+    assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == [overrides.partition("=")[0]]
 
 
 def test_a_file_gets_a_warning_and_a_run_that_had_the_setting_goes_on(tmp_path, capsys):
@@ -241,6 +258,20 @@ def test_other_launcher_flags_are_refused_by_name(flags, monkeypatch):
     with pytest.raises(UserError, match="--" + flags[2:].replace("=", " ").split()[0].replace("-", "_")):
         launched(monkeypatch, *flags.split())
         launch_flags.with_launch_flags(load_settings("tiny", ["run.precision=fp32"]))
+
+
+def test_no_mixed_precision_is_not_dropped_in_silence(monkeypatch, capsys):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    launched(monkeypatch, "--mixed_precision", "no")
+    launch_flags.with_launch_flags(load_settings("tiny"))
+    assert "run.precision" in capsys.readouterr().err
+
+
+def test_a_config_file_s_processes_must_all_start(monkeypatch, tmp_path):
+    (config := tmp_path / "cpus.yaml").write_text("distributed_type: MULTI_CPU\nuse_cpu: true\nnum_processes: 2")
+    monkeypatch.setattr("psutil.Process.cmdline", lambda _: ["accelerate", "launch", f"--config_file={config}"])
+    with pytest.raises(UserError, match="asked for 2 processes"):
+        ranks._refuse_unconnected_launch()
 
 
 def test_the_version():

@@ -14,12 +14,12 @@ from distgan import load_generator
 from distgan.config import plugins
 from distgan.config.data import Condition
 from distgan.config.loading import load_settings
+from distgan.config.plugin_code import running_code
 from distgan.data.packing import pack
 from distgan.data.prior import ConditionPrior
 from distgan.errors import UserError
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.history import score_snapshots
-from distgan.evaluation.models import running_code
 from distgan.evaluation.monitor import Monitor
 from distgan.evaluation.options import Options
 from distgan.evaluation.reconstruction import ms_ssim

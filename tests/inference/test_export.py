@@ -57,3 +57,14 @@ def test_a_pt2_runs_without_distgan_and_holds_no_spectral_norm(model, tmp_path):
 def test_an_unknown_format_is_refused(model, tmp_path):
     with pytest.raises(UserError, match=r"\.onnx or \.pt2"):
         export_generator(str(model), tmp_path / "generator.pt")
+
+
+def test_a_folder_gets_the_same_generator_without_real_rows(tmp_path):
+    private = load_snapshot(make_snapshot(tmp_path / "private", kind="vector"))
+    export_generator(str(private.folder), tmp_path / "public")
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "public").iterdir())
+    assert not any(row.numpy().tobytes() in stored for row in private.prior.rows)
+    z, labels = torch.randn(2, private.generator.z_dim), private.prior.rows[:2]
+    assert torch.equal(load_snapshot(tmp_path / "public").generator(z, labels), private.generator(z, labels))
+    with pytest.raises(UserError, match="not empty"):
+        export_generator(str(private.folder), tmp_path / "public")

@@ -7,6 +7,7 @@ from huggingface_hub import ModelCard
 
 from distgan import load_generator
 from distgan.config import plugins
+from distgan.config.plugin_code import running_code
 from distgan.errors import UserError
 from distgan.inference.snapshots import is_model, load_snapshot
 from tests.inference.models import make_snapshot
@@ -67,6 +68,7 @@ def test_a_plug_in_leaves_no_path_and_runs_only_when_trusted(tmp_path, monkeypat
     assert type(load_generator(model)).__name__ == "Mine"
     assert not (tmp_path / "elsewhere/ran").exists() and "edited" not in capsys.readouterr().err
     (tmp_path / "mine.py").write_text(PLUGIN.replace("pass", "scale = 2"))
+    running_code.cache_clear()  # as in a new process
     load_generator(model)
     assert "has been edited" in capsys.readouterr().err
 
