@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from distgan.errors import UserError
-from distgan.files import remove_partials, write_json
+from distgan.files import naming, remove_partials, write_json
 from distgan.run_claim import Claim
 from distgan.run_folder import NUMBER, RunFolder, numbered
 from distgan.run_ledger import Ledger
 
 
 def append_record(path: Path, record: dict[str, Any]) -> None:
-    with path.open("a", encoding="utf-8") as log:
+    with naming(path), path.open("a", encoding="utf-8") as log:
         log.write(json.dumps(record, allow_nan=False) + "\n")
 
 

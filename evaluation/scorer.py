@@ -26,6 +26,7 @@ from distgan.files import check_output_file
 from distgan.runtime.ranks import Runtime
 
 RESULT_VERSION = 1
+_PICTURES = (".png", ".jpg", ".jpeg")
 _NOT_DECIDING = ("metrics", "picture", "batch_size", "workers", "cache")
 
 
@@ -45,6 +46,8 @@ class Scorer:
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
         self.asked = options.metric_names
+        if options.picture:
+            check_output_file(Path(options.picture), "--picture", _PICTURES)
         self.real = Input(real, options, runtime.device, real=True, features=needs_real_rows(self.asked))
         self.extractors = Extractors(spaces_of(self.asked), options.protocol_name, runtime.device, options.precision)
         self._wants_rows = needs_real_rows(self.asked) or "is" in self.asked
@@ -61,7 +64,7 @@ class Scorer:
         opened, ours, real, framing, metrics, pairing, notes = self._arrange(generated)
         picture = picture or (Path(self.options.picture) if self.options.picture else None)
         if picture and "memorisation" in metrics:
-            check_output_file(picture, "--picture", (".png", ".jpg", ".jpeg"))
+            check_output_file(picture, "--picture", _PICTURES)
         theirs = self._real_statistics(real, framing, Needs.of([name for name in metrics if name != "is"]))
         statistics = self._statistics_of(ours, Needs.of(metrics))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import io
 import json
 import logging
 import warnings
@@ -35,8 +36,9 @@ def export_generator(model: str, out: Path) -> str:
         program = torch.export.export(snapshot.generator, inputs, dynamic_shapes=free)
         _forget_source_paths(program)
         if suffix == ".pt2":
-            with partial.open("wb") as stream:
-                torch.export.save(program, stream, extra_files={"distgan.json": description})
+            stream = io.BytesIO()  # torch aborts the process when a write to a file fails
+            torch.export.save(program, stream, extra_files={"distgan.json": description})
+            partial.write_bytes(stream.getbuffer())
         else:
             _save_onnx(program, free, description, partial)
     z, labels = (", ".join(["N", *map(str, part.shape[1:])]) for part in inputs)

@@ -310,3 +310,10 @@ def test_a_file_that_only_has_the_name_of_a_result_or_of_samples_is_not_replaced
     for check, name in ((history._read, "eval/4.json"), (check_npz_is_replaceable, "set.npz")):
         with pytest.raises(UserError, match="overwrit"):
             check(run / name)
+
+
+def test_a_log_that_cannot_be_written_is_named(train, run, left_alone):
+    shutil.copytree(left_alone, run)
+    limit = (run / "attempts.jsonl").stat().st_size + 10
+    full = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
+    assert "attempts.jsonl" in fail(*train("train.steps=13"), prelude=full)

@@ -140,7 +140,7 @@ def test_a_network_s_setting_is_idle_exactly_where_it_changes_nothing(recipe, ki
         "augment.target=0 run.seed=2",
     ],
 )
-def test_a_recipe_s_setting_is_idle_exactly_where_it_changes_no_step(recipe):
+def test_a_recipe_s_setting_is_idle_exactly_where_it_changes_no_step(recipe, monkeypatch):
     def trained(*more):
         trainer = make_trainer(*recipe.split(), *more, spec=spec_of(size=8))
         core = trainer.core
@@ -148,7 +148,10 @@ def test_a_recipe_s_setting_is_idle_exactly_where_it_changes_no_step(recipe):
         advanced(trainer, 2).core.game.observe(torch.full((4,), 0.5))  # a D that overfits a little
         return trainer, torch.cat([core.g.flat, core.d.flat, core.average, core.game.probability[None]])
 
-    _, before = trained()
+    first, before = trained()
+    monkeypatch.setattr(
+        "distgan.training.trainer.choose", lambda _, plan, *__: first.choices | {"micro_batch": plan.micro}
+    )
     wrong = []
     for key, value in RECIPE_CHANGES.items():
         trainer, after = trained(f"{key}={value if isinstance(value, str) else json.dumps(value)}")
