@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from distgan.data.splits import split_of
 
 CHUNKS = "chunks of one set"
+COMPANIONS = "images and what goes with them"
 _THE_IMAGES = ("images", "imgs", "img", "jpegimages")
 _NO_CLASS = (*_THE_IMAGES, "photos", "data", "all")
 _PART = re.compile(r"(.*[-_. ])?(part|chunk|shard|batch|fold|subset|images|imgs)[-_ ]?\d+", re.IGNORECASE)
@@ -34,7 +35,7 @@ def other_meaning(paths: Sequence[str]) -> str | None:
     if len(inner) > 1 and len(first - {""}) > 1 and all(below == first for below in inner.values()):
         return "sets with the same classes inside"
     if any(top.lower() in _THE_IMAGES for top in inner):
-        return "images and what goes with them"
+        return COMPANIONS
     if all(len(top) == 1 and name[:1] == top and name[1:3].isalpha() for top in inner for name in inner[top]):
         return "the first letters of the classes"
     are_parts = all(_PART.fullmatch(top) or _OF_A_CAMERA.fullmatch(top) or split_of(top) for top in inner)

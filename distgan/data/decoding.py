@@ -98,6 +98,7 @@ def _tiff(data: bytes) -> Stored | None:
 
     model = tifffile.PHOTOMETRIC
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+        len(tiff.pages)  # only when it counts them does tifffile notice pages that link in a circle
         series = tiff.series[0]
         page = series.keyframe
         _check_size(page.imagelength, page.imagewidth)
@@ -122,7 +123,8 @@ def _tiff(data: bytes) -> Stored | None:
         inks: dict[int, Any] = {model.MINISWHITE: "black", model.SEPARATED: "cmyk" if is_picture else None}
         # Where the tag is absent, `page.photometric` is MINISWHITE, which such a file's writer did not mean.
         stored = Stored(values, inks.get(page.tags.valueof("PhotometricInterpretation")), alpha, page.iccprofile)
-        return _declare(stored, 2**page.bitspersample - 1) if isinstance(page.bitspersample, int) else stored
+        bits = page.bitspersample
+        return _declare(stored, 2**bits - 1) if isinstance(bits, int) and bits < 64 else stored
 
 
 def _through_pillow(data: bytes) -> Stored:

@@ -15,6 +15,7 @@ from distgan.errors import UserError
 
 CLASS_MEMBERS = ("cls", "cls2", "class", "label")
 _WORDS = re.compile(r"(?!v\d+$)[a-z][\w-]*(\.[\w-]+)*", re.IGNORECASE)
+_SERIAL = re.compile(r"\d{4,}")
 _ANNOTATED = re.compile(rf"[._-](?:{ANNOTATION})(?:_?\d+)?$", re.IGNORECASE)
 
 
@@ -74,7 +75,7 @@ def _key(stem: str, stems: set[str]) -> str:
     start = stem.rfind("/") + 1
     dot = last = stem.find(".", start)
     while dot >= 0:
-        if stem[:dot] in stems and _WORDS.fullmatch(stem, dot + 1):
+        if stem[:dot] in stems and (_WORDS.fullmatch(stem, dot + 1) or _SERIAL.fullmatch(stem, start, dot)):
             return stem[:dot]
         last, dot = dot, stem.find(".", dot + 1)
     if (ending := _ANNOTATED.search(stem, start)) and stem[: ending.start()] in stems:

@@ -14,8 +14,9 @@ _PLURAL_TITLE = re.compile(r"(tags?|labels|classes|categories|attributes|genres|
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(['\"\d].*\)|\(\)", re.DOTALL)  # as Python, NumPy and SQL print them
 _LISTING = re.compile(r"[|;；]|^[\[{]|^\('|\w[,，、]\w|^\d+(,? \d+)+$")
 _NO_TAGS = frozenset({"no", "non", "not", "very"})
+_MOST_TAGS = 32  # of a longer text, trying to leave out each word would take too long
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
-_BOX = re.compile(r"(\S*[^\W\d]\S*)(?: +-?\d+(?:\.\d+)?){4,5}(?: +|$)")
+_BOX = re.compile(r"(?<!\S)(?=\S*[^\W\d])(\S++)(?: +-?\d+(?:\.\d+)?){4,5}(?: +|$)")
 
 
 def is_tag_column(title: str) -> bool:
@@ -52,7 +53,8 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     # Nor does a name's last word open another name.
     combinations, lasts = set(several.values()), {text.rpartition(" ")[2] for text in several}
     for text, parts in several.items():
-        comes_and_goes = any(parts - {part} in combinations for part in parts if part.lower() not in _NO_TAGS)
+        tags = (part for part in parts if part.lower() not in _NO_TAGS and len(parts) <= _MOST_TAGS)
+        comes_and_goes = any(parts - {tag} in combinations for tag in tags)
         if comes_and_goes or (" " in text and text.partition(" ")[0] in lasts):
             return text
     return None

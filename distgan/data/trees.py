@@ -12,7 +12,7 @@ import numpy as np
 
 from distgan.config.data import Condition
 from distgan.data import sidecars
-from distgan.data.class_folders import CHUNKS, is_wrapper, other_meaning
+from distgan.data.class_folders import CHUNKS, COMPANIONS, is_wrapper, other_meaning
 from distgan.data.conditions import Choice, Labels, interpret, named_classes
 from distgan.data.file_names import printable, refuse_undecoded
 from distgan.data.items import DamagedImage, Item, Source, digest, some, suffix_of
@@ -200,11 +200,11 @@ class TreeSource(Source):
         if doubt and not asked:
             looks = f"look like {doubt}, not like classes"
             # In chunks, the members beside the images would have held any classes.
-            if strict and not (doubt in (CHUNKS, _KEYS) and self.layout.is_described):
+            if doubt == COMPANIONS or (strict and not (doubt in (CHUNKS, _KEYS) and self.layout.is_described)):
                 raise UserError(
                     f"The folders in {where} ({printable(some(tops))}) {looks}. Add `{kind}none` to read all "
-                    f"without labels, or `{kind}class` if they are the classes. `pack` also takes one of them with "
-                    "--split, and classes from a table with --labels."
+                    f"without labels, or `{kind}class` if they are the classes. `pack` and `eval` take one with "
+                    "--split, and `pack` takes classes from a table with --labels."
                 )
             self.left_out.append(f"The names {some(tops)}, which {looks}. With the condition `class` they count.")
             return Labels.none(len(self.paths))

@@ -224,3 +224,11 @@ def test_a_large_image_needs_under_twice_its_size(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * 4e6
+
+
+def test_tiff_pages_that_link_in_a_circle_come_to_an_end():
+    data = bytearray(encoded(np.full((8, 8), 99, np.uint8), "TIFF"))
+    (first,) = struct.unpack_from("<I", data, 4)
+    (tags,) = struct.unpack_from("<H", data, first)
+    struct.pack_into("<I", data, first + 2 + 12 * tags, first)
+    assert (pixels(bytes(data)) == 99).all()

@@ -126,6 +126,8 @@ READ = {
     "chunks with labels": (f"00/00001.png 00/00001.json={CAT} 01/01001.png 01/01001.json={DOG}", {}, "cat dog"),
     "numbered classes": (each("0000@/00000_00001.png 0000@/00001_00000.png", "01"), {}, "00000 00000 00001 00001"),
     "masks": (each("@.jpg @.mask.png @.mask.json={} @.json={}", "01"), {}, ". - . -"),
+    "masks by number": (each("000@.jpg 000@.1.png 000@.cls=@", "01"), {}, "0 - 1 -"),
+    "a page in between": ("0001.png 0001.5.png 0002.png 0003.png", {}, ". . . ."),
     "masks of some": ("0.jpg 1.jpg 2.jpg 2.depth.png", {}, ". . . -"),
     "masks with labels": (each("@.image.png @.seg.png @.cls=@", "01"), {}, "0 - 1 -"),
     "masks by any name": (each("@.jpg @.hint.png @.hint.json={}", "01"), {}, ". - . -"),
@@ -133,6 +135,7 @@ READ = {
     "masks on request": (each("@.jpg @.mask.png @.cls=@", "01"), {"split": "mask.png"}, "- 0 - 1"),
     "mask folders": (each("@/images/1.png @/masks/1.png", "xy"), {}, "x - y -"),
     "mask folders on request": (each("images/@.png masks/@.png", "01"), {"split": "masks"}, "- . - ."),
+    "images without thumbnails": (each("images/@.png thumbnails/@.png", "01"), {"split": "images"}, ". - . -"),
     "a class called mask": ("mask/1.png no_mask/1.png", {}, "mask no_mask"),
     "both views on request": (each("@.left.png @.right.png", "01"), {"split": "left.png+right.png"}, ". . . ."),
     "dots in names": ("cat.png cat.1.png cat.2.png dog.1.png dog.2.png", {}, ". . . . ."),
@@ -170,6 +173,8 @@ REFUSED = {
     "train and extra": ("train/1.png extra/1.png", {}, "splits extra, train"),
     "a gallery": ("train/1.png query/1.png gallery/1.png", {}, "splits query, train"),
     "in Chinese": ("训练集/1.png 测试集/1.png", {}, "--split train"),
+    "Pascal VOC": ("JPEGImages/1.png SegmentationClass/1.png", {}, "what goes with them"),
+    "thumbnails": ("images/1.png thumbnails/1.png", {}, "what goes with them.*--split"),
     "with years": ("x/train2017/1.png x/val2017/1.png", {}, "train2017, val2017"),
     "camel case": ("TrainingSet/1.png TestData/1.png", {}, "TestData, TrainingSet"),
     "with cls members": (each("@/1.png @/1.cls=0", ("train", "val")), {}, "splits train, val"),
@@ -219,8 +224,6 @@ def test_chunks_are_classes_only_on_request(tmp_path, spec):
     [
         (each("@/a/1.png @/a/1.txt= @/b/1.png @/b/1.txt=", "xy"), "same classes inside"),
         ("a/abbey/1.png a/arch/1.png b/bar/1.png", "first letters"),
-        ("JPEGImages/1.png SegmentationClass/1.png", "what goes with them"),
-        ("images/1.png thumbnails/1.png", "what goes with them.*--split"),
     ],
 )
 def test_doubtful_folders_are_not_packed_on_a_guess(tmp_path, spec, message):
