@@ -14,9 +14,9 @@ from distgan.errors import UserError
 
 ANNOTATION = "masks?|seg(?:mentation)?s?|labels?|annotations?|depths?|superpixels|gt|ground_?truth"
 _SPELLINGS = {
-    "train": "train(?:ing)?|trn|训练集?",
+    "train": "train(?:ing)?|trn|(?<=images)tr|训练集?",
     "val": "val(?:id(?:ation|ate)?)?|dev|验证集?",
-    "test": "test(?:ing)?|tst|测试集?",
+    "test": "test(?:ing)?|tst|(?<=images)ts|测试集?",
     "trainval": "trainval",
     "eval": "eval(?:uation)?",
     "holdout": "hold[ _-]?out|held[ _-]?out",

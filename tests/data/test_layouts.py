@@ -169,6 +169,7 @@ REFUSED = {
     "splits without labels": (PETS, {"condition": "none"}, "splits test, train"),
     "splits as classes": ("train/1.png val/1.png", {"condition": "class"}, "splits train, val"),
     "domains": (DOMAINS, {}, "testA, testB, trainA, trainB"),
+    "nnU-Net": (each("@/1.png", ("imagesTr", "imagesTs")), {}, "imagesTr, imagesTs"),
     "prefixed": ("seg_train/a/1.png seg_test/a/1.png seg_pred/1.png", {}, "seg_test, seg_train"),
     "train and extra": ("train/1.png extra/1.png", {}, "splits extra, train"),
     "a gallery": ("train/1.png query/1.png gallery/1.png", {}, "splits query, train"),
