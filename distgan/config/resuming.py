@@ -125,15 +125,16 @@ def earlier_start(folder: RunFolder) -> dict[str, Any]:
 def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Settings:
     """The settings to start or to resume with. Refuses a folder that holds another run, and writes nothing."""
     folder = run_folder_of(settings)
-    earlier = earlier_start(folder)
+    earlier, status = earlier_start(folder), folder.read_status()
+    diverged = status.get("state") == "diverged"
     if origin and (before := (earlier or folder.last_attempt()).get("settings")):
+        if diverged and not earlier:  # there is no work to go on with, so the recipe that failed is not passed on
+            before = {key: value for key, value in before.items() if not key.startswith(RECIPE)}
         settings = _inherit(settings, origin, before, folder)
     settings = with_absolute_paths(settings)
     if not earlier:
         _refuse_foreign_files(folder, settings)
         return settings
-    status = folder.read_status()
-    diverged = status.get("state") == "diverged"
     changes = differences(without_credentials_in(earlier["settings"]), recorded_settings(settings))
     for key in differences(earlier.get("code", {}), code_digests(settings)).keys() - changes.keys():
         changes[f"{EDITED}{key}"] = f"{plugin_names(settings)[key]}, or what it imports, has been edited"
