@@ -68,8 +68,8 @@ def test_two_ranks_capture_their_all_reduces(tmp_path):
     assert attempts(tmp_path / "run")[0]["world_size"] == 2
 
 
-@pytest.mark.parametrize("error", ["ValueError('a fault')", "RuntimeError('CUDA out of memory')"])
-def test_a_rank_that_fails_ends_the_job_with_its_cause(error, tmp_path):
-    done = on_two_gpus(tmp_path, more=ONE_RANK_FAILS.format(error=error), ok=False)
-    assert error.split("'")[1] in done.stderr and "hangs" not in done.stderr
-    assert error in distgan("status", tmp_path / "run").stdout
+@pytest.mark.parametrize("kind, cause", [("ValueError", "a fault"), ("RuntimeError", "CUDA out of memory")])
+def test_a_rank_that_fails_ends_the_job_with_its_cause(kind, cause, tmp_path):
+    done = on_two_gpus(tmp_path, more=ONE_RANK_FAILS.format(error=f"{kind}({cause!r})"), ok=False)
+    assert cause in done.stderr and "hangs" not in done.stderr
+    assert f"{kind}: {cause}" in distgan("status", tmp_path / "run").stdout
