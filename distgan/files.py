@@ -18,7 +18,7 @@ from distgan.waits import waiting_for
 
 PARTIAL_PREFIX = ".partial-"
 _HIDING = f"{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}-"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_root() -> Path:
@@ -67,7 +67,7 @@ def naming(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if PARTIAL_PREFIX in str(error.filename) or (error.filename is None and error.errno in _NO_ROOM):
+        if PARTIAL_PREFIX in str(error.filename) or (error.filename is None and error.errno in NO_ROOM):
             error.filename = str(target)
         raise
 

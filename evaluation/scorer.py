@@ -15,7 +15,6 @@ from distgan.evaluation.framing import Framing, size_text
 from distgan.evaluation.image_sets import StoredImages
 from distgan.evaluation.measures import Comparison, duplicate_notes, overlap_notes
 from distgan.evaluation.memorisation import draw_closest
-from distgan.evaluation.models import is_imported
 from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.protocols import needs_real_rows, spaces_of
 from distgan.evaluation.relevance import idle_option_notes, refuse_idle_options
@@ -208,7 +207,7 @@ def _class_doubt(opened: Input, generated: Side, real: Side) -> str | None:
     if not has_classes(ours) or not has_classes(theirs):
         return None
     # Class numbers in shards or arrays are indices to every tool. Those of folders are names, which other tools sort.
-    imported = bool(opened.snapshot and opened.file and is_imported(opened.snapshot.folder))
+    imported = bool(opened.snapshot and opened.file and opened.snapshot.origin)
     if imported and theirs.kind == "class" and isinstance(real.images, StoredImages):
         in_folders = real.images.names([0])[0].startswith(f"{theirs.names[real.images.conditions[0]]}/")
         return matching_doubt(ours.names, theirs.names, in_folders)

@@ -37,7 +37,7 @@ class ConditionPrior:
 
     def summarised(self, binary: bool) -> ConditionPrior:
         """Fit for publishing: real rows give way to the moments of groups of similar ones."""
-        if self.rows is None:
+        if self.rows is None or self.summary:
             return self
         rows = self.rows.cpu().double()
         scaled = rows if binary else rows / rows.std(0, correction=0).clamp_min(1e-30)

@@ -15,6 +15,7 @@ import fsspec
 
 from distgan.data.locations import expand_braces, is_shard, join, shown, split_query
 from distgan.errors import PassingFault, UserError
+from distgan.files import NO_ROOM
 from distgan.waits import waiting_for
 
 T = TypeVar("T")
@@ -24,7 +25,6 @@ ATTEMPTS_AT_START = 7
 ATTEMPTS = 11
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 _VERSION_KEYS = ("ETag", "etag", "Last-Modified", "LastModified", "generation", "blob_id")
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TRY_LATER = (408, 425, 429, 499)
 # By name, since botocore and google-auth may not be installed.
 _LOGIN_ERRORS = re.compile("Credentials|SSOToken|TokenRetrieval|RefreshError")
@@ -108,7 +108,7 @@ def _retry(url: str, attempts: int, work: Callable[[Any, str], T]) -> T:
 def _raise_if_lasting(problem: BaseException, name: str) -> None:
     """Only a fault that may pass is worth another try, or another start of the job."""
     status, kind = _status_of(problem), type(problem).__name__
-    is_local = isinstance(problem, OSError) and (problem.filename or problem.errno in _NO_ROOM)
+    is_local = isinstance(problem, OSError) and (problem.filename or problem.errno in NO_ROOM)
     if isinstance(problem, UserError) or (is_local and getattr(problem, "errno", None) != errno.ESTALE):
         raise problem
     if isinstance(problem, FileNotFoundError) or status in (404, 410):

@@ -52,9 +52,7 @@ def _export_snapshot(model: str, out: Path) -> str:
     """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
     check_new_folder(out)
     snapshot = load_snapshot(model)
-    prior = snapshot.prior
-    if not prior.summary:
-        prior = prior.summarised(binary=snapshot.spec.condition.kind == "multilabel")
+    prior = snapshot.prior.summarised(binary=snapshot.spec.condition.kind == "multilabel")
     parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
     save_snapshot(out.resolve(), *parts, origin=snapshot.origin)
     return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
