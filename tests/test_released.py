@@ -15,6 +15,7 @@ import torch
 
 from distgan.config.data import DataSettings
 from distgan.data.dataset import open_dataset
+from distgan.files import sha256_of
 from distgan.run_folder import RunFolder
 from distgan.run_scores import best_scored_steps
 from distgan.training.checkpoint import read_tensors
@@ -66,7 +67,16 @@ def test_shards_are_whole_and_known_as_packed(old):
     assert "packed already" in distgan_in(old, "pack photos shards --size 8")
 
 
+def credit_to(weights, statistics):
+    """Each machine saves the same test weights under another checksum, since torch stores the file's temporary name."""
+    with np.load(statistics) as file:
+        stored = dict(file)
+    provenance = json.loads(str(stored["distgan"])) | {"weights": {"inception": sha256_of(weights)}}
+    np.savez(statistics, **stored | {"distgan": json.dumps(provenance)})
+
+
 def test_statistics_and_results_serve(old, inception_weights):
+    credit_to(inception_weights, old / "twins.npz")
     stored = {step: json.loads((old / f"whole/eval/{step}.json").read_text())["fid"] for step in (3, 6, 8)}
     assert best_scored_steps(RunFolder(old / "whole")) == {min(stored, key=stored.get)}
     env = {"DISTGAN_INCEPTION_WEIGHTS": inception_weights}
