@@ -19,4 +19,4 @@ def load_generator(path: str | PathLike[str]) -> Generator:
     """
     from distgan.inference.snapshots import load_snapshot  # late, so that `import distgan` needs no torch
 
-    return load_snapshot(path).generator.thaw()
+    return load_snapshot(path, freeze=False).generator

@@ -73,15 +73,18 @@ def naming(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """Keeps processes from doing the same work twice. A file system without locks gets none."""
+def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
+    """Keeps processes from doing the same work twice. A file system without locks gets none.
+
+    A second process waits for the first, or ends with the message `refusal` if there is one.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "ab") as file:
         try:
             with waiting_for("outside"):
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
         except BlockingIOError:
-            raise
+            raise UserError(refusal) from None
         except OSError:
             pass
         yield

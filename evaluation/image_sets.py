@@ -200,12 +200,9 @@ class StoredImages(ImageSet):
         if self._is_cleared or not survey.objection(part, str, self.reading):
             return
         whole = survey.table(self._decode(item)[1] for item in self.source.items())
-        if objection := survey.objection(whole, self._name_at, self.reading):
+        if objection := survey.objection(whole, self.source.name_at, self.reading):
             raise UserError(f"In '{self.name}': {objection}")
         self._is_cleared = True
-
-    def _name_at(self, position: int) -> str:
-        return next(itertools.islice(self.source.items(), position, None)).name
 
     def _is_stray(self, item: Item) -> bool:
         """Of a file with "grid" in its name. Where sizes tell nothing, `power-grid.jpg` is a photograph."""

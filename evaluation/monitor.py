@@ -10,8 +10,7 @@ from distgan.errors import UserError, notify
 from distgan.evaluation.history import score_snapshot
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL
-from distgan.evaluation.run_data import training_scorer
-from distgan.evaluation.scorer import Scorer
+from distgan.evaluation.run_data import run_scorer
 from distgan.inference.snapshots import Snapshot
 from distgan.models.build import build_generator, model_spec
 from distgan.run_folder import RunFolder
@@ -37,10 +36,7 @@ class Monitor:
         )
         self._run, self._runtime = RunFolder(settings.run.dir), runtime
         self._told: set[str] = set()
-        if asked.reference:
-            self._scorer = Scorer(asked.reference, options, runtime)
-        else:
-            self._scorer = training_scorer(settings.data, options, runtime)
+        self._scorer = run_scorer(asked.reference, settings.data, options, runtime)
         with torch.random.fork_rng(devices=[]):
             self._scorer.check(_untrained_snapshot(settings, dataset))
         self.deciding = "fid" if options.metric_names[0] == ALL else options.metric_names[0]

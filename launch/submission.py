@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
-from distgan.config.effects import idle_settings, object_to
+from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import load_settings
 from distgan.config.resuming import (
     Origin,
@@ -92,13 +92,8 @@ def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains:
 
 
 def check_effects(submission: Submission, scores: bool) -> None:
-    """A setting that acts in any run of a sweep is of use."""
-    idle = [idle_settings(settings) for settings in submission.runs]
-    useless = {
-        key: need
-        for key, need in idle[0].items()
-        if all(key in other for other in idle) and not (scores and key.startswith("eval."))
-    }
+    idle = idle_in_all(submission.runs)
+    useless = {key: need for key, need in idle.items() if not (scores and key.startswith("eval."))}
     # Runs differ in what is swept, and the others would repeat the first one's warnings.
     for index, (settings, folder) in enumerate(zip(submission.runs, submission.folders, strict=True)):
         own = {key: need for key, need in useless.items() if not index or key in submission.origin.typed}

@@ -13,7 +13,7 @@ import yaml
 
 from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
-from distgan.config.effects import idle_settings, object_to
+from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import flatten, load_settings, with_values
 from distgan.config.resuming import Origin, find_origin
 from distgan.config.settings import Settings
@@ -144,10 +144,10 @@ def _results(
     check_output_file(record, "--out")
     if record.exists() and "curves" not in read_object(record):
         raise UserError(f"{record} is no result of `compare` or `race`, and would be overwritten. Use another --out.")
-    idle = [idle_settings(entry.settings) for entry in entries]
+    idle = idle_in_all([entry.settings for entry in entries])
     for entry in entries:
         entry.refuse_other_runs(seeds)
-        useless = {key: idle[0][key] for key in entry.origin.typed if all(key in one for one in idle)}
+        useless = {key: need for key, need in idle.items() if key in entry.origin.typed}
         before = RunFolder(next(iter(entry.runs(1)))).last_attempt().get("settings", {})
         object_to(useless, entry.settings, entry.origin, before)
     curves = {entry.name: entry.curves(seeds, metrics) for entry in entries}

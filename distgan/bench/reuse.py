@@ -66,10 +66,9 @@ def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[
     import torch
 
     from distgan.evaluation.options import Options
-    from distgan.evaluation.run_data import training_scorer
-    from distgan.evaluation.scorer import Scorer
+    from distgan.evaluation.run_data import run_scorer
     from distgan.runtime.ranks import Runtime
 
     options, runtime = Options(metrics=way.metrics, protocol=way.protocol), Runtime(torch.device("cpu"))
-    scorer = Scorer(way.reference, options, runtime) if way.reference else training_scorer(data, options, runtime)
+    scorer = run_scorer(way.reference, data, options, runtime)
     return scorer.real.fingerprint, scorer.extractors.hashes

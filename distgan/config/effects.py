@@ -1,6 +1,6 @@
 """When each setting has an effect, so that none is accepted and then ignored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from distgan.config.data import DataSpec
@@ -28,6 +28,12 @@ def idle_settings(settings: Settings, spec: DataSpec | None = None) -> dict[str,
         if not acts
         for name in names.split()
     }
+
+
+def idle_in_all(runs: Sequence[Settings]) -> dict[str, str]:
+    """A setting that acts in any run of a sweep or a comparison is of use."""
+    first, *others = map(idle_settings, runs)
+    return {key: need for key, need in first.items() if all(key in other for other in others)}
 
 
 def idle_in_so_few_steps(settings: Settings) -> dict[str, str]:

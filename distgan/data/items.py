@@ -1,5 +1,6 @@
 """One image of a source, and what all sources have in common."""
 
+import itertools
 import os
 import re
 from abc import ABC, abstractmethod
@@ -68,6 +69,10 @@ class Source(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes whenever the content does."""
+
+    def name_at(self, position: int) -> str:
+        """For a message, since it goes through all items before that one."""
+        return next(itertools.islice(self.items(), position, None)).name
 
 
 def suffix_of(name: str) -> str:

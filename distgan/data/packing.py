@@ -4,8 +4,8 @@ import itertools
 import operator
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -138,16 +138,9 @@ class _Job:
                 shutil.rmtree(self.work, ignore_errors=True)
         return manifest
 
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self.work / LOCK, wait=False))
-            except BlockingIOError:
-                raise UserError(
-                    f"Another `distgan pack` is writing {self.out}. Wait for it, or choose another folder."
-                ) from None
-            yield
+    def _lock(self) -> AbstractContextManager[None]:
+        refusal = f"Another `distgan pack` is writing {self.out}. Wait for it, or choose another folder."
+        return locked(self.work / LOCK, refusal)
 
     def _build(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
         clear_leftovers(self.out)
@@ -237,7 +230,7 @@ class _Job:
         self.remarks = [*filter(None, [cropping]), *survey.remarks(traits, name_of)]
 
     def _name(self, kept: np.ndarray, number: int) -> str:
-        return next(itertools.islice(self.source.items(), kept[number], None)).name
+        return self.source.name_at(kept[number])
 
 
 # A log file gets a line now and then, a terminal a live bar.

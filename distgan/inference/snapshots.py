@@ -110,8 +110,8 @@ def save_snapshot(
             write_sealed(network.state_dict(), partial / f"{name}.safetensors", seal)
 
 
-def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu") -> Snapshot:
-    """Open a run's newest snapshot, a snapshot folder or a Hub name."""
+def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu", freeze: bool = True) -> Snapshot:
+    """Open a run's newest snapshot, a snapshot folder or a Hub name. Without `freeze`, G follows its weights."""
     hub_name = hub.name_in(model)
     folder = hub.fetch(hub_name, CONFIG) if hub_name else find_snapshot(model)
     config = _read_config(folder / CONFIG)
@@ -129,8 +129,9 @@ def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu"
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:400]
         raise UserError(f"The weights in '{folder}' do not fit its {CONFIG}. Copy it again. ({cause})") from None
+    generator.to(device).eval().requires_grad_(False)
     return Snapshot(
-        generator=generator.to(device).freeze(),
+        generator=generator.freeze() if freeze else generator,
         settings=settings,
         discriminator_settings=config.discriminator,
         spec=config.data,

@@ -56,10 +56,7 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
 
     def prepare() -> None:
         lock = folder / f"{PARTIAL_PREFIX}lock"
-        try:
-            held.enter_context(locked(lock, wait=False))
-        except BlockingIOError:
-            raise UserError(f"Another `distgan sample` is writing '{folder}'. Name another folder.") from None
+        held.enter_context(locked(lock, f"Another `distgan sample` is writing '{folder}'. Name another folder."))
         held.callback(lock.unlink, missing_ok=True)
         check_folder_is_free(folder)
         remove_partials(folder, _GATHERED)
