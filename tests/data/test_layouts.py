@@ -1,96 +1,15 @@
 """Layouts as users have them. Every command reads the same samples and labels from each, or refuses it."""
 
-import io
-import os
 import re
-import tarfile
 
 import pytest
-import torch
-from PIL import Image
 
-from distgan.config.data import DataSettings
 from distgan.data.conditions import Choice
-from distgan.data.dataset import open_dataset
-from distgan.data.images import decode
 from distgan.data.inspection import inspect
-from distgan.data.packing import pack
-from distgan.data.reader import Reader
 from distgan.data.sources import open_source
 from distgan.errors import UserError
-from distgan.evaluation.framing import Framing
-from distgan.evaluation.options import Options
-from distgan.evaluation.sides import Input
-from tests.data.making import numbered, numbers_of, take, write_files, write_tar, write_zip
-
-
-def files_of(spec):
-    """A name alone is an image, which carries its position among the images. NAME=TEXT is any other file."""
-    files, count = {}, 0
-    for name, is_text, text in (word.partition("=") for word in spec.split()):
-        files[name] = text.encode() if is_text else numbered(count)
-        count += not is_text
-    return files
-
-
-def each(template, values="012"):
-    return " ".join(template.replace("@", value) for value in values)
-
-
-def labelled(numbers, classes, condition):
-    assert len(set(numbers)) == len(numbers)
-    return {
-        number: condition.names[at] if condition.names else None for number, at in zip(numbers, classes, strict=True)
-    }
-
-
-def listing(source):
-    items = list(source.items())
-    return labelled(numbers_of([decode(item) for item in items]), [item.condition for item in items], source.condition)
-
-
-def by_pack(path, **options):
-    out = path.with_name(f"{path.name}-packed")
-    pack(path, out, 8, workers=0, overwrite=True, **options)
-    return listing(open_source(out))
-
-
-def by_eval(path, real=True, **options):
-    opened = Input(str(path), Options(**options), torch.device("cpu"), real, features=False)
-    images = opened.side(Framing(), None).images
-    pictures = list(images.pictures(range(len(images))).values())
-    return labelled(numbers_of(pictures), images.conditions.tolist(), images.provenance.condition)
-
-
-def by_train(path, condition=None, columns=()):
-    settings = {"condition": condition, "label": ",".join(columns) or None}
-    dataset = open_dataset(DataSettings(path=str(path), **settings))
-    numbers, classes = take(path, 1, batch=len(dataset), **settings)
-    return labelled(numbers.ravel().tolist(), classes.ravel().tolist(), dataset.spec.condition)
-
-
-def by_inspect(path, condition=None, columns=(), encoding=None):
-    found = inspect(str(path), Choice(condition, columns, encoding=encoding))
-    reader, manifest = Reader(found.shards, found.cache), found.shards.manifest
-    assert re.search(rf"images +{manifest.count}\n", found.summary())
-    rows = range(manifest.count)
-    pixels = [Image.open(io.BytesIO(reader.image(row))) for row in rows]
-    return labelled(numbers_of(pixels), reader.records(rows)["condition"].tolist(), manifest.spec.condition)
-
-
-def readings(tmp_path, files, options):
-    """Each command that has these options, with each container that it takes."""
-    tar = write_tar(tmp_path / "set.tar", files)
-    yield from ((by_pack, path) for path in (tar, write_files(tmp_path / "set", files)))
-    yield from ((by_eval, path) for path in (tar, tmp_path / "set", write_zip(tmp_path / "set.zip", files)))
-    if "split" not in options:
-        yield from ((read, tar) for read in (by_train, by_inspect))
-
-
-def expected(text):
-    """A class for each image in turn; `.` for one with no label, and `-` for one that is not read."""
-    return {number: None if word == "." else word for number, word in enumerate(text.split()) if word != "-"}
-
+from tests.data.making import numbered, write_files, write_tar
+from tests.data.readers import by_eval, by_inspect, by_pack, by_train, each, expected, files_of, readings
 
 CAT, DOG = '{"label":"cat"}', '{"label":"dog"}'
 PETS = each("cat/@/1.png dog/@/1.png", ("train", "test"))
@@ -321,79 +240,6 @@ def test_a_table_does_not_pool_splits(tmp_path):
     assert by_pack(folder, labels=table, skip_unmatched=True) == expected("a - a -")
     with pytest.raises(UserError, match="--skip-unmatched is for a label table"):
         by_pack(folder, split="train", skip_unmatched=True)
-
-
-def write_unflagged_zip(path, names):
-    """As Windows writes it: the names' bytes, with no word on their encoding."""
-    stand_ins = [str(number) * len(name) for number, name in enumerate(names)]
-    data = write_zip(path, {name: numbered(number) for number, name in enumerate(stand_ins)}).read_bytes()
-    for stand_in, name in zip(stand_ins, names, strict=True):
-        data = data.replace(stand_in.encode(), name)
-    path.write_bytes(data)
-    return path
-
-
-@pytest.mark.parametrize(("classes", "encoding"), [("猫 鸟", "gbk"), ("表 犬", "shift_jis"), ("thé café", "cp850")])
-def test_class_names_in_a_code_page(tmp_path, classes, encoding):
-    names = [f"{name}/1.png".encode(encoding) for name in classes.split()]
-    files = {os.fsdecode(name): numbered(number) for number, name in enumerate(names)}
-    tar = write_tar(tmp_path / "set.tar", files)
-    for path in (tar, write_files(tmp_path / "set", files), write_unflagged_zip(tmp_path / "set.zip", names)):
-        for read in (by_pack, by_eval, by_inspect) if path == tar else (by_pack, by_eval):
-            with pytest.raises(UserError, match=r"not UTF-8: .*\\x.*--encoding"):
-                read(path)
-            option = "text_encoding" if read is by_pack else "encoding"
-            assert read(path, **{option: encoding}) == expected(classes)
-
-
-def test_names_without_meaning_may_be_in_any_encoding(tmp_path):
-    files = {f"{top}/{os.fsdecode('é'.encode('cp1252'))}.png": numbered(n) for n, top in enumerate("猫狗")}
-    assert by_pack(write_files(tmp_path / "set", files)) == by_train(write_tar(tmp_path / "a.tar", files))
-    assert by_eval(tmp_path / "set") == expected("猫 狗")
-    assert by_pack(write_unflagged_zip(tmp_path / "a.zip", ["猫/1.png".encode(), "狗/1.png".encode()])) == expected(
-        "猫 狗"
-    )
-
-
-def write_linked_tar(path, mode, count):
-    with tarfile.open(path, mode) as tar:
-        for number in range(count):
-            info = tarfile.TarInfo(f"a/{number}.png")
-            info.size = len(data := numbered(number) + os.urandom(20_000))
-            tar.addfile(info, io.BytesIO(data))
-        for number in range(count):
-            for name, kind, target in (("b", tarfile.LNKTYPE, "a"), ("c", tarfile.SYMTYPE, "../b")):
-                link = tarfile.TarInfo(f"{name}/{number}.png")
-                link.type, link.linkname = kind, f"{target}/{number}.png"
-                tar.addfile(link)
-    return path
-
-
-def test_links_are_samples_for_every_command(tmp_path):
-    path = write_linked_tar(tmp_path / "set.tar", "w", 2)
-    numbers, classes = take(path, 1, batch=6)
-    pairs = [(number, label) for number in range(2) for label in range(3)]
-    assert sorted(zip(numbers.ravel(), classes.ravel(), strict=True)) == pairs
-    assert sorted((numbers_of(decode(item))[0], item.condition) for item in open_source(path).items()) == pairs
-
-
-@pytest.mark.parametrize("kind", ["links", "inner tars"])
-def test_a_compressed_archive_is_only_read_forwards(tmp_path, monkeypatch, kind):
-    if kind == "links":
-        path = write_linked_tar(tmp_path / "set.tar.gz", "w:gz", 20)
-    else:
-        inner = {f"c{n}.tar": {"1.png": numbered(n) + os.urandom(512 * n)} for n in range(60)}
-        tars = {name: write_tar(tmp_path / name, files).read_bytes() for name, files in inner.items()}
-        path = write_tar(tmp_path / "set.tar.gz", tars, "w:gz")
-    monkeypatch.setattr("gzip._GzipReader._rewind", lambda _: pytest.fail("unpacked again from the start"))
-    assert len([decode(item) for item in open_source(path).items()]) == 60
-
-
-def test_a_repeated_name_is_not_dropped(tmp_path):
-    path = write_tar(write_tar(tmp_path / "a.tar", files_of("0.png 1.png")), files_of("0.png"), "a")
-    for read in (by_pack, by_train):
-        with pytest.raises(UserError, match=r"several files named '0\.png'"):
-            read(path)
 
 
 def test_a_nested_manifest_is_named(tmp_path):
