@@ -17,6 +17,6 @@ def load_generator(path: str | PathLike[str]) -> Generator:
 
     `generator(z, labels)` gives NCHW images in [-1, 1]; z has `generator.z_dim` columns.
     """
-    from distgan.inference.snapshots import load_snapshot  # late, so that `import distgan` needs no torch
+    from distgan.snapshots.snapshot import load_snapshot  # late, so that `import distgan` needs no torch
 
     return load_snapshot(path, freeze=False).generator

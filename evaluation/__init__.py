@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from distgan.evaluation.sampler import Sampler
+from distgan.evaluation.inputs.sampler import Sampler
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -34,6 +34,6 @@ def save_statistics(
     """What `distgan-eval stats` does, for anything that `score` takes."""
     from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.options import Options
-    from distgan.evaluation.storing import store_statistics
+    from distgan.evaluation.statistics.storing import store_statistics
 
     store_statistics(source, Path(out), Options(**options), choose_runtime(device, join_ranks=False))

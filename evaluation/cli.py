@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from distgan.entry import comma_list, new_app, run_app
-from distgan.errors import UserError
-from distgan.files import check_output_file, write_json
+from distgan.core.entry import comma_list, new_app, run_app
+from distgan.core.errors import UserError
+from distgan.core.files import check_output_file, write_json
 
 SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or saved statistics."
 
@@ -92,7 +92,7 @@ def score(
 
     from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.history import score_snapshots
-    from distgan.evaluation.run_data import scorer_for
+    from distgan.evaluation.inputs.run_data import scorer_for
     from distgan.evaluation.tables import describe, describe_history
 
     runtime = choose_runtime(device)
@@ -137,7 +137,7 @@ def stats(
     options = _options(locals())
 
     from distgan.evaluation.devices import choose_runtime
-    from distgan.evaluation.storing import store_statistics
+    from distgan.evaluation.statistics.storing import store_statistics
 
     runtime = choose_runtime(device)
     provenance = store_statistics(source, out, options, runtime)

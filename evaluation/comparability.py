@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import psutil
 
-from distgan.errors import UserError
-from distgan.evaluation.classes import Pairing, has_classes
-from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.framing import Framing, size_text
-from distgan.evaluation.image_sets import StoredImages
-from distgan.evaluation.neighbours import NEIGHBOURS
+from distgan.core.errors import UserError
+from distgan.evaluation.extractors.networks import Extractors
+from distgan.evaluation.extractors.weights import how_to_get_inception
+from distgan.evaluation.inputs.fitting import Framing, size_text
+from distgan.evaluation.inputs.image_sets import StoredImages
+from distgan.evaluation.inputs.opening import Side
+from distgan.evaluation.inputs.samples import Enlargements, Samples
+from distgan.evaluation.metrics.classes import Pairing, has_classes
+from distgan.evaluation.metrics.neighbours import NEIGHBOURS
 from distgan.evaluation.protocols import ALL, BY_CLASS, METRICS, PAIRED, needs_real_rows
-from distgan.evaluation.samples import Enlargements, Samples
-from distgan.evaluation.sides import Side
-from distgan.evaluation.statistics import Statistics
-from distgan.evaluation.weights import how_to_get_inception
+from distgan.evaluation.statistics.summary import Statistics
 
 BYTES_PER_ROW = 4 * 2048
 _BY_NEIGHBOURS = ("precision", "recall", "density", "coverage", "agreement", "memorisation")

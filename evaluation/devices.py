@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.runtime.ranks import Runtime, start_runtime
 
 

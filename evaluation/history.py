@@ -4,11 +4,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from distgan.errors import UserError, notify
-from distgan.evaluation.models import model_fingerprint
+from distgan.core.errors import UserError, notify
+from distgan.core.files import write_json
+from distgan.evaluation.inputs.models import model_fingerprint
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
-from distgan.files import write_json
-from distgan.run_folder import RunFolder, read_object
+from distgan.runs.folder import RunFolder, read_object
 
 Result = dict[str, Any]
 

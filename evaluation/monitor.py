@@ -5,17 +5,17 @@ from pathlib import Path
 import torch
 
 from distgan.config.settings import Settings
-from distgan.data.dataset import Dataset, open_dataset
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
+from distgan.data.loading.dataset import Dataset, open_dataset
 from distgan.evaluation.history import score_snapshot
+from distgan.evaluation.inputs.run_data import run_scorer
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL
-from distgan.evaluation.run_data import run_scorer
-from distgan.inference.snapshots import Snapshot
 from distgan.models.build import build_generator, model_spec
-from distgan.run_folder import RunFolder
-from distgan.run_scores import HIGHER_IS_BETTER
+from distgan.runs.folder import RunFolder
+from distgan.runs.scores import HIGHER_IS_BETTER
 from distgan.runtime.ranks import Runtime
+from distgan.snapshots.snapshot import Snapshot
 
 
 class Monitor:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from distgan.config.evaluation import MAX_COUNT
-from distgan.data.text import is_text_encoding
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.labels.text import is_text_encoding
 from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
 
 DEFAULT_COUNT = 50_000

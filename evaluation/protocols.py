@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from distgan.config.loading import nearest
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 Filter = Literal["bicubic", "bilinear", "tensorflow"]
 Space = Literal["inception", "spatial", "dinov2"]

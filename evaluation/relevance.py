@@ -1,10 +1,10 @@
 """Options that would change nothing about the inputs at hand."""
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.evaluation.inputs.opening import Input
 from distgan.evaluation.options import Options
 from distgan.evaluation.protocols import ALL, spaces_of
-from distgan.evaluation.sides import Input
-from distgan.evaluation.statistics import Provenance
+from distgan.evaluation.statistics.summary import Provenance
 
 _SPELLINGS = {"intensity_range": "--range"}
 

@@ -4,24 +4,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distgan.data.items import digest
-from distgan.errors import UserError
-from distgan.evaluation.cache import cached_statistics
-from distgan.evaluation.classes import Pairing, has_classes, matching_doubt
+from distgan.core.errors import UserError
+from distgan.core.files import check_output_file
+from distgan.data.sources.items import digest
 from distgan.evaluation.comparability import check_framing, check_statistics, choose_metrics
-from distgan.evaluation.extraction import Needs, extract
-from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.framing import Framing, size_text
-from distgan.evaluation.image_sets import StoredImages
-from distgan.evaluation.measures import Comparison, duplicate_notes, overlap_notes
-from distgan.evaluation.memorisation import draw_closest
+from distgan.evaluation.extractors.extraction import Needs, extract
+from distgan.evaluation.extractors.networks import Extractors
+from distgan.evaluation.inputs.fitting import Framing, size_text
+from distgan.evaluation.inputs.image_sets import StoredImages
+from distgan.evaluation.inputs.opening import Input, Side, framing_for
+from distgan.evaluation.inputs.samples import Enlargements, Samples
+from distgan.evaluation.metrics.classes import Pairing, has_classes, matching_doubt
+from distgan.evaluation.metrics.measures import Comparison, duplicate_notes, overlap_notes
+from distgan.evaluation.metrics.memorisation import draw_closest
 from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.protocols import needs_real_rows, spaces_of
 from distgan.evaluation.relevance import idle_option_notes, refuse_idle_options
-from distgan.evaluation.samples import Enlargements, Samples
-from distgan.evaluation.sides import Input, Side, framing_for
-from distgan.evaluation.statistics import REVISIONS, Provenance, Statistics
-from distgan.files import check_output_file
+from distgan.evaluation.statistics.cache import cached_statistics
+from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statistics
 from distgan.runtime.ranks import Runtime
 
 RESULT_VERSION = 1

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 Options = dict[str, str | None]  # by long name, without the dashes; None for a flag
 

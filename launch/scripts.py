@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from distgan.config.settings import Settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.launch.options import Options, for_scoring
 
 RULE = "\n# ----------"

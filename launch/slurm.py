@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
 from distgan.launch.options import CPUS, GPUS, MEMORY, REQUEUE
-from distgan.run_folder import RunFolder, read_object
+from distgan.runs.folder import RunFolder, read_object
 
 SQUEUE_SECONDS = 10
 UNKNOWN = "unknown"

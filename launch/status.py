@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
-from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder, read_records
-from distgan.run_history import newest_records, scored_records
-from distgan.run_search import runs_in
+from distgan.runs.claim import Claim
+from distgan.runs.folder import RunFolder, read_records
+from distgan.runs.history import newest_records, scored_records
+from distgan.runs.search import runs_in
 
 RECENT_LINES = 9
 SHOWN_ATTEMPTS = 5

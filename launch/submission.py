@@ -8,7 +8,18 @@ from pathlib import Path
 from distgan.config.batches import plan_batches
 from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import load_settings
-from distgan.config.resuming import (
+from distgan.config.settings import Settings
+from distgan.core.credentials import write_guarded
+from distgan.core.errors import UserError, notify
+from distgan.core.files import write_json
+from distgan.data.remote.locations import shown
+from distgan.data.shards.preflight import check_data_present
+from distgan.launch import slurm, sweeps
+from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
+from distgan.runs.claim import Claim
+from distgan.runs.folder import RunFolder
+from distgan.runs.ledger import Ledger
+from distgan.runs.resuming import (
     Origin,
     RepeatsDivergence,
     earlier_start,
@@ -19,17 +30,6 @@ from distgan.config.resuming import (
     with_absolute_paths,
     write_config,
 )
-from distgan.config.settings import Settings
-from distgan.credentials import write_guarded
-from distgan.data.locations import shown
-from distgan.data.presence import check_data_present
-from distgan.errors import UserError, notify
-from distgan.files import write_json
-from distgan.launch import slurm, sweeps
-from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
-from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder
-from distgan.run_ledger import Ledger
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from distgan.credentials import without_credentials
-from distgan.errors import UserError
+from distgan.core.credentials import without_credentials
+from distgan.core.errors import UserError
 
 MAX_RUNS = 1000  # SLURM's default limit on an array
 

@@ -47,7 +47,7 @@ def inception_weights():
 @pytest.fixture(scope="session")
 def demo_shards(tmp_path_factory):
     """The demo's 4,000 grey images of 32 pixels in ten classes."""
-    from distgan.data.packing import pack
+    from distgan.data.packing.pack import pack
     from distgan.demo.first_run import write_photos
 
     folder = tmp_path_factory.mktemp("demo")

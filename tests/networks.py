@@ -6,7 +6,7 @@ import torch
 
 from distgan.config.data import Condition, DataSpec
 from distgan.config.loading import load_settings
-from distgan.data.prior import ConditionPrior
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import blank_conditions
 from distgan.runtime.ranks import Runtime
 from distgan.training.trainer import Trainer

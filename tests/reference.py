@@ -3,7 +3,7 @@
 import sys
 import tarfile
 
-from distgan.files import atomic, locked
+from distgan.core.files import atomic, locked
 from tests.helpers import REPOSITORY, SHARED, run
 
 KEPT = REPOSITORY / ".cache"

@@ -9,7 +9,7 @@ import pytest
 from distgan.bench import experiments
 from distgan.bench.step import step_flops
 from distgan.config.loading import load_settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.launch.status import read_runs
 from tests.data.making import numbered, write_tar
 from tests.helpers import distgan, refusal

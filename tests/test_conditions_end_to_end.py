@@ -8,9 +8,9 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from distgan.config.loading import load_settings
-from distgan.run_folder import RunFolder
-from distgan.run_history import append_record
-from distgan.training.scores import Scoreboard
+from distgan.runs.folder import RunFolder
+from distgan.runs.history import append_record
+from distgan.training.outputs.scores import Scoreboard
 from tests.cluster.runs import arguments, lines
 from tests.cluster.warm import succeed
 

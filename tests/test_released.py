@@ -14,11 +14,11 @@ import pytest
 import torch
 
 from distgan.config.data import DataSettings
-from distgan.data.dataset import open_dataset
-from distgan.files import sha256_of
-from distgan.run_folder import RunFolder
-from distgan.run_scores import best_scored_steps
-from distgan.training.checkpoint import read_tensors
+from distgan.core.files import sha256_of
+from distgan.data.loading.dataset import open_dataset
+from distgan.runs.folder import RunFolder
+from distgan.runs.scores import best_scored_steps
+from distgan.training.outputs.checkpoint import read_tensors
 from tests.cluster.runs import contents, lines, status
 from tests.cluster.warm import succeed
 from tests.helpers import REPOSITORY

@@ -22,7 +22,7 @@ from benchmarks.gpu.bundles import KEPT
 from benchmarks.gpu.results import Results
 from distgan.bench.runs import DISTGAN, write_random_set
 from distgan.config.loading import load_settings
-from distgan.run_folder import RunFolder, read_records
+from distgan.runs.folder import RunFolder, read_records
 from tests import reference
 
 STAGES = ("tests", "steps", "fid", "rest")

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from distgan.files import write_json
+from distgan.core.files import write_json
 
 GRACE_SECONDS = 10  # for a run to save when its time is up
 KEPT_OUTPUT = 6000

@@ -12,13 +12,13 @@ from distgan.bench.scaling import assumed_spec
 from distgan.bench.timing import Timing
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
-from distgan.data.prior import ConditionPrior
-from distgan.files import remove
+from distgan.core.files import remove
+from distgan.data.loading.prior import ConditionPrior
+from distgan.runs.retention import size_of
 from distgan.runtime.ranks import Runtime, start_runtime
-from distgan.training.checkpoint import Position, write_checkpoint
-from distgan.training.health import check_tensors
-from distgan.training.retention import size_of
-from distgan.training.saving import BackgroundSaver
+from distgan.training.outputs.checkpoint import Position, write_checkpoint
+from distgan.training.outputs.saving import BackgroundSaver
+from distgan.training.supervision.health import check_tensors
 from distgan.training.trainer import Trainer
 
 

@@ -26,11 +26,11 @@ from PIL import Image, ImageOps
 from distgan.bench.timing import Timing, median_seconds
 from distgan.config.data import DataSettings
 from distgan.config.settings import Settings
-from distgan.data.dataset import open_dataset
-from distgan.data.packing import pack
-from distgan.data.spool import Encoding
-from distgan.data.stream import Stream
-from distgan.data.workers import usable_cores
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.stream import Stream
+from distgan.data.loading.workers import usable_cores
+from distgan.data.packing.pack import pack
+from distgan.data.packing.staging import Encoding
 from distgan.runtime.ranks import Runtime
 
 _BATCH = 64

@@ -15,13 +15,13 @@ from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
 from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import flatten, load_settings, with_values
-from distgan.config.resuming import Origin, find_origin
 from distgan.config.settings import Settings
-from distgan.credentials import without_credentials, without_credentials_in
-from distgan.errors import UserError, notify
+from distgan.core.credentials import without_credentials, without_credentials_in
+from distgan.core.errors import UserError, notify
+from distgan.core.files import check_output_file, write_json
 from distgan.evaluation.protocols import ALL, METRICS, parse_metrics
-from distgan.files import check_output_file, write_json
-from distgan.run_folder import RunFolder, read_object, read_records
+from distgan.runs.folder import RunFolder, read_object, read_records
+from distgan.runs.resuming import Origin, find_origin
 
 PAPER_HEADS = ("projection", "concat-input", "concat-hidden", "acgan")
 PAPER_METRICS = ("fid", "intra_fid", "agreement")

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from distgan.config.data import READING_KEYS, DataSettings
 from distgan.config.evaluation import EvalSettings
 from distgan.config.plugin_code import code_digests
-from distgan.config.resuming import differences, recorded_settings
 from distgan.config.settings import Settings
-from distgan.credentials import without_credentials_in
-from distgan.run_folder import RunFolder, read_object, read_records
+from distgan.core.credentials import without_credentials_in
+from distgan.runs.folder import RunFolder, read_object, read_records
+from distgan.runs.resuming import differences, recorded_settings
 
 # These change neither the networks nor their scores.
 _HARMLESS = (
@@ -55,7 +55,7 @@ def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
 
 @functools.cache
 def _data_fingerprint(data: DataSettings) -> str:
-    from distgan.data.dataset import open_dataset
+    from distgan.data.loading.dataset import open_dataset
 
     return open_dataset(data, quiet=True).fingerprint
 
@@ -65,8 +65,8 @@ def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[
     """The fingerprint of the reference, and the hashes of the extractors' weights."""
     import torch
 
+    from distgan.evaluation.inputs.run_data import run_scorer
     from distgan.evaluation.options import Options
-    from distgan.evaluation.run_data import run_scorer
     from distgan.runtime.ranks import Runtime
 
     options, runtime = Options(metrics=way.metrics, protocol=way.protocol), Runtime(torch.device("cpu"))

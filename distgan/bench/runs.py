@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from distgan.errors import UserError
-from distgan.run_folder import RunFolder, read_records
+from distgan.core.errors import UserError
+from distgan.runs.folder import RunFolder, read_records
 
 DISTGAN = (sys.executable, "-m", "distgan")
 

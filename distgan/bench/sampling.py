@@ -7,12 +7,12 @@ from pathlib import Path
 from distgan.bench.timing import Timing, median_seconds
 from distgan.config.data import Condition, DataSpec
 from distgan.config.settings import Settings
-from distgan.data.prior import ConditionPrior
-from distgan.inference.plans import data_groups, make_plan
-from distgan.inference.sampling import Renderer, sampling_precision
-from distgan.inference.writers import save_folder, save_npz
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
 from distgan.runtime.ranks import Runtime, start_runtime
+from distgan.sampling.generation import Renderer, sampling_precision
+from distgan.sampling.plans import data_groups, make_plan
+from distgan.sampling.writers import save_folder, save_npz
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:

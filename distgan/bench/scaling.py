@@ -17,12 +17,12 @@ from distgan.config.batches import BatchPlan, plan_batches
 from distgan.config.data import Condition, DataSpec
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
-from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError
-from distgan.files import write_json
+from distgan.core.errors import UserError
+from distgan.core.files import write_json
+from distgan.data.loading.prior import ConditionPrior
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
-from distgan.training.preemption import Ballot
+from distgan.training.supervision.preemption import Ballot
 from distgan.training.trainer import Trainer
 
 # Assumptions, not measurements: nodes of eight H100s with NVLink.

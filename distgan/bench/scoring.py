@@ -11,11 +11,11 @@ from PIL import Image
 
 from distgan.bench.timing import Timing, median_seconds
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
-from distgan.evaluation.classes import class_table
+from distgan.core.errors import UserError, notify
 from distgan.evaluation.devices import choose_runtime
-from distgan.evaluation.frechet import Gaussian, frechet_distance
-from distgan.evaluation.neighbours import Neighbourhoods
+from distgan.evaluation.metrics.classes import class_table
+from distgan.evaluation.metrics.frechet import Gaussian, frechet_distance
+from distgan.evaluation.metrics.neighbours import Neighbourhoods
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
 from distgan.runtime.precision import plain_float32

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from distgan.bench.timing import Timing
 from distgan.config.settings import Settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 STAGES = {
     "pack": "data:measure_pack",

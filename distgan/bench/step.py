@@ -13,11 +13,11 @@ from distgan.bench.timing import Timing, median_seconds
 from distgan.config.data import DataSpec
 from distgan.config.loading import to_yaml, with_values
 from distgan.config.settings import Settings
-from distgan.data.dataset import open_dataset
-from distgan.data.packing import pack
-from distgan.data.stream import Stream
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.stream import Stream
+from distgan.data.packing.pack import pack
 from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
-from distgan.run_folder import RunFolder
+from distgan.runs.folder import RunFolder
 from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
 from distgan.runtime.tuning import tune_device, wait_for_device

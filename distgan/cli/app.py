@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from distgan.entry import new_app, run_app
+from distgan.core.entry import new_app, run_app
 
 COMMANDS = {
     "demo": "distgan.cli.demo:demo",

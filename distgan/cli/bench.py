@@ -31,7 +31,7 @@ def bench(
 
     from distgan.bench.stages import format_row, run_stages, time_beside
     from distgan.config.loading import load_settings
-    from distgan.files import check_output_file, write_json
+    from distgan.core.files import check_output_file, write_json
 
     for option, target in (("--json", json), ("--trace", trace)):
         if target:

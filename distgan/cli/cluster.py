@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from distgan.cli.train import Config, Overrides
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 
@@ -42,8 +42,8 @@ def submit(
     dry_run: Annotated[bool, Option("--dry-run", help="Check, and print the script; write and queue nothing.")] = False,
 ) -> None:
     """Train under SLURM, in a job that requeues itself until the run has finished."""
-    from distgan.evaluation.weights import check_weights_present
-    from distgan.files import cache_root
+    from distgan.core.files import cache_root
+    from distgan.evaluation.extractors.weights import check_weights_present
     from distgan.launch import slurm, submission
     from distgan.launch.options import sbatch_options, srun_words
     from distgan.launch.scripts import Job
@@ -113,8 +113,8 @@ def status(
 
 def rollback(run: Run, step: Annotated[int, Argument(help="The step of one of its checkpoints.")]) -> None:
     """Take a run back to an earlier checkpoint. Its next start may change rates, losses and augmentation."""
-    from distgan.run_folder import RunFolder
-    from distgan.run_history import roll_back
+    from distgan.runs.folder import RunFolder
+    from distgan.runs.history import roll_back
 
     refuge = roll_back(RunFolder(run), step)
     print(f"{run} is back at step {step}, and what came later is in {refuge}. Train or submit with the new settings.")

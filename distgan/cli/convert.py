@@ -22,13 +22,13 @@ def import_checkpoint(
     bn_eps: Annotated[float | None, Option(help="BigGAN-PyTorch's BN_eps, if state_dict.pth is lost.")] = None,
 ) -> None:
     """Turn a BigGAN-PyTorch or StudioGAN checkpoint into a snapshot."""
-    from distgan.inference import importing
+    from distgan.importers import conversion as importing
 
     typer.echo(importing.import_checkpoint(peer_folder, out, config, class_names, generator_only, bn_eps))
 
 
 def export(model: Model, out: Annotated[Path, Argument(help="An .onnx or .pt2 file, or a new folder.")]) -> None:
     """Write the generator as ONNX, as a torch.export program, or as a snapshot without real labels."""
-    from distgan.inference.exporting import export_generator
+    from distgan.sampling.exporting import export_generator
 
     typer.echo(export_generator(model, out))

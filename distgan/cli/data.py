@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from distgan.entry import comma_list
-from distgan.errors import UserError
-from distgan.files import check_output_file
+from distgan.core.entry import comma_list
+from distgan.core.errors import UserError
+from distgan.core.files import check_output_file
 
 
 class ConditionKind(StrEnum):
@@ -58,7 +58,7 @@ def pack(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a packed set in OUT.")] = False,
 ) -> None:
     """Turn images into shuffled shards. The same command goes on after an interruption."""
-    from distgan.data import packing
+    from distgan.data.packing import pack as packing
 
     storage = [name for name in encoding or () if name in _STORAGE]
     text = [
@@ -98,9 +98,9 @@ def inspect(
     quick: Annotated[bool, typer.Option("--quick", help="Check a packed set's file sizes, not its checksums.")] = False,
 ) -> None:
     """Report the counts, classes, sizes and damage of a set of shards, and draw a contact sheet."""
-    from distgan.data import inspection
-    from distgan.data.conditions import Choice
-    from distgan.data.contact_sheet import place_for_sheet, save_contact_sheet
+    from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
+    from distgan.data.labels.columns import Choice
+    from distgan.data.shards import inspection
 
     sheet = sheet or place_for_sheet(Path())
     check_output_file(sheet, "--sheet", [".png"])
@@ -118,7 +118,7 @@ def inspect(
 
 
 def _text_encoding(name: str, alternatives: str = "") -> str:
-    from distgan.data.text import is_text_encoding
+    from distgan.data.labels.text import is_text_encoding
 
     if not is_text_encoding(name):
         raise UserError(f"--encoding takes {alternatives}a text encoding such as gbk or cp1252, not {name!r}.")

@@ -24,8 +24,8 @@ def doctor(
     only: Annotated[list[Check] | None, Option(help="Run this check alone. Repeat it for more.")] = None,
 ) -> None:
     """Say what would stop a run here. Start it as you start training, to check every rank."""
-    from distgan.cli.checks import examine
     from distgan.config.loading import load_settings
+    from distgan.doctor.checks import examine
 
     settings = load_settings(config, overrides or ()) if config else None
     if not examine([check.value for check in only or Check], settings):

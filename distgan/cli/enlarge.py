@@ -14,8 +14,8 @@ def enlarge(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Enlarge images four times with a super-resolution model."""
-    from distgan.inference.enlarging import enlarge_files
     from distgan.runtime.ranks import start_runtime
+    from distgan.sampling.enlarging import enlarge_files
 
     runtime = start_runtime()
     count = runtime.on_main(lambda: enlarge_files(model, source, out, seed, noises, runtime.device))

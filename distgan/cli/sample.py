@@ -45,9 +45,9 @@ def sample(
     compile: Annotated[bool, Option("--compile", help="Compile the generator first; pays on large sets.")] = False,
 ) -> None:
     """Make images: a grid, a strip, an animation, or a set to score."""
-    from distgan.inference.request import SampleRequest, write_samples
     from distgan.runtime.ranks import start_runtime
     from distgan.runtime.tuning import tune_device
+    from distgan.sampling.request import SampleRequest, write_samples
 
     request = SampleRequest(
         model=model,

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 if TYPE_CHECKING:
-    from distgan.config.resuming import Origin
     from distgan.config.settings import Settings
+    from distgan.runs.resuming import Origin
     from distgan.runtime.ranks import Runtime
-    from distgan.training.scores import Evaluator
+    from distgan.training.outputs.scores import Evaluator
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file or a preset's name, such as tiny.")]
 Overrides = Annotated[
@@ -28,9 +28,9 @@ def train(
     ] = False,
 ) -> None:
     """Train a GAN. The same command again resumes."""
-    from distgan.config import resuming
-    from distgan.run_claim import end_with_launcher
-    from distgan.training.verdicts import verdict_on
+    from distgan.runs import resuming
+    from distgan.runs.claim import end_with_launcher
+    from distgan.training.supervision.requeue import verdict_on
 
     end_with_launcher()
     with verdict_on(UserError, "refused"):  # the plainest mistakes come before torch, which takes seconds to load
@@ -56,11 +56,11 @@ def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:
 def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.config.data import Condition, DataSpec
     from distgan.config.loading import to_yaml
-    from distgan.config.resuming import earlier_start, run_folder_of, settings_for_folder
-    from distgan.data.dataset import preview_dataset
+    from distgan.data.loading.dataset import preview_dataset
+    from distgan.runs.resuming import earlier_start, run_folder_of, settings_for_folder
     from distgan.runtime.launch_flags import with_launch_flags
     from distgan.runtime.ranks import start_runtime
-    from distgan.training.review import review_settings
+    from distgan.training.planning.review import review_settings
     from distgan.training.trainer import describe
 
     earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}

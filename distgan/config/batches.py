@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from distgan.config.training import TrainSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 
 @dataclass(frozen=True)

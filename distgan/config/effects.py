@@ -6,9 +6,9 @@ from typing import Any
 from distgan.config.data import DataSpec
 from distgan.config.loading import flatten
 from distgan.config.model import NetworkSettings
-from distgan.config.resuming import Origin
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
+from distgan.runs.resuming import Origin
 
 _Rule = tuple[str, object, str]
 """Settings of one section, whether they act, and what they need for that."""

@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from distgan.config.settings import Settings
-from distgan.errors import UserError
-from distgan.run_folder import RunFolder, read_object
+from distgan.core.errors import UserError
+from distgan.runs.folder import RunFolder, read_object
 
 _OPTION = re.compile(r"(generator|discriminator)\.options\.([^.]+)")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 _trusted: set[str] = set()
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distgan.errors import UserError, notify
-from distgan.files import atomic
+from distgan.core.errors import UserError, notify
+from distgan.core.files import atomic
 
 _IMAGES = resources.files("distgan.demo") / "fashion-mnist.npz"
 

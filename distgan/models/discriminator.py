@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.conditioning import ConditionEncoder
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import full_precision, widen

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample

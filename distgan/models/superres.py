@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.generator import Generator
 from distgan.models.normalisation import BatchNorm, PlainBatchNorm
 from distgan.models.resnet import GeneratorBlock, ResNetTrunk, ToImage

@@ -11,12 +11,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from distgan.errors import UserError
-from distgan.files import check_output_file, write_text
+from distgan.core.errors import UserError
+from distgan.core.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
 from distgan.report.runs import SCORES, Run, method_of, read_run, step_files
-from distgan.run_search import runs_in
+from distgan.runs.search import runs_in
 
 MOST_RUNS = 200
 GRID_BYTES = 24_000_000  # for all runs together

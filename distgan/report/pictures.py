@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from distgan.report.runs import Run, step_files
-from distgan.run_ledger import Ledger
+from distgan.runs.ledger import Ledger
 
 MOST_GRIDS = 100
 LARGEST_PNG = 400_000  # bytes; larger grids are embedded as JPEG
@@ -49,11 +49,11 @@ def sample_grids(grids: dict[int, Path], budget: int) -> list[tuple[int, str]]:
 
 def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) -> dict[str, str]:
     """A strip of samples for each name, in that order, for as many as the CPU makes in the time."""
-    from distgan.inference.grids import as_picture
-    from distgan.inference.plans import make_plan
-    from distgan.inference.sampling import Renderer
-    from distgan.inference.selection import chosen_groups
-    from distgan.inference.snapshots import load_snapshot
+    from distgan.sampling.generation import Renderer
+    from distgan.sampling.grids import as_picture
+    from distgan.sampling.plans import make_plan
+    from distgan.sampling.selection import chosen_groups
+    from distgan.snapshots.snapshot import load_snapshot
 
     snapshot = load_snapshot(snapshot_folder)
     spec, render = snapshot.spec, Renderer(snapshot.generator, snapshot.spec.size)

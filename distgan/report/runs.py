@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from distgan.credentials import without_credentials_in
-from distgan.errors import UserError
-from distgan.run_folder import RunFolder, read_object, read_records
+from distgan.core.credentials import without_credentials_in
+from distgan.core.errors import UserError
+from distgan.runs.folder import RunFolder, read_object, read_records
 
 SCORES = {
     "fid": "FID",

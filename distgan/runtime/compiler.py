@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from distgan.errors import first_line, notify
-from distgan.files import cache_root
+from distgan.core.errors import first_line, notify
+from distgan.core.files import cache_root
 
 
 def compiler_problem(device: torch.device) -> str | None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import torch
 
-from distgan.errors import first_line
+from distgan.core.errors import first_line
 
 
 def capture(work: Callable[[], None], stream: torch.cuda.Stream) -> tuple[torch.cuda.CUDAGraph, str | None]:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distgan.errors import ended_in_error
+from distgan.core.errors import ended_in_error
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import yaml
 
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
 
 _UNSERVED = {
     r"use_(fsdp|deepspeed|megatron_lm|parallelism_config)|(fsdp|deepspeed|megatron_lm|parallelism_config|offload)_\w+"

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -11,10 +11,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
+from distgan.core.waits import waiting_for
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.launch_flags import launcher_arguments, refuse_unserved_flags, training_flags
-from distgan.waits import waiting_for
 
 T = TypeVar("T")
 

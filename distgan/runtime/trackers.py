@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from distgan.credentials import without_credentials_in
-from distgan.errors import UserError, notify
+from distgan.core.credentials import without_credentials_in
+from distgan.core.errors import UserError, notify
 
 # W&B would upload the command line, SLURM's variables, the console, and git's remote and diff. Any can hold a secret.
 _WANDB_PRIVACY = {"x_disable_meta": True, "console": "off", "disable_git": True, "save_code": False}

@@ -16,7 +16,14 @@ import torch
 
 import distgan
 from distgan.config.plugin_code import code_digests
-from distgan.config.resuming import (
+from distgan.config.settings import Settings
+from distgan.core.credentials import without_credentials
+from distgan.core.errors import UserError, first_line, notify
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.stream import Stream
+from distgan.runs.claim import Claim
+from distgan.runs.history import append_record, rewind
+from distgan.runs.resuming import (
     Origin,
     differences,
     earlier_start,
@@ -25,24 +32,17 @@ from distgan.config.resuming import (
     settings_for_folder,
     write_config,
 )
-from distgan.config.settings import Settings
-from distgan.credentials import without_credentials
-from distgan.data.dataset import open_dataset
-from distgan.data.stream import Stream
-from distgan.errors import UserError, first_line, notify
-from distgan.run_claim import Claim
-from distgan.run_history import append_record, rewind
 from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.fine_tuning import source_fingerprint
-from distgan.training.health import Diverged
-from distgan.training.interruption import Interrupted
+from distgan.training.outputs.telemetry import Telemetry
+from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start
-from distgan.training.review import review_settings
-from distgan.training.telemetry import Telemetry
-from distgan.training.verdicts import leave_verdict
-from distgan.training.watchdog import note_failure
+from distgan.training.supervision.health import Diverged
+from distgan.training.supervision.interruption import Interrupted
+from distgan.training.supervision.requeue import leave_verdict
+from distgan.training.supervision.watchdog import note_failure
 
 
 class Attempt:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from distgan.errors import notify
+from distgan.core.errors import notify
 from distgan.runtime.compiler import compiled
 from distgan.runtime.graphs import capture
 from distgan.runtime.ranks import Runtime

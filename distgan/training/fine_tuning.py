@@ -4,15 +4,15 @@ from torch import Tensor, nn
 
 from distgan.config.data import Condition
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
-from distgan.files import sha256_of
-from distgan.inference.snapshots import Snapshot, find_snapshot, is_model, load_snapshot
+from distgan.core.errors import UserError, notify
+from distgan.core.files import sha256_of
 from distgan.models.discriminator import Discriminator
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
 from distgan.models.spectral import converge_spectral_vectors
-from distgan.run_folder import RunFolder
-from distgan.training.checkpoint import find_damage, read_tensors
+from distgan.runs.folder import RunFolder
+from distgan.snapshots.snapshot import Snapshot, find_snapshot, is_model, load_snapshot
+from distgan.training.outputs.checkpoint import find_damage, read_tensors
 
 Weights = dict[str, Tensor]
 NAMES_SHOWN = 8

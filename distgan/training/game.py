@@ -8,7 +8,7 @@ from torch import Tensor
 
 from distgan.config.plugins import resolve
 from distgan.config.settings import Settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
 from distgan.models.generator import Generator
 from distgan.models.layers import upsample

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
-from distgan.data.prior import ConditionPrior
+from distgan.data.loading.prior import ConditionPrior
 from distgan.objectives.augmentation import DRAWS_PER_PART
 from distgan.runtime.ranks import Runtime
 

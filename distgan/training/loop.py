@@ -3,22 +3,22 @@
 import time
 
 from distgan.config.batches import plan_batches
-from distgan.config.resuming import Origin
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
+from distgan.runs.resuming import Origin
 from distgan.runtime.ranks import start_runtime
 from distgan.training.attempt import Attempt
-from distgan.training.checkpoint import Position, read_tensors
-from distgan.training.health import Diverged, check_metrics
-from distgan.training.interruption import agreed_stop, compiler_may_be_killed
-from distgan.training.outputs import Outputs
-from distgan.training.preemption import Ballot, StopRequests
-from distgan.training.schedule import due_after
-from distgan.training.scores import MakeEvaluator
-from distgan.training.telemetry import Meter
+from distgan.training.outputs.checkpoint import Position, read_tensors
+from distgan.training.outputs.schedule import due_after
+from distgan.training.outputs.scores import MakeEvaluator
+from distgan.training.outputs.telemetry import Meter
+from distgan.training.outputs.writer import Outputs
+from distgan.training.supervision.health import Diverged, check_metrics
+from distgan.training.supervision.interruption import agreed_stop, compiler_may_be_killed
+from distgan.training.supervision.preemption import Ballot, StopRequests
+from distgan.training.supervision.requeue import verdict_on
+from distgan.training.supervision.watchdog import Watchdog, meeting_deadline
 from distgan.training.trainer import Trainer
-from distgan.training.verdicts import verdict_on
-from distgan.training.watchdog import Watchdog, meeting_deadline
 
 
 def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origin: Origin | None = None) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from distgan.config.data import DataSpec
-from distgan.config.resuming import earlier_start
 from distgan.config.settings import Settings
-from distgan.errors import UserError, notify
-from distgan.run_folder import RunFolder
-from distgan.training.checkpoint import Position, find_damage, read_attempt, read_position
+from distgan.core.errors import UserError, notify
+from distgan.runs.folder import RunFolder
+from distgan.runs.resuming import earlier_start
+from distgan.training.outputs.checkpoint import Position, find_damage, read_attempt, read_position
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from distgan.config.batches import plan_batches
 from distgan.config.data import DataSpec
 from distgan.config.plugins import trust
 from distgan.config.settings import Settings
-from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError, notify
+from distgan.core.errors import UserError, notify
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
@@ -23,11 +23,11 @@ from distgan.runtime.groups import neighbours
 from distgan.runtime.precision import autocast
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import tune_device
-from distgan.training.choices import choose
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step
 from distgan.training.fine_tuning import take_over_weights
 from distgan.training.game import Game
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
+from distgan.training.planning.choices import choose
 from distgan.training.step import D_METRICS, G_METRICS, Step
 
 MAX_STANDING_BATCH = 64

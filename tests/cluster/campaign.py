@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from distgan.files import PARTIAL_PREFIX
+from distgan.core.files import PARTIAL_PREFIX
 from tests.cluster.runs import arguments, assert_same_outcome, attempts, lines, make_shards, status, steps_in
 from tests.cluster.warm import PATIENCE, Command, succeed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from distgan.run_folder import numbered, read_records
+from distgan.runs.folder import numbered, read_records
 from tests.cluster.warm import succeed
 
 CLASSES = ("ant", "bee", "cat")

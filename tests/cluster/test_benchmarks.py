@@ -7,7 +7,7 @@ from distgan.bench import checkpoint, scaling
 from distgan.config.batches import BatchPlan
 from distgan.config.loading import load_settings
 from distgan.models.build import build_discriminator, build_generator
-from distgan.training.saving import BackgroundSaver
+from distgan.training.outputs.saving import BackgroundSaver
 from tests.cluster.runs import NARROW
 
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from distgan import run_claim
-from distgan.errors import UserError
-from distgan.run_claim import Claim
-from distgan.run_folder import RunFolder
+from distgan.core.errors import UserError
+from distgan.runs import claim as run_claim
+from distgan.runs.claim import Claim
+from distgan.runs.folder import RunFolder
 from tests.cluster.runs import attempts, contents, lines, signal_at
 from tests.cluster.warm import Command, fail, succeed
 
@@ -44,7 +44,7 @@ def test_a_frozen_job_that_was_taken_for_dead_writes_nothing_more(train, run, fo
     first = Command(*train("checkpoint.every=0"), prelude=signal_at(5, "SIGSTOP"))
     first.until(lambda: psutil.Process(first.pid).status() == psutil.STATUS_STOPPED)
     move_to_another_machine(folder)
-    succeed(*train(), prelude="import distgan.run_claim as claim; claim.SILENCE_SECONDS = 0.1")
+    succeed(*train(), prelude="import distgan.runs.claim as claim; claim.SILENCE_SECONDS = 0.1")
     before = contents(run)
     os.kill(first.pid, signal.SIGCONT)
     assert first.wait() == 1 and "Another job has claimed" in first.output

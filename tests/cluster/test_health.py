@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 from distgan.config.data import Condition, DataSpec
-from distgan.data.prior import ConditionPrior
-from distgan.training.health import CollapseAlarm
+from distgan.data.loading.prior import ConditionPrior
+from distgan.training.supervision.health import CollapseAlarm
 from tests.cluster.runs import at_step, attempts, contents, lines, status, steps_in
 from tests.cluster.warm import fail, succeed
 
@@ -95,9 +95,8 @@ def test_the_alarm_names_collapsed_classes_but_not_those_that_vary_little_in_the
 
 
 def test_a_generator_that_ignores_z_raises_the_alarm(train, run, left_alone):
-    deaf = (
-        "import torch, distgan.training.health as health; health.noise = lambda _, n, shape: torch.ones(len(n), *shape)"
-    )
+    deaf = "import torch, distgan.training.supervision.health as health\n"
+    deaf += "health.noise = lambda _, n, shape: torch.ones(len(n), *shape)"
     assert "nearly the same image for: ant, bee, cat" in succeed(*train(), prelude=deaf)
     assert "ant, bee, cat" in succeed("status", run)
     assert status(left_alone)["collapsed"] == []

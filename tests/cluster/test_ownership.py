@@ -10,13 +10,13 @@ from PIL import Image
 from distgan.bench.reuse import objections
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import code_digest
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.core.files import remove
 from distgan.evaluation import history
-from distgan.files import remove
-from distgan.inference.writers import check_npz_is_replaceable
 from distgan.report.page import write_report
-from distgan.run_folder import RunFolder
-from distgan.run_scores import best_scored_steps
+from distgan.runs.folder import RunFolder
+from distgan.runs.scores import best_scored_steps
+from distgan.sampling.writers import check_npz_is_replaceable
 from tests.cluster.runs import assert_same_outcome, at_step, contents, lines, signal_at, status, steps_in
 from tests.cluster.warm import Command, fail, succeed
 
@@ -158,7 +158,7 @@ def test_a_signal_during_a_score_costs_no_further_step(ranks, wait, train, run):
 
 def test_a_signal_that_also_ends_the_compiler_is_a_clean_stop(train, run, left_alone):
     killed_compiler = """
-import subprocess, distgan.training.choices as choices, distgan.training.trainer as trainer
+import subprocess, distgan.training.planning.choices as choices, distgan.training.trainer as trainer
 def compile_and_be_killed(*_): subprocess.run(["sh", "-c", "kill -INT 0; sleep 9"], check=True)
 choices.compiler_problem = lambda device: None
 trainer.compile_step = lambda step, *_: setattr(step.game, "d_loss", compile_and_be_killed)

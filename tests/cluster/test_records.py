@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from distgan.report.page import write_report
-from distgan.training.retention import steps_to_keep
+from distgan.runs.retention import steps_to_keep
 from tests.cluster.runs import assert_same_outcome, at_step, contents, lines, outcome, signal_at, status, steps_in
 from tests.cluster.warm import Command, fail, succeed
 from tests.data.servers import Files, serving
@@ -123,8 +123,8 @@ def test_weights_and_biases_gets_the_metrics_by_our_steps_and_no_secret(train, r
 
 def test_a_high_data_wait_is_logged_and_gets_advice(train, run):
     slow = """
-import time, distgan.training.telemetry as telemetry
-from distgan.data.stream import Stream
+import time, distgan.training.outputs.telemetry as telemetry
+from distgan.data.loading.stream import Stream
 telemetry.ADVICE_SECONDS = 0
 class Slow(Stream):
     waited = property(lambda _: time.monotonic() / 2, lambda *_: None)

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from distgan.config.loading import load_settings
-from distgan.run_folder import RunFolder
+from distgan.runs.folder import RunFolder
 from tests.cluster.runs import arguments, assert_same_outcome, contents, make_shards, signal_at
 from tests.cluster.warm import fail, succeed
 

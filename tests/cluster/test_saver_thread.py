@@ -2,7 +2,7 @@ import threading
 
 import torch
 
-from distgan.training.saving import BackgroundSaver
+from distgan.training.outputs.saving import BackgroundSaver
 
 
 def test_no_thread_outlives_its_save():

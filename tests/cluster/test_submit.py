@@ -8,9 +8,9 @@ import sys
 import pytest
 import torch
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.evaluation.inputs.run_data import scorer_for
 from distgan.evaluation.options import Options
-from distgan.evaluation.run_data import scorer_for
 from distgan.launch.options import for_scoring, sbatch_options, srun_words
 from distgan.launch.scripts import seconds_of
 from distgan.launch.sweeps import expand

@@ -8,7 +8,8 @@ from tests.helpers import run as run_command
 
 IMPATIENT = "from distgan.data import remote; remote.ATTEMPTS = remote.ATTEMPTS_AT_START = 1\n"
 KILL_WORKERS = """
-from distgan.data import foreign, workers
+from distgan.data.shards import foreign
+from distgan.data.loading import workers
 foreign._INLINE_BYTES, workers._START = 0, "import os; os.kill(os.getpid(), 9)"
 """
 

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from distgan.files import locked
-from distgan.run_folder import RunFolder
-from distgan.training.watchdog import note_failure
+from distgan.core.files import locked
+from distgan.runs.folder import RunFolder
+from distgan.training.supervision.watchdog import note_failure
 from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
 from tests.helpers import free_port
@@ -82,7 +82,7 @@ dist.all_gather_object = gather
 
 @pytest.mark.parametrize("then", ["pass", "time.sleep(0.6)"])
 def test_waiting_for_the_lock_of_another_job_is_no_hang_nor_is_a_pause_after_it(then, train, tmp_path):
-    wait = f"import pathlib; from distgan.files import locked; locked(pathlib.Path('{tmp_path}/lock')).__enter__()"
+    wait = f"import pathlib; from distgan.core.files import locked; locked(pathlib.Path('{tmp_path}/lock')).__enter__()"
     wait += f"; {then}"
     with locked(tmp_path / "lock"):
         command = Command(*train(QUICK), ranks=2, prelude=before("attempt", "open_dataset", wait))
@@ -117,7 +117,7 @@ def test_a_crashed_rank_ends_the_job_and_status_says_so(fault, cause, train, run
 
 def test_ranks_that_never_meet_give_up(train, run):
     alone = {"WORLD_SIZE": 2, "RANK": 0, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    impatient = "import distgan.training.watchdog as watchdog; watchdog.MEETING_MINUTES = 0"
+    impatient = "import distgan.training.supervision.watchdog as watchdog; watchdog.MEETING_MINUTES = 0"
     assert "has not reached the other ranks" in fail(*train(QUICK), env=alone, prelude=impatient)
     assert not run.exists()
 

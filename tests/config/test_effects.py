@@ -11,12 +11,12 @@ import torch
 
 from distgan.config.effects import idle_settings
 from distgan.config.loading import flatten, load_settings, preset_names, setting_fields, with_values
-from distgan.config.resuming import find_origin
 from distgan.config.settings import Settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator, model_spec
+from distgan.runs.resuming import find_origin
 from distgan.runtime import launch_flags, ranks
-from distgan.training.review import review_settings
+from distgan.training.planning.review import review_settings
 from tests.networks import advanced, make_trainer, spec_of
 
 NETWORK_CHANGES = {

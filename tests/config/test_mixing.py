@@ -3,7 +3,7 @@
 import pytest
 from torch import nn
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.discriminator import Head, Verdict
 from distgan.models.normalisation import PlainBatchNorm
 from distgan.models.resnet import ResNetGenerator

@@ -3,7 +3,7 @@ import pytest
 from distgan.config.batches import plan_batches
 from distgan.config.loading import load_settings, preset_names, setting_fields, to_yaml
 from distgan.config.training import TrainSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 
 
 @pytest.mark.parametrize(

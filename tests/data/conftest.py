@@ -1,6 +1,6 @@
 import pytest
 
-from distgan.data.packing import pack
+from distgan.data.packing.pack import pack
 from tests.data.making import class_files, write_files
 
 

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from distgan.config.data import DataSettings
-from distgan.data.dataset import open_dataset
-from distgan.data.stream import Stream
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.stream import Stream
 from distgan.runtime.ranks import Runtime
 
 

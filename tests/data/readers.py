@@ -7,16 +7,16 @@ import torch
 from PIL import Image
 
 from distgan.config.data import DataSettings
-from distgan.data.conditions import Choice
-from distgan.data.dataset import open_dataset
-from distgan.data.images import decode
-from distgan.data.inspection import inspect
-from distgan.data.packing import pack
-from distgan.data.reader import Reader
-from distgan.data.sources import open_source
-from distgan.evaluation.framing import Framing
+from distgan.data.images.fitting import decode
+from distgan.data.labels.columns import Choice
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.reader import Reader
+from distgan.data.packing.pack import pack
+from distgan.data.shards.inspection import inspect
+from distgan.data.sources.registry import open_source
+from distgan.evaluation.inputs.fitting import Framing
+from distgan.evaluation.inputs.opening import Input
 from distgan.evaluation.options import Options
-from distgan.evaluation.sides import Input
 from tests.data.making import numbered, numbers_of, take, write_files, write_tar, write_zip
 
 

@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from distgan.data.images import decode
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import decode
+from distgan.data.sources.registry import open_source
 from tests.data.making import numbered, numbers_of, take, write_files, write_tar, write_zip
 from tests.data.readers import by_eval, by_inspect, by_pack, by_train, expected, files_of
 

@@ -11,10 +11,10 @@ import pytest
 import pyvips
 from PIL import Image, ImageCms, PngImagePlugin
 
-from distgan.data import colour
-from distgan.data.images import fit
-from distgan.data.items import DamagedImage
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images import colour
+from distgan.data.images.fitting import fit
+from distgan.data.sources.items import DamagedImage
 from tests.data.making import encoded
 from tests.data.test_images import COLOUR, GREY, pixels, tiff
 

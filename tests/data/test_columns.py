@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from distgan.data.conditions import Choice
-from distgan.data.images import decode
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import decode
+from distgan.data.labels.columns import Choice
+from distgan.data.sources.registry import open_source
 from tests.data.making import numbered, numbers_of, write_files
 
 FIRST = np.zeros((3, 8, 8, 3), np.uint8)

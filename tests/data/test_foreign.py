@@ -10,12 +10,12 @@ import webdataset
 from PIL import Image
 
 from distgan.config.data import DataSettings
-from distgan.data import foreign, opening
-from distgan.data.dataset import open_dataset, preview_dataset
-from distgan.data.images import decode
-from distgan.data.packing import pack
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import decode
+from distgan.data.loading.dataset import open_dataset, preview_dataset
+from distgan.data.packing.pack import pack
+from distgan.data.shards import foreign, opening
+from distgan.data.sources.registry import open_source
 from tests.data.making import encoded, numbered, take, write_files, write_tar
 from tests.data.servers import Files, serving
 

@@ -8,12 +8,13 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from distgan.data import images, png
-from distgan.data.images import decode, fit
-from distgan.data.items import DamagedImage, Held, Item
-from distgan.data.packing import pack
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images import fitting as images
+from distgan.data.images import png
+from distgan.data.images.fitting import decode, fit
+from distgan.data.packing.pack import pack
+from distgan.data.sources.items import DamagedImage, Held, Item
+from distgan.data.sources.registry import open_source
 from tests.data.making import encoded, write_files
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)

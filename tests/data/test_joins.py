@@ -2,9 +2,9 @@
 
 import pytest
 
-from distgan.data.conditions import Choice
-from distgan.data.tables import read_labels
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.labels.columns import Choice
+from distgan.data.labels.tables import read_labels
 from tests.data.test_tables import CLEAN, NAMES, NUMBERS, column, labels, named
 
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from distgan.data.conditions import Choice
-from distgan.data.inspection import inspect
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.labels.columns import Choice
+from distgan.data.shards.inspection import inspect
+from distgan.data.sources.registry import open_source
 from tests.data.making import numbered, write_files, write_tar
 from tests.data.readers import by_eval, by_inspect, by_pack, by_train, each, expected, files_of, readings
 

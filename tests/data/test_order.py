@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from distgan.data.order import Balanced, Shuffled
+from distgan.data.loading.order import Balanced, Shuffled
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

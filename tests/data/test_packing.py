@@ -16,15 +16,16 @@ from PIL import Image, PngImagePlugin
 
 from distgan.cli import data as commands
 from distgan.config.data import DataSettings
-from distgan.data import packing, spool
-from distgan.data.contact_sheet import is_contact_sheet
-from distgan.data.dataset import open_dataset
-from distgan.data.images import decode, fit
-from distgan.data.packing import pack
-from distgan.data.presence import check_data_present
-from distgan.data.sources import open_source
-from distgan.errors import UserError
-from distgan.files import locked
+from distgan.core.errors import UserError
+from distgan.core.files import locked
+from distgan.data.images.contact_sheet import is_contact_sheet
+from distgan.data.images.fitting import decode, fit
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.packing import pack as packing
+from distgan.data.packing import staging as spool
+from distgan.data.packing.pack import pack
+from distgan.data.shards.preflight import check_data_present
+from distgan.data.sources.registry import open_source
 from tests.data.making import class_files, contents, encoded, numbered, numbers_of, take, write_files
 from tests.helpers import distgan, refusal, run
 
@@ -73,7 +74,9 @@ def test_damaged_files_are_all_named_and_left_out_only_on_request(tmp_path):
 
 KILLED_PACK = """
 import os, sys
-from distgan.data import destination, packing, spool
+from distgan.data.packing import destination
+from distgan.data.packing import pack as packing
+from distgan.data.packing import staging as spool
 def die(*_): os.kill(os.getpid(), 9)
 if sys.argv[3] == "encoding":
     append = spool.Spool.append
@@ -249,7 +252,7 @@ def test_a_newer_format_is_refused(tmp_path, packed):
 
 
 def test_presence_needs_no_numpy(packed):
-    code = "import sys; from distgan.data.presence import *\n"
+    code = "import sys; from distgan.data.shards.preflight import *\n"
     code += "check_data_present(sys.argv[1]); print('numpy' in sys.modules)"
     assert run([sys.executable, "-c", code, packed]).stdout == "False\n"
 

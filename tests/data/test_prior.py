@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from distgan.data.prior import GROUP_ROWS, ConditionPrior
+from distgan.data.loading.prior import GROUP_ROWS, ConditionPrior
 
 
 def people(count):

@@ -15,12 +15,14 @@ import numpy as np
 import pytest
 
 from distgan.config.data import DataSettings
-from distgan.data import answers, order, remote, stream
-from distgan.data.cache import Cache
-from distgan.data.dataset import open_dataset
-from distgan.data.locations import shown
-from distgan.data.reader import Batches, Reader
-from distgan.errors import PassingFault, UserError
+from distgan.core.errors import PassingFault, UserError
+from distgan.data.loading import order, stream
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.reader import Batches, Reader
+from distgan.data.remote import answers
+from distgan.data.remote import fetching as remote
+from distgan.data.remote.cache import Cache
+from distgan.data.remote.locations import shown
 from tests.data.making import take, write_files
 from tests.data.servers import Files, Hub, Relay, serving
 from tests.helpers import HUB_DEFAULTS, REPOSITORY, free_port, run

@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pytest
 
-from distgan.data.conditions import Choice
-from distgan.data.images import decode
-from distgan.data.packing import pack
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import decode
+from distgan.data.labels.columns import Choice
+from distgan.data.packing.pack import pack
+from distgan.data.sources.registry import open_source
 from tests.data.making import class_files, contents, numbered, numbers_of, write_files, write_tar, write_zip
 
 FILES = {"кот/a.v1.JPEG": numbered(0), "кот/deep/a.v2.Png": numbered(1), "sea lion/猫 1.png": numbered(2)}

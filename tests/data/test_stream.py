@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from distgan.config.data import DataSettings
-from distgan.data.dataset import open_dataset
-from distgan.data.packing import pack
-from distgan.data.presence import check_data_present
-from distgan.data.prior import ConditionPrior
-from distgan.data.stream import Stream
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.prior import ConditionPrior
+from distgan.data.loading.stream import Stream
+from distgan.data.packing.pack import pack
+from distgan.data.shards.preflight import check_data_present
 from distgan.runtime.ranks import Runtime
 from tests.data.making import numbered, take, write_files
 
@@ -125,8 +125,8 @@ def test_a_killed_worker_is_an_error(packed):
 TRAINER = """
 import signal, sys, torch
 from distgan.config.data import DataSettings
-from distgan.data.dataset import open_dataset
-from distgan.data.stream import Runtime, Stream
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.stream import Runtime, Stream
 for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
     signal.signal(number, lambda *_: None)
 settings = DataSettings(path=sys.argv[1], workers=2, resident=False)
@@ -149,7 +149,8 @@ def test_workers_outlast_the_jobs_signals_and_an_unclosed_stream_still_exits(pac
 
 
 def test_a_busy_worker_does_not_outlive_a_killed_parent():
-    code = "import os, time; from distgan.data.workers import *; w = Workers(time.sleep, 1); w.submit(0).result()\n"
+    code = "import os, time; from distgan.data.loading.workers import *\n"
+    code += "w = Workers(time.sleep, 1); w.submit(0).result()\n"
     code += "w.submit(10**4); time.sleep(0.2); os.kill(os.getpid(), 9)"
     # The worker shares the pipe, which therefore closes only when it has gone.
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=300).returncode == -signal.SIGKILL

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from distgan.data import packing
-from distgan.data.lettering import Lettering
-from distgan.data.packing import pack
+from distgan.data.images.lettering import Lettering
+from distgan.data.packing import pack as packing
+from distgan.data.packing.pack import pack
 from tests.data.making import class_files, encoded, numbered, write_files
 
 

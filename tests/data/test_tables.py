@@ -4,9 +4,9 @@ import unicodedata
 import numpy as np
 import pytest
 
-from distgan.data.conditions import Choice
-from distgan.data.tables import read_labels
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.labels.columns import Choice
+from distgan.data.labels.tables import read_labels
 
 NAMES = ["a 1.jpg", "sub/b.v2.PNG", "café.jpg"]
 CLEAN = 'file,label\na 1.jpg,Möwe\nsub/b.v2.PNG,"tench, Tinca"\ncafé.jpg,Möwe\n'
@@ -263,7 +263,7 @@ def test_imagenet_solution_files(kind):
 
 
 def test_the_limit_on_classes(monkeypatch):
-    monkeypatch.setattr("distgan.data.conditions.MAX_CLASSES", 2)
+    monkeypatch.setattr("distgan.data.labels.columns.MAX_CLASSES", 2)
     for table, kind in (
         (column("label", "a", "b", "c"), None),
         (column("label", "1", "2", "3"), None),

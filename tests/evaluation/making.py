@@ -9,9 +9,9 @@ from PIL import Image
 
 from distgan.config.data import Condition, DataSpec
 from distgan.config.model import GeneratorSettings
-from distgan.data.prior import ConditionPrior
-from distgan.inference.snapshots import save_snapshot
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
+from distgan.snapshots.snapshot import save_snapshot
 
 CLASSES = Condition(kind="class", names=("ant", "bee", "cat"))
 

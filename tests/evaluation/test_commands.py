@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distgan.data.packing import pack
+from distgan.data.packing.pack import pack
 from distgan.evaluation import score
-from distgan.run_folder import read_records
+from distgan.runs.folder import read_records
 from tests.evaluation.making import pixels, snapshot, write
 from tests.helpers import distgan, refusal, run
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
-from distgan.data.packing import pack
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.packing.pack import pack
 from distgan.evaluation import Sampler, score
 from distgan.evaluation.tables import describe
 from tests.evaluation.making import notes, pixels, write

@@ -15,20 +15,20 @@ from distgan.config import plugins
 from distgan.config.data import Condition
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import running_code
-from distgan.data.packing import pack
-from distgan.data.prior import ConditionPrior
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.loading.prior import ConditionPrior
+from distgan.data.packing.pack import pack
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.history import score_snapshots
+from distgan.evaluation.metrics.reconstruction import ms_ssim
 from distgan.evaluation.monitor import Monitor
 from distgan.evaluation.options import Options
-from distgan.evaluation.reconstruction import ms_ssim
 from distgan.evaluation.scorer import Scorer
-from distgan.inference.plans import data_groups, make_plan
-from distgan.inference.sampling import Renderer
-from distgan.inference.snapshots import load_snapshot
-from distgan.inference.writers import save_folder
 from distgan.runtime.ranks import Runtime
+from distgan.sampling.generation import Renderer
+from distgan.sampling.plans import data_groups, make_plan
+from distgan.sampling.writers import save_folder
+from distgan.snapshots.snapshot import load_snapshot
 from tests.evaluation.making import notes, pixels, snapshot, write
 
 pytestmark = pytest.mark.usefixtures("stand_in")

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from distgan.config.data import DataSettings
-from distgan.data.dataset import open_dataset
-from distgan.data.images import decode
-from distgan.data.packing import pack
-from distgan.data.reader import Batches, Reader
-from distgan.data.sources import open_source
-from distgan.errors import UserError
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import decode
+from distgan.data.loading.dataset import open_dataset
+from distgan.data.loading.reader import Batches, Reader
+from distgan.data.packing.pack import pack
+from distgan.data.sources.registry import open_source
 from distgan.evaluation import score
 from tests.data.making import encoded, write_files, write_tar
 from tests.data.test_colour import P3

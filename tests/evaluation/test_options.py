@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.options import Options
 from distgan.evaluation.tables import describe

@@ -12,8 +12,8 @@ from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorIncepti
 from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x
 
 from distgan.evaluation import save_statistics, score
-from distgan.evaluation.extractors import Extractors
-from distgan.evaluation.resizing import resize
+from distgan.evaluation.extractors.networks import Extractors
+from distgan.evaluation.extractors.resizing import resize
 from tests.evaluation.making import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the peers' own

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 
 from distgan.config.evaluation import EvalSettings
-from distgan.data.packing import pack
-from distgan.errors import UserError
-from distgan.evaluation import published, save_statistics, score, statistics, weights
+from distgan.core.errors import UserError
+from distgan.data.packing.pack import pack
+from distgan.evaluation import save_statistics, score
+from distgan.evaluation.extractors import weights
+from distgan.evaluation.statistics import published
+from distgan.evaluation.statistics import summary as statistics
 from tests.evaluation.making import notes, pixels, write
 
 pytestmark = pytest.mark.usefixtures("stand_in")

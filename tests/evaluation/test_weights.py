@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from distgan.config.evaluation import EvalSettings
-from distgan.errors import UserError
-from distgan.evaluation import save_statistics, score, weights
-from distgan.evaluation.extractors import Dinov2Extractor
+from distgan.core.errors import UserError
+from distgan.evaluation import save_statistics, score
+from distgan.evaluation.extractors import weights
+from distgan.evaluation.extractors.networks import Dinov2Extractor
 from tests.evaluation.making import notes, pixels
 from tests.helpers import run
 
@@ -59,8 +60,8 @@ def test_a_named_file_is_never_replaced_by_a_download(official, server, monkeypa
 def test_the_check_needs_no_torch(inception):
     code = (
         "import sys; from distgan.config.evaluation import EvalSettings; import distgan.evaluation.cli\n"
-        "from distgan.evaluation.weights import check_weights_present as check; check(EvalSettings(every=1))\n"
-        "print(sorted({'torch', 'numpy'} & set(sys.modules)))"
+        "from distgan.evaluation.extractors.weights import check_weights_present as check\n"
+        "check(EvalSettings(every=1)); print(sorted({'torch', 'numpy'} & set(sys.modules)))"
     )
     assert run([sys.executable, "-c", code]).stdout.strip() == "[]"
 

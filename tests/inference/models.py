@@ -6,12 +6,12 @@ from PIL import Image
 
 from distgan.config.data import Condition, DataSpec
 from distgan.config.model import GeneratorSettings
-from distgan.data.prior import ConditionPrior
-from distgan.inference.request import SampleRequest, write_samples
-from distgan.inference.snapshots import save_snapshot
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.runtime.ranks import Runtime
+from distgan.sampling.request import SampleRequest, write_samples
+from distgan.snapshots.snapshot import save_snapshot
 
 ANIMALS = ("cat", "dog", "fox", "owl")
 

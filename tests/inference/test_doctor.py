@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from distgan.cli import checks
 from distgan.config.loading import load_settings
+from distgan.doctor import checks
 from distgan.models import layers
 from distgan.runtime.ranks import Runtime
 from tests.helpers import distgan, free_port, run

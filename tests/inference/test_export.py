@@ -4,9 +4,9 @@ import sys
 import pytest
 import torch
 
-from distgan.errors import UserError
-from distgan.inference.exporting import export_generator
-from distgan.inference.snapshots import load_snapshot
+from distgan.core.errors import UserError
+from distgan.sampling.exporting import export_generator
+from distgan.snapshots.snapshot import load_snapshot
 from tests.helpers import REPOSITORY, distgan, run
 from tests.inference.models import make_snapshot
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from distgan.errors import UserError
-from distgan.inference.importing import import_checkpoint
-from distgan.inference.snapshots import load_snapshot
+from distgan.core.errors import UserError
+from distgan.importers.conversion import import_checkpoint
+from distgan.snapshots.snapshot import load_snapshot
 from tests.helpers import distgan
 
 BROCK, STUDIO = "biggan-pytorch-32", "studiogan-biggan-32"

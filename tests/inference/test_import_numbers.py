@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from distgan import load_generator
-from distgan.inference.importing import import_checkpoint
-from distgan.inference.snapshots import load_snapshot
+from distgan.importers.conversion import import_checkpoint
 from distgan.models.build import build_discriminator, build_generator
+from distgan.snapshots.snapshot import load_snapshot
 
 PEERS = [
     "biggan-pytorch-32",

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy import stats
 
-from distgan.inference.plans import Group, make_plan
-from distgan.inference.sampling import noise, noise_indices, to_uint8, truncate
+from distgan.sampling.generation import noise, noise_indices, to_uint8, truncate
+from distgan.sampling.plans import Group, make_plan
 
 
 def test_a_row_depends_on_its_seed_and_index_alone():

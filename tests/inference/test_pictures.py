@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
-from distgan.errors import UserError
-from distgan.inference import sweeps
-from distgan.inference.grids import draw_sheet, save_sample_grid
-from distgan.inference.plans import class_group, make_plan
-from distgan.inference.snapshots import load_snapshot
+from distgan.core.errors import UserError
+from distgan.sampling import sweeps
+from distgan.sampling.grids import draw_sheet, save_sample_grid
+from distgan.sampling.plans import class_group, make_plan
+from distgan.snapshots.snapshot import load_snapshot
 from tests.inference.models import arrays, make_snapshot, sample
 
 

@@ -8,11 +8,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from distgan import load_generator
-from distgan.data.sources import open_source
-from distgan.errors import UserError
-from distgan.inference import writers
-from distgan.inference.sampling import noise, noise_indices
-from distgan.inference.writers import folder_names
+from distgan.core.errors import UserError
+from distgan.data.sources.registry import open_source
+from distgan.sampling import writers
+from distgan.sampling.generation import noise, noise_indices
+from distgan.sampling.writers import folder_names
 from tests.cluster.warm import fail
 from tests.helpers import distgan, refusal
 from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample

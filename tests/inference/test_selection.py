@@ -5,8 +5,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from distgan.errors import UserError
-from distgan.inference.selection import parse_indices
+from distgan.core.errors import UserError
+from distgan.sampling.selection import parse_indices
 from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample
 
 NUMBERS = ("1", "10", "2")

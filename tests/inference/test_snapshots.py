@@ -8,8 +8,8 @@ from huggingface_hub import ModelCard
 from distgan import load_generator
 from distgan.config import plugins
 from distgan.config.plugin_code import running_code
-from distgan.errors import UserError
-from distgan.inference.snapshots import is_model, load_snapshot
+from distgan.core.errors import UserError
+from distgan.snapshots.snapshot import is_model, load_snapshot
 from tests.inference.models import make_snapshot
 
 PLUGIN = """

@@ -7,7 +7,7 @@ from collections import Counter
 import torch
 
 from distgan.config.loading import load_settings
-from distgan.data.prior import ConditionPrior
+from distgan.data.loading.prior import ConditionPrior
 from distgan.runtime.ranks import Runtime
 from distgan.training.compilation import GraphedStep
 from distgan.training.trainer import Trainer

@@ -6,11 +6,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distgan.config.loading import load_settings
-from distgan.inference.sampling import Renderer
 from distgan.models.build import build_generator
 from distgan.models.normalisation import PlainBatchNorm
 from distgan.runtime.compiler import compiled
-from distgan.training.health import CollapseAlarm
+from distgan.sampling.generation import Renderer
+from distgan.training.supervision.health import CollapseAlarm
 from tests.mock_gpu.device import CUDA, full_size, launches
 from tests.networks import batch_for, spec_of
 

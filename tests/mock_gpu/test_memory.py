@@ -6,7 +6,7 @@ from torch import nn
 
 from distgan.config.loading import load_settings, preset_names
 from distgan.models.generator import Generator
-from distgan.training import choices
+from distgan.training.planning import choices
 from tests.mock_gpu.device import full_size, peak_of
 
 

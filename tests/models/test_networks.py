@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from distgan.config.loading import load_settings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
 from distgan.training.trainer import describe
 from tests.networks import spec_of

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from distgan.errors import UserError
-from distgan.files import remove
+from distgan.core.errors import UserError
+from distgan.core.files import remove
 from distgan.report import charts, pictures
 from distgan.report.page import write_report
 from distgan.report.runs import step_files

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.runtime.ranks import start_runtime
 from tests.networks import advanced, batch_for, float64, make_trainer
 

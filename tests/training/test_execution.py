@@ -15,12 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from distgan.config.model import NetworkSettings
-from distgan.errors import UserError
+from distgan.core.errors import UserError
 from distgan.models.discriminator import Head, Verdict
 from distgan.models.layers import WIDE, Conv, Linear
 from distgan.runtime.compiler import compiled
-from distgan.training import choices, compilation
-from distgan.training.footprint import measure_footprint
+from distgan.training import compilation
+from distgan.training.planning import choices
+from distgan.training.planning.footprint import measure_footprint
 from tests.helpers import distgan, run
 from tests.networks import CPU, advanced, float64, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING

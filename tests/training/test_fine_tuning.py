@@ -4,9 +4,9 @@ from torch.testing import assert_close
 
 from distgan.config.data import Condition
 from distgan.config.loading import load_settings
-from distgan.errors import UserError
-from distgan.inference.snapshots import save_snapshot
-from distgan.training.checkpoint import Position, write_checkpoint
+from distgan.core.errors import UserError
+from distgan.snapshots.snapshot import save_snapshot
+from distgan.training.outputs.checkpoint import Position, write_checkpoint
 from tests.helpers import distgan
 from tests.networks import advanced, make_trainer, spec_of
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from distgan.models.trial import layer_errors, tolerance
+from distgan.doctor.layers import layer_errors, tolerance
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import USABLE_SHARE
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of

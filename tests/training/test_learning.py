@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 import distgan as package
 from distgan.config.data import Condition, DataSpec
 from distgan.config.loading import load_settings
-from distgan.data.prior import ConditionPrior
+from distgan.data.loading.prior import ConditionPrior
 from distgan.training.trainer import Trainer
 from tests.helpers import distgan
 from tests.networks import CPU

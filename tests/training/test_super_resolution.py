@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from distgan.inference import enlarging
-from distgan.inference.sampling import to_uint8
 from distgan.models.superres import shrink
+from distgan.sampling import enlarging
+from distgan.sampling.generation import to_uint8
 from tests.helpers import distgan, refusal
 from tests.networks import advanced, make_trainer, spec_of
 

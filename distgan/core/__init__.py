@@ -1,0 +1,1 @@
+"""Errors, atomic files, waits and secrets: what every other folder needs."""

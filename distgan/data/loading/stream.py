@@ -1,0 +1,204 @@
+"""Endless batches on the device. Global batch i is the same whatever the ranks, the workers and the caches."""
+
+import atexit
+import itertools
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgan.config.data import DataSettings
+from distgan.data.loading.dataset import Dataset
+from distgan.data.loading.order import Balanced, Shuffled
+from distgan.data.loading.reader import Batches, Reader
+from distgan.data.loading.workers import Workers, usable_cores
+from distgan.runtime.ranks import Runtime
+
+Batch = tuple[Tensor, Tensor]
+
+_ITEMS_AHEAD = 3
+# A small part stays in the CPU's cache on its way to the trainer. A large one keeps many connections busy.
+_PART_BYTES, _REMOTE_PART_BYTES = 2**21, 2**26
+_MOST_WORKERS = 8
+_PLANNED_SAMPLES = 16_384
+_LOADED_AT_ONCE = 2048
+# The window in use, the next one, and room for runs that are longer than the mean.
+_CACHED_WINDOWS = 2.25
+# Limits that keep the loading of a resident set to seconds.
+_RESIDENT_COUNT = 120_000
+_RESIDENT_STORED_BYTES = 10**9
+_RESIDENT_HOST_BYTES = 400 * 10**6
+_RESIDENT_DEVICE_SHARE = 0.05
+
+
+class Stream:
+    """`start` is the number of samples that all ranks together have consumed: the whole state."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: DataSettings,
+        runtime: Runtime,
+        *,
+        seed: int,
+        batch_size: int,
+        batches_per_item: int = 1,
+        start: int = 0,
+    ) -> None:
+        self.dataset, self.device, self.position = dataset, runtime.device, start
+        self.waited = 0.0
+        self.stride = batch_size * batches_per_item
+        local = batch_size // runtime.world_size
+        self.shape = (batches_per_item, local)
+        self.share = (
+            np.arange(self.stride).reshape(batches_per_item, runtime.world_size, local)[:, runtime.rank].ravel()
+        )
+        self.order = _order(dataset, settings.balanced, seed)
+        self.resident = _fits(dataset, self.device) if settings.resident is None else settings.resident
+        self.worker_count = _spare_cores() if settings.workers is None else settings.workers
+        self.resources = ExitStack()
+        atexit.register(self.close)
+        try:
+            self.items = self._start_resident() if self.resident else self._start_streaming()
+        except BaseException:
+            self.close()
+            raise
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        """uint8 [batches, local, H, W, C] and the conditions [batches, local(, dim)]."""
+        began = time.perf_counter()
+        images, conditions = next(self.items)
+        if self.dataset.spec.condition.kind == "none":
+            conditions = torch.zeros(len(images), dtype=torch.int64, device=self.device)
+        self.position += self.stride
+        self.waited += time.perf_counter() - began
+        return images.unflatten(0, self.shape), conditions.unflatten(0, self.shape)
+
+    def advice(self) -> str:
+        """What to change when training waits for this stream."""
+        shards, size = self.dataset.shards, self.dataset.spec.size
+        steps = [f"raise data.workers (now {self.worker_count}), with a CPU core for each"]
+        if list(shards.manifest.sizes) != [f"{size}x{size}"] or not shards.packed:
+            steps.append(f"pack the data at the training size (`distgan pack DATA OUT --size {size}`)")
+        if shards.remote and shards.stored_bytes > self.dataset.cache.limit:
+            steps.append(f"raise data.cache_gb to {shards.stored_bytes / 1e9 + 1:.0f}, so that each shard comes once")
+        steps.append("copy the shards to a local disk")
+        return f"To wait less, {', or '.join(steps)}."
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self.resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _plans(self) -> Iterator[np.ndarray]:
+        """This rank's sample numbers, as [items, samples] for many items at a time."""
+        items = max(1, _PLANNED_SAMPLES // len(self.share))
+        offsets = (np.arange(items)[:, None] * self.stride + self.share).ravel()
+        starts = itertools.count(self.position, items * self.stride)
+        return (self.order.samples(start + offsets).reshape(items, -1) for start in starts)
+
+    def _start_resident(self) -> Iterator[Batch]:
+        count = len(self.dataset)
+        images, conditions = self._empty(count, device=self.device)
+        starts = range(0, count, _LOADED_AT_ONCE)
+        small = self.dataset.shards.stored_bytes < 20_000_000  # read before a worker could start
+        with self._workers(
+            Reader(self.dataset.shards, self.dataset.cache), 0 if small else self.worker_count
+        ) as workers:
+            parts = (np.arange(start, min(start + _LOADED_AT_ONCE, count)) for start in starts)
+            for start, part in zip(starts, workers.map(parts), strict=True):
+                for whole, array in zip((images, conditions), part, strict=True):
+                    whole[start : start + len(array)] = torch.from_numpy(array)
+        plans = (torch.from_numpy(plan).to(self.device) for plan in self._plans())
+        return ((images.index_select(0, row), conditions.index_select(0, row)) for plan in plans for row in plan)
+
+    def _start_streaming(self) -> Iterator[Batch]:
+        shards, cache = self.dataset.shards, self.dataset.cache
+        windows = self.order.windows if isinstance(self.order, Shuffled) else 1
+        cached = cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / windows)
+        reader = Reader(shards, cache, whole_runs=cached)
+        workers = self.resources.enter_context(self._workers(reader, self.worker_count))
+        scout = (
+            self.resources.enter_context(Workers(reader.warm, 1)) if shards.remote and cached and windows > 1 else None
+        )
+        requests = (self._request(workers, row) for plan in self._plans() for row in plan)
+        return self._deliver(deque(itertools.islice(requests, _ITEMS_AHEAD)), requests, scout)
+
+    def _request(self, workers: Workers, numbers: np.ndarray) -> tuple[Batch, list[Future]]:
+        """All workers share each item, so the first comes soon and memory does not grow with their number."""
+        # Allocated on the trainer's thread: a CUDA call from another one would break the capture of a graph.
+        batch = self._empty(len(numbers), pin_memory=self.device.type == "cuda")
+        most_bytes = _REMOTE_PART_BYTES if self.dataset.shards.remote else _PART_BYTES
+        parts = min(max(workers.count, 1, batch[0].nbytes // most_bytes), len(numbers))
+        columns = [np.array_split(array, parts) for array in (numbers, batch[0].numpy(), batch[1].numpy())]
+        return batch, [workers.submit(part, into) for part, *into in zip(*columns, strict=True)]
+
+    def _deliver(
+        self,
+        pending: deque[tuple[Batch, list[Future]]],
+        requests: Iterator[tuple[Batch, list[Future]]],
+        scout: Workers | None,
+    ) -> Iterator[Batch]:
+        scouted = None
+        while True:
+            (images, conditions), parts = pending.popleft()
+            for part in parts:
+                part.result()
+            pending.append(next(requests))
+            if (
+                scout
+                and isinstance(self.order, Shuffled)
+                and (window := self.order.window_at(self.position)) != scouted
+            ):
+                scout.submit(self.order.landmarks(window + 1))  # its errors come again when the samples are due
+                scouted = window
+            pinned = self.device.type == "cuda"
+            yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
+
+    def _workers(self, reader: Reader, count: int) -> Workers:
+        count = max(count, self.dataset.shards.remote)  # a process can be stopped in the middle of a download
+        return Workers(Batches(reader, self.dataset.spec.size, self.dataset.spec.channels), count)
+
+    def _empty(self, count: int, device: torch.device | None = None, pin_memory: bool = False) -> Batch:
+        spec, stored = self.dataset.spec, self.dataset.shards.manifest.spec.condition
+        wide = stored.kind in ("multilabel", "vector")
+        shapes = (count, spec.size, spec.size, spec.channels), (count, len(stored.names)) if wide else (count,)
+        images = torch.empty(shapes[0], dtype=torch.uint8, device=device, pin_memory=pin_memory)
+        return images, torch.empty(
+            shapes[1], dtype=torch.float32 if wide else torch.int64, device=device, pin_memory=pin_memory
+        )
+
+
+def _order(dataset: Dataset, balanced: bool, seed: int) -> Shuffled | Balanced:
+    if balanced:
+        return Balanced(np.concatenate([block["condition"].copy() for block in dataset.shards.records()]), seed)
+    return Shuffled(len(dataset), dataset.shards.run, seed)
+
+
+def _fits(dataset: Dataset, device: torch.device) -> bool:
+    room: float = _RESIDENT_HOST_BYTES
+    if device.type == "cuda":
+        room = _RESIDENT_DEVICE_SHARE * torch.cuda.get_device_properties(device).total_memory
+    spec = dataset.spec
+    quick = len(dataset) <= _RESIDENT_COUNT and dataset.shards.stored_bytes <= _RESIDENT_STORED_BYTES
+    return quick and len(dataset) * spec.size**2 * spec.channels <= room
+
+
+def _spare_cores() -> int:
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(usable_cores() // ranks_here - 1, _MOST_WORKERS))

@@ -1,0 +1,153 @@
+"""The first half of packing: every image fitted and encoded, in the source's order, in files that only grow.
+
+After an interruption, the journal says how far it got.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import simplejpeg
+import xxhash
+
+from distgan.config.data import Condition
+from distgan.core.files import naming
+from distgan.data.images import png
+from distgan.data.images.colour import Range
+from distgan.data.images.fitting import fit
+from distgan.data.images.survey import TRAITS, Reading, Traits
+from distgan.data.shards.shardset import condition_field
+from distgan.data.sources.items import DamagedImage, Held, Item, Payload, read_file
+
+Encoding = Literal["raw", "png", "jpg"]
+DAMAGED = 0
+_CHUNK_ITEMS = 256
+_CHUNK_BYTES = 2**24
+_CHUNK_PIXELS = 2**22
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the packed bytes, beside the source."""
+
+    size: int
+    channels: int | None = None
+    encoding: Encoding = "raw"
+    intensity_range: Range | None = None
+    bands: tuple[int, ...] | None = None
+    seed: int = 0
+
+
+def encode(pixels: np.ndarray, encoding: Encoding) -> bytes:
+    if encoding != "jpg":
+        return png.encode(pixels, compress=encoding == "png")
+    colours, sampling = ("RGB", "444") if pixels.shape[2] == 3 else ("GRAY", "Gray")
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 95, colours, sampling, fastdct=False)
+
+
+def journal_type(condition: Condition) -> np.dtype:
+    """`rank` is the place in the shuffle. A damaged image has DAMAGED channels, and a message for its data."""
+    hashes = [("rank", "<u8"), ("origin", "<u8"), ("checksum", "<u8")]
+    return np.dtype([*hashes, ("size", "<u4"), ("traits", TRAITS), ("channels", "u1"), condition_field(condition)])
+
+
+def origin(item: Item, payload: Payload) -> int:
+    """A checksum of an item as the source has it."""
+    hasher = xxhash.xxh3_64(f"{item.name}\0".encode(errors="replace"))
+    hasher.update(item.condition.tobytes() if isinstance(item.condition, np.ndarray) else b"%d\0" % item.condition)
+    hasher.update(payload.tobytes() if isinstance(payload, np.ndarray) else payload)
+    return hasher.intdigest()
+
+
+def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    most = max(1, min(_CHUNK_ITEMS, _CHUNK_PIXELS // size**2))
+    chunk, held, length = [], 0, 1
+    for item in items:
+        chunk.append(item)
+        if isinstance(item.read, Held):
+            held += memoryview(item.read.payload).nbytes
+        if len(chunk) >= length or held >= _CHUNK_BYTES:
+            yield chunk
+            chunk, held, length = [], 0, min(most, length + 8)  # short at first, so that a small set uses every core
+    if chunk:
+        yield chunk
+
+
+@dataclass(frozen=True)
+class Encoder:
+    recipe: Recipe
+    reading: Reading
+    kind: np.dtype
+
+    def __call__(self, items: list[Item]) -> tuple[np.ndarray, np.ndarray]:
+        """Journal records, and the files end to end. Arrays cross to the parent without a copy."""
+        rows, files = [], []
+        for item in items:
+            # The rank depends on the name alone, so a folder and an archive of it give the same shards.
+            rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), self.recipe.seed)
+            payload = read_or_empty(item)
+            try:
+                data, traits, channels = self._encode(
+                    Item(item.name, 0, Held(payload), item.packed) if len(payload) else item
+                )
+            except DamagedImage as error:
+                data, traits, channels = str(error).encode(errors="replace"), Traits(), DAMAGED
+            rows.append(
+                (
+                    rank,
+                    origin(item, payload),
+                    xxhash.xxh3_64_intdigest(data),
+                    len(data),
+                    traits,
+                    channels,
+                    item.condition,
+                )
+            )
+            files.append(data)
+        return np.array(rows, self.kind), np.frombuffer(b"".join(files), np.uint8)
+
+    def _encode(self, item: Item) -> tuple[bytes, Traits, int]:
+        pixels, traits = self.reading(item)
+        channels = self.recipe.channels or pixels.shape[2]
+        return encode(fit(pixels, self.recipe.size, channels), self.recipe.encoding), traits, channels
+
+
+def read_or_empty(item: Item) -> Payload:
+    try:
+        return item.read()
+    except (OSError, DamagedImage):
+        return b""
+
+
+class Spool:
+    def __init__(self, folder: Path, kind: np.dtype) -> None:
+        self.data, self.journal, self.kind = folder / "images", folder / "journal", kind
+        self.data.touch()
+        self.journal.touch()
+        # A kill can cut either file anywhere.
+        ends = np.cumsum(self.records()["size"], dtype=np.int64)
+        self.count = int(np.searchsorted(ends, self.data.stat().st_size, side="right"))
+        os.truncate(self.journal, self.count * kind.itemsize)
+        os.truncate(self.data, int(ends[self.count - 1]) if self.count else 0)
+
+    def append(self, records: np.ndarray, data: np.ndarray) -> None:
+        for path, content in ((self.data, data.data), (self.journal, records.view(np.uint8).data)):
+            with naming(path), open(path, "ab") as file:
+                file.write(content)
+        self.count += len(records)
+
+    def offsets(self) -> np.ndarray:
+        sizes = self.records()["size"]
+        return np.cumsum(sizes, dtype=np.int64) - sizes
+
+    def damage(self) -> list[str]:
+        records, offsets = self.records(), self.offsets()
+        damaged = np.flatnonzero(records["channels"] == DAMAGED)
+        return [read_file(str(self.data), offsets[at], records["size"][at]).decode() for at in damaged]
+
+    def records(self) -> np.ndarray:
+        count = self.journal.stat().st_size // self.kind.itemsize
+        return np.memmap(self.journal, self.kind, "r", shape=(count,)) if count else np.empty(0, self.kind)

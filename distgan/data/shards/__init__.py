@@ -1,0 +1,1 @@
+"""Tar shards and their index, whoever wrote them."""

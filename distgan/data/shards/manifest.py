@@ -1,0 +1,77 @@
+"""What a set of shards says about itself. Needs no NumPy, so that `submit` can check it at once."""
+
+import json
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+
+from distgan.config.base import Section
+from distgan.config.data import DataSpec
+from distgan.core.errors import UserError
+from distgan.data.remote.locations import MANIFEST, join
+
+FORMAT = "distgan-shards"
+VERSION = 1
+
+
+class ShardEntry(Section):
+    name: str = Field(pattern=r"^[^/]+$")
+    count: NonNegativeInt
+    bytes: NonNegativeInt
+    sha256: str | None = None
+
+
+class Manifest(Section):
+    format: Literal["distgan-shards"] = "distgan-shards"
+    version: int = VERSION
+    count: PositiveInt
+    spec: DataSpec
+    class_counts: tuple[int, ...] = ()
+    """Images of each class, or with each label."""
+    sizes: dict[str, int] = Field(default_factory=dict)
+    """How many stored images have each WIDTHxHEIGHT."""
+    encoding: str | None = None
+    seed: int | None = None
+    source_checksum: str | None = None
+    left_out: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why another tool's shards must be packed before training."""
+    index_checksum: str
+    shards: tuple[ShardEntry, ...]
+
+
+def parse_manifest(data: bytes, where: str) -> Manifest | None:
+    """None for the manifest of another tool."""
+    try:
+        fields = json.loads(data)
+        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+            return None
+        if isinstance(version := fields.get("version"), int) and version > VERSION:
+            raise UserError(f"{where} has format version {version}, and this distgan reads {VERSION}. Upgrade it.")
+        manifest = Manifest.model_validate(fields)
+    except (ValueError, RecursionError) as error:
+        detail = (
+            f"{error.errors()[0]['loc']}: {error.errors()[0]['msg']}" if isinstance(error, ValidationError) else error
+        )
+        raise UserError(f"{where} is damaged ({detail}). Copy or pack the set again.") from None
+    if manifest.count != sum(shard.count for shard in manifest.shards):
+        raise UserError(f"{where} is damaged: its counts do not add up. Copy or pack the set again.")
+    return manifest
+
+
+def local_manifest(folder: str) -> Manifest | None:
+    path = join(folder, MANIFEST)
+    return parse_manifest(Path(path).read_bytes(), path) if os.path.isfile(path) else None
+
+
+def size_fault(name: str, found: int | None, expected: int) -> str | None:
+    if found == expected:
+        return None
+    state = "is missing" if found is None else f"was cut or changed: it has {found:,} bytes, not {expected:,}"
+    return f"The shard {name} {state}. Copy or pack it again."
+
+
+def local_size(path: str) -> int | None:
+    return os.path.getsize(path) if os.path.isfile(path) else None

@@ -1,0 +1,199 @@
+"""From a path, a pattern or a URL to a `ShardSet`."""
+
+import glob
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from distgan.core.errors import UserError
+from distgan.core.files import atomic, cache_root, locked, write_json
+from distgan.core.waits import waiting_for
+from distgan.data.images.fitting import READING_VERSION
+from distgan.data.labels.columns import Choice
+from distgan.data.remote.cache import Cache
+from distgan.data.remote.locations import (
+    INDEX,
+    MANIFEST,
+    as_folder,
+    is_remote,
+    is_shard,
+    join,
+    local_path,
+    local_shards,
+    shown,
+    split_query,
+)
+from distgan.data.shards.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
+from distgan.data.shards.names import pick_tars
+from distgan.data.shards.shardset import ShardSet, index_checksum
+from distgan.data.sources.items import digest, stamp
+
+if TYPE_CHECKING:
+    from distgan.data.shards.foreign import Index
+
+INDEXING_VERSION = 1
+"""Part of the key of a cached index. It rises when any shards start to give other samples, labels or objections."""
+_MOST_REMOTE_CHECKS = 64
+_READING = "reading.json"
+
+
+def open_shards(path: str, choice: Choice, cache: Cache, split: str | None = None) -> ShardSet:
+    """Another tool's damaged images are not in the index: see `manifest.left_out`."""
+    folder, manifest = _locate(path, choice, split)
+    if manifest is None:
+        return _Foreign(folder, choice, cache, split).open()
+    index = _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX)
+    return _packed(folder, manifest, index)
+
+
+def peek_at_shards(path: str, choice: Choice, cache: Cache) -> ShardSet | None:
+    """Writes nothing and downloads no shard, so the index may be absent. None for remote shards that lack one."""
+    folder, manifest = _locate(path, choice, None)
+    if manifest is None:
+        return _Foreign(folder, choice, cache, None).peek()
+    return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX))
+
+
+def _locate(path: str, choice: Choice, split: str | None) -> tuple[str, Manifest | None]:
+    """The manifest is None for another tool's shards."""
+    folder = as_folder(path if is_remote(path) else local_path(path))
+    manifest = _remote_manifest(folder) if is_remote(path) else local_manifest(folder)
+    if manifest is None:
+        return folder, None
+    kind = manifest.spec.condition.kind
+    if choice.columns or choice.kind not in (None, "none", kind):
+        raise UserError(
+            f"{shown(path)} was packed with its labels, of the kind `{kind}`. Pack it again to change them."
+        )
+    if split:
+        raise UserError(f"{shown(path)} is a packed set, which has no splits. Leave --split out.")
+    return folder if is_remote(path) else os.path.abspath(folder), manifest
+
+
+def _packed(folder: str, manifest: Manifest, index: Path | None) -> ShardSet:
+    if index and (not index.is_file() or index_checksum(index) != manifest.index_checksum):
+        raise UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
+    urls = tuple(join(folder, shard.name) for shard in manifest.shards)
+    return ShardSet(manifest, index or Path(INDEX), urls, tuple(digest([shard]) for shard in manifest.shards))
+
+
+def size_faults(shards: ShardSet) -> list[str]:
+    """Shards that are missing or have another length. Of many remote ones, some are asked; reading checks all."""
+    numbers = range(len(shards.urls))
+    if shards.remote:
+        numbers = numbers[:: -(-len(numbers) // _MOST_REMOTE_CHECKS)]
+
+    def check(number: int) -> str | None:
+        url, expected = shards.urls[number], shards.manifest.shards[number].bytes
+        if not shards.remote:
+            return size_fault(url, local_size(url), expected)
+        from distgan.data.remote import fetching as remote
+
+        try:
+            return size_fault(shown(url), remote.describe(url)[0] or expected, expected)
+        except remote.Absent as error:
+            return str(error)
+
+    with ThreadPoolExecutor(16) as threads:
+        return [fault for fault in threads.map(check, numbers if shards.packed else ()) if fault]
+
+
+def refuse_damage(messages: Sequence[str], option: str) -> None:
+    if messages:
+        listing = "".join(f"\n  {message}" for message in messages[:20])
+        more = f"\n  and {len(messages) - 20:,} more" if len(messages) > 20 else ""
+        raise UserError(
+            f"{len(messages):,} damaged file(s):{listing}{more}\nMend them, or leave them out with {option}."
+        )
+
+
+def _remote_manifest(folder: str) -> Manifest | None:
+    from distgan.data.remote import fetching as remote
+
+    if is_shard(folder) or "{" in folder or glob.has_magic(split_query(folder)[0]):
+        return None
+    url = join(folder, MANIFEST)
+    try:
+        return parse_manifest(remote.read(url, attempts=remote.ATTEMPTS_AT_START), shown(url))
+    except remote.Absent:
+        return None
+
+
+def _remote_index(folder: str, manifest: Manifest) -> Path:
+    from distgan.data.remote import fetching as remote
+
+    index = _indexes() / f"{digest([manifest.index_checksum])}.bin"
+    with locked(index.with_suffix(".lock")):
+        if not index.exists() or index_checksum(index) != manifest.index_checksum:
+            with atomic(index) as partial:
+                remote.download(join(folder, INDEX), partial, None)
+    return index
+
+
+class _Foreign:
+    """Another tool's shards, and the folder in the cache that has their index."""
+
+    def __init__(self, path: str, choice: Choice, cache: Cache, split: str | None) -> None:
+        self.path, self.choice, self.cache, self.split = path, choice, cache, split
+        marks: Sequence[tuple]
+        if is_remote(path):
+            from distgan.data.remote import fetching as remote
+
+            self.files = pick_tars(remote.find_shards(path), path, split, choice.kind == "class")
+            with ThreadPoolExecutor(16) as threads:
+                marks = list(threads.map(remote.describe, self.files.urls))
+        else:
+            self.files = pick_tars(local_shards(path), path, split, choice.kind == "class")
+            marks = list(map(stamp, self.files.urls))
+        self.urls, self.sizes = tuple(self.files.urls), [mark[0] or 0 for mark in marks]
+        # A signature changes from day to day, but another query may be what tells two shards apart.
+        distinct = len(set(map(shown, self.urls))) == len(self.urls)
+        self.keys = tuple(
+            digest([shown(url) if distinct else url, mark]) for url, mark in zip(self.urls, marks, strict=True)
+        )
+        asked = (replace(self.files, urls=()), split, choice.kind, choice.columns, choice.encoding)
+        self.folder = _indexes() / digest([INDEXING_VERSION, READING_VERSION, *self.keys, *asked])
+
+    def open(self) -> ShardSet:
+        with locked(self.folder.with_suffix(".lock")):
+            if cached := self._cached():
+                return cached
+            with waiting_for("outside") if is_remote(self.path) else nullcontext():  # the workers may be downloading
+                index = self._build()
+            # Without file locks, several ranks may get here at once. They write the same bytes.
+            with atomic(self.folder / INDEX) as partial:
+                index.records.tofile(partial)
+            write_json(self.folder / _READING, [index.split, index.passed_over])
+            write_json(self.folder / MANIFEST, index.manifest.model_dump())
+        return self._shards(index.manifest, index.split, index.passed_over)
+
+    def peek(self) -> ShardSet | None:
+        if (cached := self._cached()) or is_remote(self.path):
+            return cached
+        index = self._build()
+        return self._shards(index.manifest, index.split, index.passed_over)
+
+    def _cached(self) -> ShardSet | None:
+        with suppress(OSError, ValueError, RecursionError, UserError):  # absent or damaged: build it again
+            manifest = local_manifest(str(self.folder))
+            if manifest and index_checksum(self.folder / INDEX) == manifest.index_checksum:
+                return self._shards(manifest, *json.loads((self.folder / _READING).read_bytes()))
+        return None
+
+    def _build(self) -> "Index":
+        from distgan.data.shards.foreign import build_index
+
+        shards = list(zip(self.urls, self.keys, self.sizes, strict=True))
+        return build_index(self.files, shards, shown(self.path), self.split, self.choice, self.cache)
+
+    def _shards(self, manifest: Manifest, split: str | None, passed_over: Sequence[str]) -> ShardSet:
+        return ShardSet(manifest, self.folder / INDEX, self.urls, self.keys, split, tuple(passed_over))
+
+
+def _indexes() -> Path:
+    return cache_root().absolute() / "indexes"

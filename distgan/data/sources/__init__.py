@@ -1,0 +1,1 @@
+"""Folders, archives, arrays and data sets, each as a list of images."""

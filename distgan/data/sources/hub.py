@@ -1,0 +1,207 @@
+"""Hugging Face data sets and Parquet files, streamed through `datasets`."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgan.config.data import Condition
+from distgan.core.errors import UserError, notify
+from distgan.data.labels.cells import clean, is_class_column
+from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_columns
+from distgan.data.remote.locations import is_remote
+from distgan.data.sources.items import Held, Item, Source, digest, read_file, some, stamp
+from distgan.data.sources.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
+from distgan.data.sources.splits import split_of, splits_named
+from distgan.data.sources.trees import SourceOptions
+
+
+class HubSource(Source):
+    """`name` is NAME, NAME:CONFIG, a local data set's folder, or Parquet files."""
+
+    def __init__(self, name: str, options: SourceOptions) -> None:
+        try:
+            import datasets
+        except ImportError:
+            raise UserError("Hugging Face data sets need an extra package: pip install 'distgan[hf]'") from None
+        if options.labels:
+            raise UserError(f"{name} has columns of its own. Choose among them with --columns, not --labels.")
+        if options.strict and options.choice.encoding:
+            raise UserError(
+                f"The text in {name} is UTF-8 by its format. Leave `--encoding {options.choice.encoding}` out."
+            )
+        self.name, self.where = name, f"hf:{name}"
+        self.unchosen = options.split
+        """A --split that neither the data set's splits nor the names of its files answer."""
+        self.rows: Sequence[int] | None = None
+        """Those of the chosen split, where a column tells the splits apart."""
+        self.saved = Path(name, "state.json").exists() or Path(name, "dataset_dict.json").exists()
+        with self._errors():
+            self.stream = self._load(datasets)
+            features = self.stream.features or {}
+        images = [column for column, kind in features.items() if isinstance(kind, datasets.Image)]
+        images = images or [column for column, kind in features.items() if isinstance(kind, dict) and "bytes" in kind]
+        images = images or [column for column, kind in features.items() if getattr(kind, "dtype", "") == "binary"]
+        if not images:
+            raise UserError(f"{self.where} has no column of images. It has: {some(list(features), 20)}.")
+        self.image = next((column for column in images if column in ("image", "img")), images[0])
+        if isinstance(features[self.image], datasets.Image):
+            self.stream = self.stream.cast_column(self.image, datasets.Image(decode=False))
+        if others := [column for column in images if column != self.image]:
+            self.left_out = (*self.left_out, f"the other columns of images: {some(others)}")
+        features = {name: kind for name, kind in features.items() if name not in images}
+        self._keep_split(features, options.choice)
+        self._choose_labels(features, options.choice)
+
+    def items(self) -> Iterator[Item]:
+        columns = [self.image, *([self.class_column] if self.class_column else [])]
+        wanted = None if self.rows is None else set(self.rows)
+        with self._errors():
+            rows = enumerate(self.stream.select_columns(columns))
+            for number, (index, row) in enumerate(pair for pair in rows if wanted is None or pair[0] in wanted):
+                name, image = f"row {index}", row[self.image]
+                label = self.labels[number] if self.labels else row[self.class_column] if self.class_column else 0
+                if self.class_column and (label is None or not 0 <= label < len(self.condition.names)):
+                    raise UserError(
+                        f"{self.where}: {name} has no class. Choose another --split, or `--condition none`."
+                    )
+                data, path = (image.get("bytes"), image.get("path")) if isinstance(image, dict) else (image, None)
+                if data is None and path and "://" in path:
+                    from datasets.utils.file_utils import xopen
+
+                    with xopen(path, "rb") as file:
+                        data = file.read()
+                yield Item(name, label, partial(read_file, path) if data is None and path else Held(data or b""))
+
+    def fingerprint(self) -> str:
+        """The URLs of a data set on the Hub name its commit."""
+        marks: list[Any] = [
+            file if is_remote(file) or not Path(file).exists() else (file, stamp(file)) for file in self.files
+        ]
+        marks += [] if self.rows is None else [np.array(self.rows)]
+        return digest([*marks, self.image, self.class_column, self.condition, self.labels and self.labels.values])
+
+    def _load(self, datasets: Any) -> Any:
+        if self.saved:
+            loaded = datasets.load_from_disk(self.name)
+            tables = [loaded[name] for name in self._choose(list(loaded))] if isinstance(loaded, dict) else [loaded]
+            self.files = [file["filename"] for table in tables for file in table.cache_files]
+            self.count = sum(map(len, tables))
+            return _joined(datasets, [table.to_iterable_dataset() for table in tables])
+        path, _, config = (self.name, "", "") if Path(self.name).exists() else self.name.partition(":")
+        if self.name.endswith(".parquet"):
+            builder = datasets.load_dataset_builder("parquet", data_files=self.name)
+        else:
+            builder = datasets.load_dataset_builder(path, config or None)
+        files = {str(split): list(map(str, files)) for split, files in builder.config.data_files.items()}
+        chosen = list(files)
+        # `datasets` calls whatever it cannot tell apart "train", such as all the files that a pattern matches.
+        are_bare_files = self.name.endswith(".parquet") or (builder.name == "parquet" and Path(path).exists())
+        if chosen == ["train"] and are_bare_files:
+            if named := _files_by_split(files["train"]):
+                builder, files = datasets.load_dataset_builder("parquet", data_files=named), named
+                chosen = self._choose(list(files))
+        else:
+            chosen = self._choose(chosen)
+        self.files = [file for split in chosen for file in files[split]]
+        counts = [getattr((builder.info.splits or {}).get(split), "num_examples", 0) for split in chosen]
+        self.count = sum(counts) if all(counts) else None
+        if any(Path(file).name == "metadata.csv" for file in self.files):  # pandas would read 01 as 1
+            kinds, text = builder.as_streaming_dataset(chosen[0]).features or {}, datasets.Value("string")
+            features = {name: text if isinstance(kind, datasets.Value) else kind for name, kind in kinds.items()}
+            builder = datasets.load_dataset_builder(path, config or None, features=datasets.Features(features) or None)
+        streams = [builder.as_streaming_dataset(split) for split in chosen]
+        return _joined(datasets, [stream if stream.features else stream._resolve_features() for stream in streams])
+
+    def _choose(self, splits: list[str]) -> list[str]:
+        if len(splits) == 1:
+            self.split = splits[0]
+            return splits
+        chosen = choose_splits(splits, self.unchosen or "train", self.where)
+        self.split, self.unchosen = "+".join(chosen), None
+        self.left_out = other_splits([name for name in splits if name not in chosen])
+        return chosen
+
+    def _keep_split(self, features: dict[str, Any], choice: Choice) -> None:
+        """A column such as `split` may divide the rows further."""
+        for name in split_titles(features, choice.columns):
+            titles = getattr(features[name], "names", None)
+            values = [titles[cell] if titles else str(cell) for cell in self._columns([name], features)[name]]
+            if holds_splits(name, values):
+                wanted = self.unchosen or (self.split if len(set(values)) > 1 else None)
+                self.rows, split, left_out = rows_of_split(values, wanted, self.where)
+                self.split, self.count, self.left_out = split, len(self.rows), (*self.left_out, *left_out)
+                del features[name]
+                return
+        own = self.split or "train"
+        if self.unchosen and (split_of(self.unchosen) or self.unchosen) != (split_of(own) or own):
+            has = f"only the split {self.split}" if self.split else "no splits"
+            raise UserError(f"{self.where} has {has}, and none called {self.unchosen!r}. Leave --split out.")
+
+    def _columns(self, columns: list[str], features: dict[str, Any]) -> dict[str, list[Any]]:
+        """One pass that reads no images."""
+        values: dict[str, list[Any]] = {name: [] for name in columns}
+        with self._errors():
+            for batch in self.stream.select_columns(columns).iter(4096) if columns else ():
+                for name in columns:
+                    titles = getattr(getattr(features[name], "feature", None), "names", None)
+                    values[name] += [[titles[n] for n in cell] for cell in batch[name]] if titles else batch[name]
+        return values if self.rows is None else {name: [values[name][row] for row in self.rows] for name in columns}
+
+    def _choose_labels(self, features: dict[str, Any], choice: Choice) -> None:
+        """A `ClassLabel` is read along with the images. Other columns take a pass of their own."""
+        self.labels: Labels | None = None
+        self.class_column: str | None = None
+        self.condition = Condition()
+        if choice.kind == "none":
+            return
+        likely = [name for name, kind in features.items() if hasattr(kind, "names") or is_class_column(name)]
+        columns = pick_columns(
+            list(features) if choice.columns or (choice.kind and not likely) else likely, choice, self.where
+        )
+        if not columns and not choice.kind:
+            if features:
+                notify(f"{self.where} counts as unlabelled, unless --columns names one of: {some(list(features), 20)}.")
+            return
+        if len(columns) == 1 and hasattr(features[columns[0]], "names") and choice.kind in (None, "class"):
+            self.class_column, names = columns[0], tuple(map(clean, features[columns[0]].names))
+            check_class_count(len(names), self.where)
+            if not choice.kind and not choice.columns and len(names) > 1 and all(map(split_of, names)):
+                raise UserError(
+                    f"The classes of {self.where} ({some(names)}) look like splits. Give the folder itself, with "
+                    f"--split, or add `{choice.kind_option}class` if they are the classes."
+                )
+            self.condition = Condition(kind="class", names=names)
+            return
+        values = self._columns(columns, features)
+        rows = [f"row {index}" for index in self.rows or range(max(map(len, values.values()), default=0))]
+        self.labels = interpret(values, rows, choice, self.where)
+        self.condition, self.count = self.labels.condition, len(rows)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # `datasets` passes on the errors of the network and of each file format
+            reason = re.sub(r"\?\S+", "", str(error)).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+            raise UserError(f"{self.where} cannot be read: {reason}. Check the name and your access.") from None
+
+
+def _joined(datasets: Any, streams: list[Any]) -> Any:
+    return streams[0] if len(streams) == 1 else datasets.concatenate_datasets(streams)
+
+
+def _files_by_split(files: list[str]) -> dict[str, list[str]]:
+    """By the split that each file's name or folder mentions. Empty if none mentions any."""
+    shared = len(os.path.commonpath(map(os.path.dirname, files)))
+    groups: dict[str, list[str]] = {}
+    for file in files:
+        groups.setdefault("_".join(sorted(splits_named(file[shared:]))) or "other", []).append(file)
+    return {} if list(groups) == ["other"] else groups

@@ -1,0 +1,63 @@
+"""Tables that say in a column which split each row belongs to."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from distgan.core.errors import UserError
+from distgan.data.sources.items import some
+from distgan.data.sources.splits import split_of, splits_named
+
+_TITLE = re.compile(r"(data[ _-]?)?(splits?|(sub)?set|partition|usage|phase|fold|mode)", re.IGNORECASE)
+
+
+class ChosenRows(NamedTuple):
+    rows: Sequence[int]
+    split: str | None = None
+    left_out: tuple[str, ...] = ()
+
+
+def split_titles(titles: Collection[str], labels: Collection[str], row: Iterable[object] = ()) -> list[str]:
+    """The columns that may hold splits, by their names or by one `row`. One that gives the user's `labels` does not."""
+    likely = [title for title in titles if _TITLE.fullmatch(title)]
+    likely += [title for title, cell in zip(titles, row, strict=False) if isinstance(cell, str) and split_of(cell)]
+    return [title for title in likely if title.casefold() not in map(str.casefold, labels)]
+
+
+def holds_splits(title: str, values: Iterable[str]) -> bool:
+    """A `mode` of bus, car or train is a class."""
+    distinct = set(values)
+    if not _TITLE.fullmatch(title):
+        return len(distinct) > 1 and all(map(split_of, distinct))
+    named = [bool(splits_named(value)) for value in distinct]
+    return any(named) if "split" in title.lower() else 2 * sum(named) > len(named)
+
+
+def choose_splits(splits: Collection[str], wanted: str | None, where: str) -> list[str]:
+    """`val` also stands for `validation`, and `train+val` for both."""
+    if wanted is None and len(splits) == 1:
+        return list(splits)
+    chosen = []
+    for part in [wanted] if wanted is None or wanted in splits else wanted.split("+"):
+        fitting = [name for name in splits if part and name.casefold() == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(name) == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(part) == name.casefold()]
+        if len(fitting) != 1:
+            raise UserError(
+                f"{where} has the splits {some(sorted(splits), 20)}. Choose one with --split, or join several with +."
+            )
+        chosen += fitting
+    return list(dict.fromkeys(chosen))
+
+
+def rows_of_split(values: Sequence[str], wanted: str | None, where: str) -> ChosenRows:
+    counts = Counter(values)
+    chosen = choose_splits(counts, wanted, where)
+    others = [f"{name or 'none'} ({count:,} rows)" for name, count in counts.items() if name not in chosen]
+    rows = [row for row, value in enumerate(values) if value in chosen]
+    return ChosenRows(rows, "+".join(chosen), other_splits(others))
+
+
+def other_splits(names: Sequence[str]) -> tuple[str, ...]:
+    return (f"the other splits: {some(names)}",) if names else ()

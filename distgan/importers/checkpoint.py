@@ -1,0 +1,68 @@
+"""Another tool's checkpoint in our words, before its blocks are sorted into stages."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from distgan.core.errors import UserError
+from distgan.snapshots.snapshot import Network
+
+CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+
+@dataclass
+class PeerCheckpoint:
+    tool: str
+    files: dict[Network, Path]
+    weights: dict[Network, dict[str, Tensor]]
+    """Under our names, but that the k-th block of a network is `blocks.k`."""
+    generator: dict[str, Any]
+    """The settings that the tensors do not show."""
+    discriminator: dict[str, Any]
+    step: int = 0
+    size: int | None = None
+    classes: int | None = None
+    is_cifar10: bool = False
+    needs_standing_statistics: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def unsupported(tool: str, variant: str, of_discriminator: bool = False) -> UserError:
+    remedy = "Add --generator-only to import the generator alone." if of_discriminator else "Nothing was imported."
+    return UserError(f"distgan cannot reproduce {tool}'s {variant}. {remedy}")
+
+
+def by_role(files: Mapping[str, Path], generator_only: bool) -> dict[Network, Path]:
+    """From the peers' G_ema, G and D."""
+    if "G_ema" not in files and "G" not in files:
+        raise UserError(f"There is no generator beside '{next(iter(files.values()))}'. Copy G's or G_ema's file too.")
+    roles: dict[Network, Path] = {"generator": files.get("G_ema") or files["G"]}
+    if not generator_only and "G" in files:
+        roles["raw_generator"] = files["G"]
+    if not generator_only and "D" in files:
+        roles["discriminator"] = files["D"]
+    return roles
+
+
+def renamed(state: Mapping[str, Any], rules: Sequence[tuple[str, str | None]], path: Path) -> dict[str, Tensor]:
+    """Apply each (pattern, replacement) to every key; a replacement of None drops the tensor. Number the blocks."""
+    weights = {}
+    for key, tensor in state.items():
+        if not isinstance(tensor, Tensor):
+            raise UserError(f"'{path}' is no checkpoint of BigGAN-PyTorch or StudioGAN: '{key}' is not a tensor.")
+        key = re.sub(r"^(module\.|_orig_mod\.)+", "", str(key))
+        if not any(new is None and re.search(old, key) for old, new in rules):
+            for old, new in rules:
+                key = key if new is None else re.sub(old, new, key)
+            weights[key] = tensor.float()
+
+    place = re.compile(r"^blocks\.(\d+)\.(\d+)")
+    order = sorted({(int(found[1]), int(found[2])) for found in map(place.match, weights) if found})
+    return {
+        place.sub(lambda found: f"blocks.{order.index((int(found[1]), int(found[2])))}", key): tensor
+        for key, tensor in weights.items()
+    }

@@ -1,0 +1,135 @@
+"""From a checkpoint of BigGAN-PyTorch or StudioGAN to a snapshot."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from distgan.config.data import Condition, DataSpec
+from distgan.core.errors import UserError
+from distgan.data.labels.text import decode_text
+from distgan.data.loading.prior import ConditionPrior
+from distgan.importers import biggan as peer_biggan
+from distgan.importers import shapes as peer_shapes
+from distgan.importers import studiogan as peer_studiogan
+from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint
+from distgan.models.build import build_discriminator, build_generator
+from distgan.models.normalisation import take_standing_statistics
+from distgan.snapshots.snapshot import Network, check_new_folder, save_snapshot
+
+
+def import_checkpoint(
+    source: Path,
+    out: Path,
+    config: Path | None = None,
+    class_names: Path | None = None,
+    generator_only: bool = False,
+    bn_eps: float | None = None,
+) -> str:
+    """Write the snapshot, and say what went into it."""
+    check_new_folder(out)
+    if bn_eps is not None and not 0 < bn_eps < 1:
+        raise UserError(f"--bn-eps must lie between 0 and 1, such as 1e-5, not {bn_eps}.")
+    tool, files = _find_files(source)
+    if idle := (bn_eps and "--bn-eps") if tool == peer_studiogan.TOOL else (config and "--config"):
+        raise UserError(f"{idle} does not apply to a checkpoint of {tool}. Leave it out.")
+    if tool == peer_studiogan.TOOL:
+        peer = peer_studiogan.read(files, generator_only, config)
+    else:
+        peer = peer_biggan.read(files, generator_only, bn_eps)
+
+    with _reading_shapes(peer.files["generator"]):
+        g_settings, size, classes = peer_shapes.generator_settings(peer.weights["generator"], peer.generator)
+    spec = _data_spec(peer, size, classes, class_names)
+    prior = ConditionPrior.uniform(len(spec.condition.names))
+    networks: dict[Network, nn.Module] = {}
+    d_settings = None
+    for role, path in peer.files.items():
+        with _reading_shapes(path):
+            if role == "discriminator":
+                d_settings = peer_shapes.discriminator_settings(peer.weights[role], peer.discriminator)
+                networks[role] = build_discriminator(d_settings, spec, initialise=False)
+            else:
+                networks[role] = build_generator(g_settings, spec, initialise=False)
+        peer_shapes.fill(networks[role].eval(), peer.weights[role], path)
+    if peer.needs_standing_statistics:
+        random = torch.Generator().manual_seed(0)
+        batches = ((torch.randn(32, g_settings.z_dim, generator=random), prior.draw(32, random)) for _ in range(16))
+        take_standing_statistics(networks["generator"], batches)
+
+    save_snapshot(
+        out.resolve(),
+        networks["generator"],
+        g_settings,
+        spec,
+        prior,
+        peer.step,
+        discriminator=networks.get("discriminator"),
+        discriminator_settings=d_settings,
+        raw_generator=networks.get("raw_generator"),
+        origin=tool,
+    )
+    kind = f"{len(spec.condition.names)} classes" if spec.condition.names else "unconditional"
+    sources = [f"  {role.replace('_', ' ')}: {path.name}" for role, path in peer.files.items()]
+    return "\n".join([f"Imported {tool}'s model ({size} pixels, {kind}) to {out}", *sources, *peer.notes])
+
+
+@contextmanager
+def _reading_shapes(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise peer_shapes.unknown_variant(path, f"{error} is missing") from None
+    except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+        raise peer_shapes.unknown_variant(path, " ".join(str(error).split())[:200]) from None
+
+
+def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
+    """The tool, and the files of one checkpoint by the tool's word for each. A file stands for its checkpoint."""
+    if not source.exists():
+        raise UserError(f"'{source}' does not exist. Name the folder with the .pth files.")
+    checkpoints: dict[tuple[str, str], dict[str, Path]] = {}
+    for path in sorted((source if source.is_dir() else source.parent).iterdir()):
+        for tool, pattern in ((peer_biggan.TOOL, peer_biggan.FILE), (peer_studiogan.TOOL, peer_studiogan.FILE)):
+            if found := pattern.fullmatch(path.name):
+                checkpoints.setdefault((tool, found["series"] or ""), {})[found["role"]] = path
+    if source.is_file():
+        own = [(tool, files) for (tool, _), files in checkpoints.items() if source in files.values()]
+        return own[0] if own else (peer_biggan.TOOL, {"G_ema": source})
+    if not checkpoints:
+        deeper = [path for pattern in ("*.pth", "*/*.pth", "*/*/*.pth") for path in sorted(source.glob(pattern))]
+        hint = f"Did you mean '{deeper[0]}'?" if deeper else "Name the folder with the .pth files."
+        raise UserError(
+            f"'{source}' holds neither BigGAN-PyTorch's G.pth or G_ema.pth, nor StudioGAN's model=G-….pth. {hint}"
+        )
+    latest = [key for key in checkpoints if key[1] == "" or key[1].startswith("current-")]
+    if len(candidates := latest or list(checkpoints)) > 1:
+        examples = ", ".join(list(checkpoints[key].values())[-1].name for key in candidates[:6])
+        raise UserError(f"'{source}' holds several checkpoints. Name a file of the one that you want: {examples}.")
+    return candidates[0][0], checkpoints[candidates[0]]
+
+
+def _data_spec(peer: PeerCheckpoint, size: int, classes: int, class_names: Path | None) -> DataSpec:
+    if peer.classes == 0 and classes == 1:  # plain BN, held as tables of one row
+        classes = 0
+    for what, stated, found in (("image size", peer.size, size), ("number of classes", peer.classes, classes)):
+        if stated not in (None, found):
+            cause = f"its config gives the {what} as {stated}, and its weights as {found}"
+            raise peer_shapes.unknown_variant(peer.files["generator"], cause)
+    names = CIFAR10 if peer.is_cifar10 and classes == 10 else tuple(map(str, range(classes)))
+    if class_names:
+        names = _read_names(class_names)
+        if len(names) != classes:
+            raise UserError(f"'{class_names}' names {len(names)} classes, and the model has {classes}. Give one each.")
+    channels = len(peer.weights["generator"].get("output.conv.weight", ()))
+    condition = Condition(kind="class" if classes else "none", names=names)
+    return DataSpec(size=size, channels=1 if channels == 1 else 3, condition=condition)
+
+
+def _read_names(path: Path) -> tuple[str, ...]:
+    if path.is_dir():  # both tools number the class folders in sorted order
+        return tuple(sorted(child.name for child in path.iterdir() if child.is_dir() and child.name[0] != "."))
+    text = decode_text(path.read_bytes(), f"'{path}'", remedy="Save it as UTF-8, with one class name on each line.")
+    return tuple(filter(None, map(str.strip, text.splitlines())))

@@ -1,0 +1,97 @@
+"""Reading other tools' pickles without running what they hold."""
+
+import collections
+import io
+import pickle
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from distgan.core.errors import UserError
+
+_SCALAR = np.float64().__reduce__()[0]
+# Both peers store their best score as a NumPy scalar, whose module NumPy 2 renamed.
+_NUMPY: list[Any] = [
+    (_SCALAR, "numpy.core.multiarray.scalar"),
+    (_SCALAR, "numpy._core.multiarray.scalar"),
+    np.dtype,
+    *(type(np.dtype(code)) for code in "?efdiq" + np.dtype("int64").char),
+]
+_EXPECTED_IN_STATE = re.compile(
+    r"torch\.nn\.(modules\.activation|backends\.thnn)\.\w+|torch\._utils\._rebuild_\w+|torch\.(cuda\.)?\w+Storage"
+    r"|numpy\._?core\.multiarray\.scalar|numpy\.dtype|_codecs\.encode|(builtins|__builtin__)\.set"
+)
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    try:
+        with torch.serialization.safe_globals(_NUMPY):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise _damaged(path, error) from None
+    except Exception as error:  # a damaged pickle raises nearly anything
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            raise _foreign(path, named[1]) from None
+        raise _damaged(path, error) from None
+    if not isinstance(content, dict):
+        raise UserError(f"'{path}' holds no state dict. Save one with torch.save(network.state_dict(), …).")
+    return content
+
+
+class Inert:
+    """Stands for an object in a pickle, and keeps only the name of its class."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def read_plain_values(path: Path) -> dict[str, Any]:
+    """A file's dicts, numbers and text, with an `Inert` for each object.
+
+    BigGAN-PyTorch's config holds modules. Before torch 1.6 their source was saved too, which `weights_only` rejects.
+    """
+
+    class Reader(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if (module, name) == ("collections", "OrderedDict"):
+                return collections.OrderedDict
+            if not _EXPECTED_IN_STATE.fullmatch(f"{module}.{name}"):
+                raise _foreign(path, f"{module}.{name}")
+            return type(name, (Inert,), {})
+
+        def persistent_load(self, reference: Any) -> Any:
+            return reference[1] if reference[0] == "module" else None
+
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+                return dict(Reader(io.BytesIO(archive.read(name))).load())
+        with path.open("rb") as stream:
+            *_magic_version_and_platform, content = (Reader(stream).load() for _ in range(4))
+        return dict(content)
+    except UserError:
+        raise
+    except Exception as error:
+        raise _damaged(path, error) from None
+
+
+def _foreign(path: Path, name: str) -> UserError:
+    return UserError(
+        f"'{path}' holds the pickled object '{name}', and distgan never runs pickled code. If you trust the file, "
+        "save it again with only its tensors and plain values."
+    )
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return UserError(
+        f"'{path}' is truncated, damaged or no PyTorch checkpoint ({type(error).__name__}). Copy it again; "
+        "if it is a Git LFS pointer, run `git lfs pull`."
+    )

@@ -1,1 +1,0 @@
-"""Snapshots, sampling, import and export."""

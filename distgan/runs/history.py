@@ -1,0 +1,90 @@
+"""Adding to a run's logs, and taking a run back to an earlier step."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from distgan.core.errors import UserError
+from distgan.core.files import naming, remove_partials, write_json
+from distgan.runs.claim import Claim
+from distgan.runs.folder import NUMBER, RunFolder, numbered
+from distgan.runs.ledger import Ledger
+
+
+def append_record(path: Path, record: dict[str, Any]) -> None:
+    with naming(path), path.open("a", encoding="utf-8") as log:
+        log.write(json.dumps(record, allow_nan=False) + "\n")
+
+
+def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A log's whole lines from the last to the first, each with the offset of its end."""
+    content = path.read_bytes() if path.exists() else b""
+    end = content.rfind(b"\n") + 1
+    while end:
+        start = content.rfind(b"\n", 0, end - 1) + 1
+        try:
+            record = json.loads(content[start:end])
+        except ValueError:
+            record = None
+        if record and isinstance(record, dict):
+            yield end, record
+        end = start
+
+
+def scored_records(folder: RunFolder) -> list[dict[str, Any]]:
+    if not folder.metrics.exists():
+        return []
+    with folder.metrics.open("rb") as lines:
+        return [json.loads(line) for line in lines if b'"best_step"' in line and line.endswith(b"\n")]
+
+
+def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
+    """Take out what the run wrote after `step`. With `keep_later` it moves to the folder returned."""
+    refuge = folder.abandoned / str(max(numbered(folder.abandoned), default=0) + 1) if keep_later else None
+    ledger = Ledger(folder)
+    remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
+    for parent in (folder.checkpoints, folder.snapshots, folder.samples):
+        remove_partials(parent, rf"({NUMBER})(\.png)?")
+    for path in _outputs_after(folder, step, ledger):
+        if refuge:
+            (refuge / path.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.move(path, refuge / path.parent.name / path.name)
+        else:
+            ledger.clear(path)
+    if refuge:
+        refuge.mkdir(parents=True, exist_ok=True)
+        for path in filter(Path.exists, (folder.metrics, folder.config)):
+            shutil.copy(path, refuge)
+    for log in filter(Path.exists, (folder.metrics, folder.attempts)):
+        ends = (end for end, record in newest_records(log) if log == folder.attempts or record["step"] <= step)
+        os.truncate(log, next(ends, 0))
+    return refuge
+
+
+def _outputs_after(folder: RunFolder, step: int, ledger: Ledger) -> list[Path]:
+    """All that would be taken for the run's work. A user's picture with a number that the run never reached is not."""
+    stored = [*reversed(folder.checkpoint_folders().items()), *reversed(folder.snapshot_folders().items())]
+    reach = max((number for number, _ in stored), default=0)
+    for parent, endings in ((folder.samples, r"\.png"), (folder.eval, r"\.json|-memorisation\.png")):
+        for path in parent.glob("*"):
+            named = re.fullmatch(f"({NUMBER})(?:{endings})", path.name)
+            if named and (int(named[1]) <= reach or ledger.owns(path)):
+                stored.append((int(named[1]), path))
+    return [path for number, path in stored if number > step]
+
+
+def roll_back(folder: RunFolder, step: int) -> Path | None:
+    """Make the checkpoint of `step` the newest, and let the next start change the recipe."""
+    claim = Claim(folder)
+    claim.wait_until_free()
+    steps = list(folder.checkpoint_folders())
+    if step not in steps:
+        remedy = f"Choose one of {steps}." if steps else "It has none at all; check the path."
+        raise UserError(f"{folder.root} has no checkpoint of step {step}. {remedy}")
+    with claim.hold():
+        write_json(folder.status, {"state": "preempted", "step": step, "checkpoint": step, "rolled_back": True})
+        return rewind(folder, step, keep_later=True)

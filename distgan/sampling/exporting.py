@@ -1,0 +1,104 @@
+"""A generator as a file that runs without distgan, or as a snapshot to publish."""
+
+import contextlib
+import importlib.util
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from distgan.core.errors import UserError
+from distgan.core.files import atomic, check_output_file
+from distgan.models.spectral import weighted_layers
+from distgan.snapshots.snapshot import Snapshot, check_new_folder, load_snapshot, save_snapshot
+
+
+def export_generator(model: str, out: Path) -> str:
+    """Write `out`, and say how to call it."""
+    suffix = out.suffix.lower()
+    if not suffix:
+        return _export_snapshot(model, out)
+    check_output_file(out, "OUT", (".onnx", ".pt2"))
+    if suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
+        raise UserError("ONNX export needs an extra. Run: pip install 'distgan[onnx]'")
+    snapshot = load_snapshot(model)
+    inputs, free = _example_inputs(snapshot)
+    for layer in weighted_layers(snapshot.generator):
+        _keep_only_the_kernel(layer)
+    description = json.dumps({"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")})
+    with _quiet(), atomic(out) as partial:
+        program = torch.export.export(snapshot.generator, inputs, dynamic_shapes=free)
+        _forget_source_paths(program)
+        if suffix == ".pt2":
+            stream = io.BytesIO()  # torch aborts the process when a write to a file fails
+            torch.export.save(program, stream, extra_files={"distgan.json": description})
+            partial.write_bytes(stream.getbuffer())
+        else:
+            _save_onnx(program, free, description, partial)
+    z, labels = (", ".join(["N", *map(str, part.shape[1:])]) for part in inputs)
+    if snapshot.spec.condition.kind == "image":
+        return f"Wrote {out}: z and labels (the small images) -> images in [-1, 1]"
+    side, kind = snapshot.spec.size, str(inputs[1].dtype).removeprefix("torch.")
+    return f"Wrote {out}: z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
+
+
+def _export_snapshot(model: str, out: Path) -> str:
+    """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
+    check_new_folder(out)
+    snapshot = load_snapshot(model)
+    prior = snapshot.prior.summarised(binary=snapshot.spec.condition.kind == "multilabel")
+    parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
+    save_snapshot(out.resolve(), *parts, origin=snapshot.origin)
+    return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
+
+
+def _example_inputs(snapshot: Snapshot) -> tuple[tuple[torch.Tensor, torch.Tensor], tuple[Any, ...]]:
+    spec, free = snapshot.spec, {0: Dim("batch")}
+    if spec.condition.kind == "image":
+        labels = torch.zeros(2, spec.channels, 12, 20)
+        free |= {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    elif spec.condition.kind in ("class", "none"):
+        labels = torch.zeros(2, dtype=torch.int64)
+    else:
+        labels = torch.zeros(2, len(spec.condition.names))
+    return (torch.zeros(2, *snapshot.generator.noise_shape(labels)), labels), (free, free)
+
+
+def _keep_only_the_kernel(layer: Any) -> None:
+    """A frozen layer computes with its normalised, folded kernel, and reads only the raw weight's dtype."""
+    layer.register_buffer("prepared", layer.prepared.clone(memory_format=torch.contiguous_format))
+    layer.weight = torch.nn.Parameter(layer.weight.new_zeros(1), requires_grad=False)
+    layer.u = None
+
+
+def _forget_source_paths(program: ExportedProgram) -> None:
+    """Each node remembers the file that made it, and an exported model gets published."""
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+
+
+def _save_onnx(program: ExportedProgram, free: tuple[Any, ...], description: str, path: Path) -> None:
+    names: dict[str, Any] = {"input_names": ["z", "labels"], "output_names": ["images"]}
+    exported = torch.onnx.export(program, dynamic_shapes=free, dynamo=True, opset_version=18, verbose=False, **names)
+    assert exported
+    for node in exported.model.graph:
+        node.metadata_props.clear()
+    exported.model.metadata_props["distgan.json"] = description
+    path.write_bytes(exported.model_proto.SerializeToString())
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn about their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,174 @@
+"""What `distgan sample` was asked for, checked and carried out."""
+
+import dataclasses
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from distgan.core.errors import UserError
+from distgan.core.files import check_output_file, check_writable, nearest_existing
+from distgan.runtime.ranks import Runtime
+from distgan.sampling import grids, sweeps, writers
+from distgan.sampling.generation import Renderer, sampling_precision
+from distgan.sampling.plans import Group, Plan, data_groups, make_plan, overview_groups
+from distgan.sampling.selection import chosen_groups
+from distgan.snapshots.snapshot import Snapshot, load_snapshot
+
+PICTURES = (".png", ".jpg", ".jpeg")
+ANIMATIONS = (".gif", ".webp")
+OTHER_FILES = (".npy", ".zip", ".tar", ".pt", ".pth", ".mp4", ".pdf", ".svg", ".bmp", ".tif", ".tiff", ".h5", ".json")
+MOST_IMAGES = 10_000_000
+MOST_PICTURE_PIXELS = 2**27
+DEFAULT_COUNT = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class SampleRequest:
+    model: str
+    out: Path
+    classes: Sequence[str] = ()
+    values: Sequence[str] = ()
+    count: int | None = None
+    seed: int = 0
+    truncation: float | None = None
+    walk: bool = False
+    morph: bool = False
+    sweep: str | None = None
+    frames: int | None = None
+    batch_size: int | None = None
+    precision: str = "auto"
+    compile: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return self.out.suffix.lower()
+
+    @property
+    def moves(self) -> int:
+        return self.walk + self.morph + (self.sweep is not None)
+
+
+def write_samples(request: SampleRequest, runtime: Runtime) -> int:
+    """Collective. Returns the number of images made."""
+    runtime.on_main(lambda: _check(request))
+    snapshot = _load(request.model, runtime)
+    if snapshot.spec.condition.kind == "image":
+        raise UserError(f"'{request.model}' is a super-resolution model, which needs images. Use `distgan enlarge`.")
+    groups = chosen_groups(snapshot.spec, snapshot.prior, request.classes, request.values)
+    if request.count and request.count < len(groups) and not request.morph:
+        raise UserError(
+            f"--count is the total, and {request.count} cannot cover the {len(groups)} asked for. Raise it."
+        )
+    precision = sampling_precision(request.precision, runtime.device)
+    render = Renderer(snapshot.generator, snapshot.spec.size, precision, request.compile)
+    if request.moves:
+        return runtime.on_main(lambda: _write_sweep(request, snapshot, groups, render))
+    if request.suffix in PICTURES:
+        return runtime.on_main(lambda: _write_grid(request, snapshot, groups, render))
+    return _write_set(request, snapshot, groups, render, runtime)
+
+
+def _load(model: str, runtime: Runtime) -> Snapshot:
+    snapshot = runtime.together(lambda: load_snapshot(model, runtime.device))
+    if len(set(runtime.gather(snapshot.step))) > 1:
+        raise UserError(f"'{model}' got a new snapshot while the ranks were opening it. Run the command again.")
+    return snapshot
+
+
+def _check(request: SampleRequest) -> None:
+    if request.moves > 1:
+        raise UserError("--walk, --morph and --sweep exclude each other. Choose one.")
+    if request.moves and request.suffix not in PICTURES + ANIMATIONS:
+        raise UserError("A walk, morph or sweep is a strip or an animation. End --out in .png, .gif or .webp.")
+    if not request.moves and (request.suffix in ANIMATIONS or request.frames):
+        raise UserError("An animation and --frames need something to move. Add --walk, --morph or --sweep.")
+    if request.truncation is not None and not request.truncation >= 0:
+        raise UserError("--truncation is a threshold for z. Give 0 or more; 0.5 to 2 is usual.")
+    if (request.count or 0) > MOST_IMAGES:
+        raise UserError(f"One command makes at most {MOST_IMAGES:,} images. Run several, with other seeds.")
+    if request.suffix in OTHER_FILES:
+        raise UserError(f"Cannot write '{request.suffix}' files. End --out in .png, .gif or .npz, or name a folder.")
+    if request.suffix in (*PICTURES, *ANIMATIONS, ".npz"):
+        check_output_file(request.out, "--out")
+    else:
+        writers.check_folder_is_free(request.out)
+        check_writable(request.out, "--out")
+    if request.suffix == ".npz":
+        writers.check_npz_is_replaceable(request.out)
+
+
+def _write_grid(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
+    spec, prior = snapshot.spec, snapshot.prior
+    if groups or request.count:
+        columns = grids.overview_shape(spec.size)[1]
+        if not groups:
+            assert request.count
+            # Every class if each can have an image or more; of very many classes, a few full rows.
+            few = len(spec.condition.names) <= grids.overview_shape(spec.size)[0] and spec.condition.kind == "class"
+            groups = overview_groups(spec, prior, request.count if few else -(-request.count // columns))
+        count = request.count or columns * (len(groups) if len(groups) > 1 else columns)
+        _check_picture(count, spec.size)
+        plan = make_plan(groups, count, request.seed, request.truncation)
+    else:
+        plan = grids.overview_plan(spec, prior, request.seed, request.truncation)
+    grids.save_grid(render, plan, request.out)
+    return len(plan)
+
+
+def _write_sweep(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
+    spec, prior, animated = snapshot.spec, snapshot.prior, request.suffix in ANIMATIONS
+    frames = request.frames or (24 if animated else 9)
+    _check_picture((request.count or 1) * frames, spec.size)
+
+    def plan_for(rows: Sequence[Group]) -> Plan:
+        usual = len(rows) * (4 if animated else 1) if len(rows) > 1 else 9 if animated else 6
+        return make_plan(rows, request.count or usual, request.seed, request.truncation)
+
+    if request.morph:
+        stops = groups or overview_groups(spec, prior, 10 if animated else 2)
+        if len(stops) < 2:
+            raise UserError("--morph needs a conditional model and two or more --classes or --values to go between.")
+        held = dataclasses.replace(stops[0], caption="")
+        sweep = sweeps.morph(plan_for([held]), render.noise_shape, spec, stops, animated)
+    else:
+        usual = overview_groups(spec, prior, 10) if spec.condition.kind == "class" else data_groups(spec, prior)
+        plan = plan_for(groups or usual)
+        if request.sweep is None:
+            sweep = sweeps.walk(plan, render.noise_shape, animated)
+        else:
+            sweep = sweeps.vary(plan, render.noise_shape, spec, prior, request.sweep)
+    count = len(sweep.plan) * sweep.length(frames)
+    _check_picture(count, spec.size)
+    (sweeps.save_animation if animated else sweeps.save_strip)(render, sweep, frames, request.out)
+    return count
+
+
+def _write_set(
+    request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer, runtime: Runtime
+) -> int:
+    spec = snapshot.spec
+    count = request.count or max(DEFAULT_COUNT, len(groups))
+    plan = make_plan(groups or data_groups(spec, snapshot.prior), count, request.seed, request.truncation)
+    passes = math.ceil(request.batch_size / render.pass_size) if request.batch_size else 8
+    batch_size = render.pass_size * min(passes, math.ceil(count / render.pass_size / runtime.world_size))
+    if request.suffix == ".npz":
+        runtime.on_main(lambda: _check_space(request.out, count * spec.size**2 * spec.channels))
+        class_names = spec.condition.names if spec.condition.kind == "class" else ()
+        writers.save_npz(render, plan, class_names, request.out, runtime, batch_size)
+    else:
+        writers.save_folder(render, plan, request.out, runtime, batch_size)
+    return count
+
+
+def _check_space(out: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(nearest_existing(out)).free):
+        raise UserError(f"'{out}' needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free. Write elsewhere.")
+
+
+def _check_picture(count: int, size: int) -> None:
+    if count > (most := MOST_PICTURE_PIXELS // max(size, 64) ** 2):
+        raise UserError(
+            f"A picture holds at most {most:,} images of this size, not {count:,}. Lower --count or --frames, or "
+            "write to a folder or an .npz."
+        )

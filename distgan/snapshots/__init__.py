@@ -1,0 +1,1 @@
+"""A trained generator as a folder, here or on the Hub."""

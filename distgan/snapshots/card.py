@@ -1,0 +1,44 @@
+"""The model card of a snapshot."""
+
+import html
+from collections.abc import Sequence
+from importlib import resources
+
+import jinja2
+from torch import nn
+
+from distgan.config.data import DataSpec
+from distgan.config.model import GeneratorSettings
+
+_NAMES_LISTED = 100
+
+
+def model_card(
+    generator: nn.Module,
+    settings: GeneratorSettings,
+    spec: DataSpec,
+    step: int,
+    networks: Sequence[str],
+    origin: str | None,
+    real_rows: bool,
+) -> str:
+    source = (resources.files("distgan.snapshots") / "card.md.j2").read_text(encoding="utf-8")
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["text"] = _as_text
+    return environment.from_string(source).render(
+        settings=settings,
+        spec=spec,
+        kind=spec.condition.kind,
+        names=spec.condition.names,
+        listed=_NAMES_LISTED,
+        step=step,
+        networks=networks,
+        origin=origin,
+        real_rows=real_rows,
+        parameters=sum(parameter.numel() for parameter in generator.parameters()),
+    )
+
+
+def _as_text(name: str) -> str:
+    """Character references are inert in both Markdown and HTML."""
+    return "".join(f"&#{ord(c)};" if c in "\\`*_[]|~$:@\r\n" else html.escape(c) for c in name)

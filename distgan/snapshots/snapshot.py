@@ -1,0 +1,214 @@
+"""A snapshot: one folder with all that sampling needs, fit for the Hugging Face Hub."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from distgan.config.base import Section
+from distgan.config.data import DataSpec
+from distgan.config.model import DiscriminatorSettings, GeneratorSettings
+from distgan.config.plugin_code import running_code
+from distgan.config.plugins import require_trusted
+from distgan.core.credentials import without_credentials_in
+from distgan.core.errors import UserError, notify
+from distgan.core.files import atomic, check_writable
+from distgan.data.loading.prior import ConditionPrior
+from distgan.models.build import build_generator
+from distgan.models.generator import Generator
+from distgan.runs.folder import RunFolder, read_object
+from distgan.snapshots import hub
+from distgan.snapshots.card import model_card
+from distgan.snapshots.tensor_files import read_sealed, write_sealed
+
+VERSION = 1
+CONFIG = "config.json"
+
+Network = Literal["generator", "raw_generator", "discriminator"]
+
+
+class SnapshotConfig(Section):
+    format: Literal["distgan-snapshot"] = "distgan-snapshot"
+    version: int = VERSION
+    step: NonNegativeInt
+    networks: tuple[Network, ...]
+    data: DataSpec
+    generator: GeneratorSettings
+    discriminator: DiscriminatorSettings | None = None
+    origin: str | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    generator: Generator
+    settings: GeneratorSettings
+    discriminator_settings: DiscriminatorSettings | None
+    spec: DataSpec
+    prior: ConditionPrior
+    step: int
+    folder: Path
+    networks: tuple[Network, ...]
+    hub_name: str | None = None
+    origin: str | None = None
+
+    def weights(self, network: Network) -> dict[str, Tensor] | None:
+        if network not in self.networks:
+            return None
+        if self.hub_name:
+            hub.fetch_beside(self.hub_name, self.folder, f"{network}.safetensors")
+        return _read_tensors(self.folder / f"{network}.safetensors")[0]
+
+
+def check_new_folder(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"'{out}' exists and is not empty. Name a new folder for the snapshot.")
+    check_writable(out, "OUT")
+
+
+def save_snapshot(
+    folder: Path,
+    generator: nn.Module,
+    generator_settings: GeneratorSettings,
+    spec: DataSpec,
+    prior: ConditionPrior,
+    step: int,
+    discriminator: nn.Module | None = None,
+    discriminator_settings: DiscriminatorSettings | None = None,
+    raw_generator: nn.Module | None = None,
+    origin: str | None = None,
+) -> None:
+    """Write a whole snapshot or none, to a new or empty folder."""
+    offered: dict[Network, nn.Module | None] = {
+        "generator": generator,
+        "raw_generator": raw_generator,
+        "discriminator": discriminator,
+    }
+    networks = {name: network for name, network in offered.items() if network is not None}
+    config = SnapshotConfig(
+        step=step,
+        networks=tuple(networks),
+        data=spec,
+        generator=_publishable(generator_settings),
+        discriminator=discriminator_settings and _publishable(discriminator_settings),
+        origin=origin,
+    )
+    with atomic(folder) as partial:
+        partial.mkdir()
+        (partial / CONFIG).write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        real_rows = "rows" in prior.tensors()
+        card = model_card(generator, config.generator, spec, step, config.networks, origin, real_rows)
+        (partial / "README.md").write_text(card, encoding="utf-8")
+        seal = {"config": _config_checksum(partial / CONFIG), "code": running_code(generator_settings.architecture)}
+        write_sealed(prior.tensors(), partial / "prior.safetensors", seal)
+        for name, network in networks.items():
+            write_sealed(network.state_dict(), partial / f"{name}.safetensors", seal)
+
+
+def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu", freeze: bool = True) -> Snapshot:
+    """Open a run's newest snapshot, a snapshot folder or a Hub name. Without `freeze`, G follows its weights."""
+    hub_name = hub.name_in(model)
+    folder = hub.fetch(hub_name, CONFIG) if hub_name else find_snapshot(model)
+    config = _read_config(folder / CONFIG)
+    settings = config.generator.model_copy(update={"architecture": require_trusted(config.generator.architecture)})
+    if hub_name:
+        for name in ("generator.safetensors", "prior.safetensors"):
+            hub.fetch_beside(hub_name, folder, name)
+    weights, seal = _read_tensors(folder / "generator.safetensors")
+    if seal.get("code") not in (None, running_code(settings.architecture)):
+        notify(f"warning: {settings.architecture} has been edited since '{folder}' was trained. Its images may differ.")
+    with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
+        generator = build_generator(settings, config.data, initialise=False)
+    try:
+        generator.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(f"The weights in '{folder}' do not fit its {CONFIG}. Copy it again. ({cause})") from None
+    generator.to(device).eval().requires_grad_(False)
+    return Snapshot(
+        generator=generator.freeze() if freeze else generator,
+        settings=settings,
+        discriminator_settings=config.discriminator,
+        spec=config.data,
+        prior=ConditionPrior.from_tensors(_read_tensors(folder / "prior.safetensors")[0]),
+        step=config.step,
+        folder=folder,
+        networks=config.networks,
+        hub_name=hub_name,
+        origin=config.origin,
+    )
+
+
+def is_model(path: str | PathLike[str]) -> bool:
+    """Whether a local path is a snapshot or a run, even one that has no snapshot yet."""
+    folder = Path(path).expanduser()
+    return _is_snapshot(folder) or _is_run(RunFolder(folder))
+
+
+def find_snapshot(model: str | PathLike[str]) -> Path:
+    path = Path(model).expanduser()
+    if _is_snapshot(path):
+        return path
+    if not path.exists():
+        raise UserError(f"There is no run or snapshot at '{model}'.{hub.suggestion(path)}")
+    run = RunFolder(path)
+    if snapshots := run.snapshot_folders():
+        return snapshots[max(snapshots)]
+    if _is_run(run):
+        raise UserError(f"The run '{model}' has no snapshot yet. It writes one every `snapshot.every` steps.")
+    if path.suffix == ".pth" or any(path.glob("*.pth")):
+        raise UserError(f"'{model}' looks like another tool's checkpoint. Convert it with `distgan import` first.")
+    near = [folder for folder in (*path.parents[:2], *sorted(path.glob("*"))) if is_model(folder)]
+    hint = f"Did you mean '{near[0]}'?" if near else "Name a run's folder, or one under its `snapshots`."
+    raise UserError(f"'{model}' is neither a run nor a snapshot. {hint}")
+
+
+def _is_snapshot(folder: Path) -> bool:
+    return (folder / "generator.safetensors").is_file() or (folder / "prior.safetensors").is_file()
+
+
+def _is_run(run: RunFolder) -> bool:
+    return bool(run.snapshot_folders()) or (run.config.is_file() and run.status.is_file())
+
+
+def _publishable(settings: Any) -> Any:
+    """A plug-in is stored by its file's name alone, and its options without the credentials of a URL."""
+    names = {key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)}
+    return settings.model_copy(update=names | {"options": without_credentials_in(settings.options)})
+
+
+def _read_config(path: Path) -> SnapshotConfig:
+    try:
+        stored = json.loads(path.read_bytes())
+        if not isinstance(stored, dict) or stored.get("format") != "distgan-snapshot":
+            raise ValueError("it is not distgan's")
+        if stored["version"] > VERSION:
+            raise UserError(
+                f"'{path.parent}' is a snapshot of version {stored['version']}, and this distgan reads up to "
+                f"{VERSION}. Upgrade distgan."
+            )
+        return SnapshotConfig.model_validate(stored)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"'{path}' is no snapshot's config. Copy the whole snapshot again. ({error})") from None
+
+
+def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
+    tensors, seal = read_sealed(path)
+    if seal and seal.get("config") != _config_checksum(path.with_name(CONFIG)):
+        raise UserError(
+            f"The weights in '{path}' do not fit its {CONFIG}, which is changed or another snapshot's. Copy it again."
+        )
+    return tensors, seal
+
+
+def _config_checksum(path: Path) -> str:
+    """The names of the classes stay the user's to edit."""
+    stored = read_object(path)
+    condition = stored.get("data", {}).get("condition", {})
+    condition["names"] = len(condition.get("names", ()))
+    return hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The log, checkpoints, snapshots and grids of a run."""

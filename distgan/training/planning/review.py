@@ -1,0 +1,59 @@
+"""Before a start, the settings that cannot act on this data and these networks."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from distgan.config.data import DataSpec
+from distgan.config.effects import idle_in_so_few_steps, idle_settings, object_to
+from distgan.config.settings import Settings
+from distgan.core.errors import notify
+from distgan.data.loading.reader import is_compressed
+from distgan.data.shards.shardset import ShardSet
+from distgan.models.build import GENERATORS, TRUNKS, model_spec
+from distgan.runs.resuming import Origin
+from distgan.training.supervision.requeue import VERDICT_FILE
+
+
+def review_settings(
+    settings: Settings, spec: DataSpec, origin: Origin | None, earlier: dict[str, Any], shards: ShardSet | None = None
+) -> None:
+    """`earlier` is the record of the run's last start."""
+    if origin is None:
+        return
+    idle, missed = idle_settings(settings), _missed_attention(settings, model_spec(settings, spec))
+    here = idle_in_so_few_steps(settings) | idle_settings(settings, spec) | (_idle_reading(shards) if shards else {})
+    here = {key: need for key, need in here.items() if key not in idle}
+    if VERDICT_FILE in os.environ:  # `submit` has judged these, and knows of its scoring job
+        idle = {key: need for key, need in idle.items() if not key.startswith("eval.")}
+    object_to(missed | idle, settings, origin, earlier.get("settings", {}))
+    # One command may serve other data and longer runs too, as a file does.
+    object_to(here, settings, replace(origin, typed=frozenset()), earlier.get("settings", {}))
+    for key in () if earlier else sorted(missed.keys() - origin.given):
+        notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")
+
+
+def _idle_reading(shards: ShardSet) -> dict[str, str]:
+    idle = {}
+    if shards.packed:
+        idle["data.skip_damaged"] = "shards from another tool"
+    if not shards.remote and not any(map(is_compressed, shards.urls)):
+        idle["data.cache_gb"] = "remote or compressed shards"
+    return idle
+
+
+def _missed_attention(settings: Settings, spec: DataSpec) -> dict[str, str]:
+    missed = {}
+    for section, families, joined in (("generator", GENERATORS, ()), ("discriminator", TRUNKS, (0, 0))):
+        network = getattr(settings, section)
+        if not (network.attention or network.attention_stages) or network.architecture not in families:
+            continue
+        with torch.device("meta"):
+            sides = getattr(families[network.architecture](network, spec, *joined), "resolutions", ())
+        if not set(network.attention) <= set(sides):
+            missed[f"{section}.attention"] = f"resolutions that this {section} has, of {sorted(set(sides))}"
+        if not set(network.attention_stages) <= set(range(len(sides))):
+            missed[f"{section}.attention_stages"] = f"stages that this {section} has, from 0 to {len(sides) - 1}"
+    return missed

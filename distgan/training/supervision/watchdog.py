@@ -1,0 +1,171 @@
+"""Ends a job in which a rank hangs, and says where."""
+
+import faulthandler
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from distgan.core.waits import Wait, current_wait
+from distgan.runs.folder import RunFolder
+from distgan.runtime.heartbeats import Bulletin, News
+from distgan.runtime.ranks import Runtime
+
+IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
+MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
+
+
+class Watchdog:
+    """Three signs of a hang: a step that is late, a neighbour that falls silent, and a job in which nobody computes.
+
+    Starting, compiling, scoring and saving have no deadline, so only the last two apply to them. Time is counted in
+    this thread's ticks, so a suspended job or a sleeping laptop is not taken for a hung one.
+    """
+
+    def __init__(self, runtime: Runtime, minutes: float) -> None:
+        self.folder: RunFolder | None = None
+        """Where the cause is noted, once the run may write there."""
+        self._runtime = runtime
+        self._limit = minutes * 60
+        self._tick = min(10.0, self._limit / 8)
+        self._ticks = 0
+        self._phase = ("starting", 0, 0, True)
+        self._longest = self._last_step = 0
+        self._wait: Wait | None = None  # as of the last tick
+        self._ended = threading.Event()
+        self._bulletin = Bulletin(runtime, patience=max(self._tick, 2))
+
+    def __enter__(self) -> "Watchdog":
+        if self._limit:
+            threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None or self._runtime.world_size == 1:
+            self._ended.set()
+        else:  # leaving a process group can hang too
+            self.enter("leaving after an error", self._phase[1])
+        self._bulletin.close()
+
+    def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
+        was_doing, _, since, was_unhurried = self._phase
+        if was_doing == "training":
+            self._last_step = self._ticks - since
+        if not was_unhurried:
+            self._longest = max(self._longest, self._ticks - since)
+        self._phase = (doing, step, self._ticks, unhurried)
+
+    def _watch(self) -> None:
+        everyone = range(self._runtime.world_size)
+        neighbour = (self._runtime.rank + 1) % len(everyone)
+        heard, heard_at = self._swap([neighbour]).get(neighbour), 0
+        used, busy_at = _cpu_seconds(), 0
+        while not self._ended.wait(self._tick):
+            self._ticks += 1
+            _, step, since, unhurried = self._phase
+            before, used = used, _cpu_seconds()
+            waited, self._wait = self._wait, current_wait()
+            computes = abs(used - before) > IDLE_SHARE * self._tick and self._wait != "ranks"  # NCCL spins as it waits
+            if computes or self._wait != waited:  # the end of a long wait is progress too
+                busy_at = self._ticks
+            idle = unhurried and self._overdue(max(busy_at, since))
+            news = self._swap(everyone if idle else [neighbour], idle)
+            if news.get(neighbour) != heard:
+                heard, heard_at = news.get(neighbour), self._ticks
+            if heard is not None and self._overdue(heard_at + 2):
+                self._end(f"{_name(neighbour, heard)} has stopped responding; it was {_activity(heard)}")
+            if idle and _is_stalled([news.get(rank, {}) for rank in everyone]):
+                self._end(f"no rank has computed anything for {self._limit:.0f} s")
+            if not unhurried and self._overdue(since + 3 * max(self._longest, self._last_step) + 4):
+                self._end(f"step {step} is more than {self._limit:.0f} s late")
+
+    def _overdue(self, tick: int) -> bool:
+        return (self._ticks - tick) * self._tick > self._limit
+
+    def _swap(self, ranks: Iterable[int], idle: bool = False) -> dict[int, News]:
+        doing, step, *_ = self._phase
+        own = {"host": socket.gethostname(), "tick": self._ticks, "doing": doing, "step": step}
+        return self._bulletin.swap(own | {"idle": idle, "wait": self._wait}, ranks)
+
+    def _end(self, sign: str) -> None:
+        threading.Timer(30, os._exit, [1]).start()  # the file system may be what hangs
+        activities: dict[str, list[str]] = {}
+        for rank, news in sorted(self._swap(range(self._runtime.world_size), idle=True).items()):
+            activities.setdefault(_activity(news), []).append(_name(rank, news))
+        whereabouts = "; ".join(
+            f"{names[0] if len(names) == 1 else f'{len(names)} ranks'}: {activity}"
+            for activity, names in activities.items()
+        )
+        cause = f"The job hangs: {sign} ({whereabouts})."
+        with suppress(OSError):
+            print(
+                f"error: {cause} If that is normal here, raise run.hang_minutes; 0 is off.", file=sys.stderr, flush=True
+            )
+            faulthandler.dump_traceback(2)
+        if self.folder:
+            note_failure(self.folder, self._runtime.rank, cause)
+        os._exit(1)
+
+
+@contextmanager
+def meeting_deadline(minutes: float) -> Iterator[None]:
+    """Around the first collective, which hangs for good where ranks cannot reach each other."""
+    minutes = max(minutes, MEETING_MINUTES)
+
+    def give_up() -> None:
+        print(
+            f"error: rank {os.environ.get('RANK', 0)} on {socket.gethostname()} has not reached the other ranks in "
+            f"{minutes:g} minutes. Check the network with `distgan doctor` under the same launcher; "
+            "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME may have to name its interface.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(1)
+
+    timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
+    """For `distgan status`, which shows the earliest: the other ranks only fail in its wake.
+
+    A rank's first note stays, since what goes wrong as it leaves is not the cause.
+    """
+    with suppress(OSError):
+        folder.ranks.mkdir(parents=True, exist_ok=True)
+        with (folder.ranks / f"{rank}.failure").open("x", encoding="utf-8") as note:
+            note.write(f"rank {rank} on {socket.gethostname()}: {cause}")
+
+
+def _is_stalled(everyone: list[News]) -> bool:
+    """A wait for something outside the job excuses that rank and those that wait for the ranks, but no other."""
+    waits = {news.get("wait") for news in everyone}
+    return all(news.get("idle") for news in everyone) and (None in waits or "outside" not in waits)
+
+
+def _name(rank: int, news: News) -> str:
+    return f"rank {rank} on {news['host']}" if news else f"rank {rank}"
+
+
+def _activity(news: News) -> str:
+    if news.get("wait") == "ranks":
+        return "waiting for the other ranks"
+    return f"{news['doing']} at step {news['step']}" if news.get("step") else news.get("doing", "starting")
+
+
+def _cpu_seconds() -> float:
+    """Of this process, less the calling thread, and of its children, such as the compiler's."""
+    seconds = time.process_time() - time.thread_time()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds

@@ -1,0 +1,146 @@
+"""From uint8 images to features, by a protocol."""
+
+import math
+import pickle
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from distgan.core.errors import UserError
+from distgan.core.files import sha256_of
+from distgan.evaluation.extractors import inception
+from distgan.evaluation.extractors.resizing import resize
+from distgan.evaluation.extractors.weights import (
+    INCEPTION_SHA256,
+    damaged_inception,
+    find_dinov2,
+    find_inception,
+    how_to_get_inception,
+)
+from distgan.evaluation.protocols import PROTOCOLS, Space
+from distgan.runtime.precision import plain_float32
+
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class InceptionExtractor:
+    CLASSES = 1008
+    RAMP_SUM, RAMP_NORM = 408.9421, 16.53389  # of the 2015 network's features for the image arange(…) % 256
+
+    def __init__(self, protocol: str, device: torch.device, precision: str) -> None:
+        self.protocol, self.device, self.precision = PROTOCOLS[protocol], device, precision
+        self.weights = find_inception()
+        self.widths: dict[Space, int] = {"inception": 2048, "spatial": 17 * 17 * inception.SPATIAL_CHANNELS}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                state = torch.load(self.weights.path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError):
+            raise damaged_inception(self.weights.path) from None
+        if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+            raise damaged_inception(self.weights.path)
+        try:
+            self.classifier: Tensor | None = state["fc.weight"].float() if "fc.weight" in state else None
+            if self.classifier is not None and len(self.classifier) != self.CLASSES:
+                raise self._other_network(f"its classifier has {len(self.classifier)} classes, not {self.CLASSES}")
+            self.network = inception.Inception(state, device, DTYPES[precision])
+            self.is_standard = self.weights.sha256 == INCEPTION_SHA256 or self._gives_known_answer()
+        except KeyError as error:
+            raise self._other_network(f"it lacks {error}") from None
+
+    def prepare(self, images: Tensor) -> Tensor:
+        resized = resize(images, inception.SIDE, self.protocol.filter)
+        return resized.sub_(self.protocol.centre).div_(self.protocol.centre).expand(-1, 3, -1, -1)
+
+    def __call__(self, prepared: Tensor) -> dict[Space, Tensor]:
+        pooled, spatial = self.network(prepared)
+        return {"inception": pooled, "spatial": spatial}
+
+    def _gives_known_answer(self) -> bool:
+        ramp = (torch.arange(3 * inception.SIDE**2, device=self.device) % 256).view(1, 3, inception.SIDE, -1)
+        with plain_float32(self.device):
+            features = self.network((ramp - 128) / 128)[0]
+        if not features.isfinite().all():
+            raise self._other_network("its features are not finite")
+        tolerance = 1e-4 if self.network.dtype == torch.float32 else 5e-2
+        ratios = (features.sum() / self.RAMP_SUM, features.norm() / self.RAMP_NORM)
+        return all(abs(ratio - 1) < tolerance for ratio in ratios)
+
+    def _other_network(self, reason: str) -> UserError:
+        return UserError(
+            f"'{self.weights.path}' is not the 2015 Inception that FID is defined with: {reason}. "
+            f"torchvision's and timm's inception_v3 are another network. {how_to_get_inception()}"
+        )
+
+
+class Dinov2Extractor:
+    """The class token, from 8-bit bicubic 224 × 224 with ImageNet's normalisation, whatever the protocol."""
+
+    SIDE = 224
+    POSITION_OFFSET = 0.1
+    MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+    def __init__(self, device: torch.device, precision: str) -> None:
+        self.weights = find_dinov2()
+        from safetensors import SafetensorError
+        from transformers import Dinov2Model
+
+        folder = self.weights.path.parent
+        try:
+            with torch.random.fork_rng(devices=[]):
+                model, report = Dinov2Model.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
+        except (SafetensorError, RuntimeError, ValueError) as error:
+            raise UserError(f"The DINOv2 weights in '{folder}' are damaged ({error}). Download them again.") from None
+        if report["missing_keys"]:  # transformers would leave them random
+            raise UserError(f"'{folder}' is no DINOv2: it lacks {min(report['missing_keys'])}. Name another folder.")
+        embeddings = model.embeddings
+        positions = self._positions(embeddings.position_embeddings.detach().float(), model.config.patch_size)
+        embeddings.position_embeddings = torch.nn.Parameter(positions)
+        self.config_sha256 = sha256_of(folder / "config.json")
+        self.model: Any = model.to(device, DTYPES[precision]).eval()
+        self.widths: dict[Space, int] = {"dinov2": model.config.hidden_size}
+        self.mean, self.std = 255 * torch.tensor([self.MEAN, self.STD], device=device).view(2, 3, 1, 1)
+
+    def _positions(self, trained: Tensor, patch: int) -> Tensor:
+        """For our side, as DINOv2's own code and so dgm-eval resample them. `transformers` leaves the offset out."""
+        side, patches = math.isqrt(trained.shape[1] - 1), self.SIDE // patch
+        if side == patches:
+            return trained
+        grid = trained[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, scale_factor=(patches + self.POSITION_OFFSET) / side, mode="bicubic")
+        return torch.cat([trained[:, :1], grid.flatten(2).mT], dim=1)
+
+    def prepare(self, images: Tensor) -> Tensor:
+        return (resize(images, self.SIDE, "bicubic", rounded=True) - self.mean) / self.std
+
+    def __call__(self, prepared: Tensor) -> dict[Space, Tensor]:
+        return {"dinov2": self.model(prepared.to(self.model.dtype)).pooler_output.float()}
+
+
+class Extractors:
+    """The networks that some spaces of features need, and no others."""
+
+    def __init__(self, spaces: Collection[Space], protocol: str, device: torch.device, precision: str) -> None:
+        self.protocol, self.device, self.precision = protocol, device, precision
+        self.inception = InceptionExtractor(protocol, device, precision) if set(spaces) - {"dinov2"} else None
+        dinov2 = Dinov2Extractor(device, precision) if "dinov2" in spaces else None
+        self.networks = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
+        self.config_sha256 = dinov2.config_sha256 if dinov2 else None
+        self.hashes = {name: network.weights.sha256 for name, network in self.networks.items()}
+        self.widths = {space: width for network in self.networks.values() for space, width in network.widths.items()}
+
+    def __call__(self, groups: list[Tensor], spaces: Collection[Space]) -> dict[Space, Tensor]:
+        """One batch, as groups of uint8 NCHW images that may differ in size and channels."""
+        features: dict[Space, Tensor] = {}
+        groups = [group.to(self.device, non_blocking=True) for group in groups]
+        for network in self.networks.values():
+            if network.widths.keys().isdisjoint(spaces):
+                continue
+            with plain_float32(self.device):
+                prepared = torch.cat([network.prepare(group) for group in groups])
+            with plain_float32(self.device, tf32=self.precision == "tf32"):
+                features |= network(prepared)
+        return features

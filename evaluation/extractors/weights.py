@@ -1,0 +1,101 @@
+"""Where the extractors' weights come from. Nothing here imports torch, so a login node can check them."""
+
+import importlib.util
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from distgan.config.evaluation import EvalSettings
+from distgan.core.errors import PassingFault, UserError
+from distgan.core.files import cache_root, sha256_of
+from distgan.core.waits import waiting_for
+from distgan.evaluation.extractors.downloads import download_once
+from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, needs_real_rows, parse_metrics, spaces_of
+from distgan.evaluation.statistics import published
+
+INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
+INCEPTION_URL = (
+    "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"
+)
+INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
+DINOV2_VARIABLE = "DISTGAN_DINOV2_WEIGHTS"
+DINOV2_MODEL = "facebook/dinov2-large"
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    sha256: str
+
+
+def check_weights_present(settings: EvalSettings) -> None:
+    """Fail now, not hours into a job, if scoring in training could not start. Downloads what is missing."""
+    if not settings.every:
+        return
+    check_protocol(settings.protocol or DEFAULT_PROTOCOL)
+    metrics = parse_metrics(settings.metrics)
+    if settings.reference and settings.reference.startswith(published.PREFIX):
+        for with_features in {False, needs_real_rows(metrics)}:
+            published.fetch_published(settings.reference, with_features)
+    spaces = spaces_of(metrics)
+    if spaces - {"dinov2"}:
+        find_inception()
+    if "dinov2" in spaces:
+        find_dinov2()
+
+
+def find_inception() -> Weights:
+    if named := os.environ.get(INCEPTION_VARIABLE):
+        path = Path(named).expanduser()
+        if not path.is_file():
+            raise UserError(f"{INCEPTION_VARIABLE} names '{path}', which is no file. {how_to_get_inception()}")
+        with path.open("rb") as file:
+            is_archive = file.read(2) == b"PK"  # torch's older format is a bare stream, which only loading can check
+        if not path.stat().st_size or (is_archive and not zipfile.is_zipfile(path)):
+            raise damaged_inception(path)
+        return Weights(path, sha256_of(path))
+    path = cache_root() / "weights" / INCEPTION_URL.rpartition("/")[2]
+    download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, how_to_get_inception())
+    if sha256_of(path) != INCEPTION_SHA256:
+        raise UserError(f"The Inception weights '{path}' are truncated or damaged. Delete them to download them again.")
+    return Weights(path, INCEPTION_SHA256)
+
+
+def how_to_get_inception() -> str:
+    return (
+        f"On a machine with internet, download {INCEPTION_URL}, copy it here, and set {INCEPTION_VARIABLE} to its path."
+    )
+
+
+def damaged_inception(path: Path) -> UserError:
+    return UserError(
+        f"The Inception weights '{path}' are truncated, damaged or no plain state dict. {how_to_get_inception()}"
+    )
+
+
+@waiting_for("outside")
+def find_dinov2() -> Weights:
+    """The weights' file. Its folder also holds the model's config.json."""
+    if importlib.util.find_spec("transformers") is None:
+        raise UserError("FD-DINOv2 needs an optional part: pip install 'distgan[dinov2]'.")
+    model = os.environ.get(DINOV2_VARIABLE) or DINOV2_MODEL
+    folder = Path(model).expanduser()
+    files = ["config.json", "model.safetensors"]
+    remedy = (
+        f"On a machine with internet, run `hf download {DINOV2_MODEL} --local-dir FOLDER`, copy the folder here, "
+        f"and set {DINOV2_VARIABLE} to its path."
+    )
+    if not folder.is_dir():
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cache = cache_root() / "weights"
+        try:
+            for file in files:
+                held = try_to_load_from_cache(model, file, cache)  # a compute node may have no network to ask
+                folder = Path(held if isinstance(held, str) else hf_hub_download(model, file, cache_dir=cache)).parent
+        except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
+            raise PassingFault(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
+    if missing := [file for file in files if not (folder / file).is_file()]:
+        raise UserError(f"'{folder}' has no {missing[0]}. {remedy}")
+    return Weights(folder / files[1], sha256_of(folder / files[1]))

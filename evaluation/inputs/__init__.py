@@ -1,0 +1,1 @@
+"""The two sets of images that a score compares."""

@@ -1,0 +1,65 @@
+"""From a stored image to the pixels that are scored. Workers import this, so it imports no torch."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from distgan.core.errors import UserError
+from distgan.data.images.fitting import fit
+from distgan.data.images.survey import Reading, Traits
+from distgan.data.sources.items import Item
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What is done to an image before the protocol's own resize."""
+
+    size: int | None = None
+    channels: int | None = None
+    intensity_range: tuple[float, float] | None = None
+    bands: tuple[int, ...] | None = None
+    any_size: bool = False
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        if self.size:
+            return fit(pixels, self.size, self.channels or pixels.shape[2])
+        if self.channels == 1 and pixels.shape[2] == 3:
+            return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
+        return pixels
+
+
+@dataclass(frozen=True)
+class Decoder:
+    set_name: str
+    framing: Framing
+    reading: Reading
+    usual_shape: tuple[int, int] | None = None
+
+    def __call__(self, items: list[Item]) -> tuple[list[np.ndarray], list[str], list[Traits]]:
+        """Framed images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
+        images, odd, traits = [], [], []
+        for item in items:
+            pixels, own = self.unframed(item)
+            traits.append(own)
+            if self.usual_shape and pixels.shape[:2] != self.usual_shape:
+                if not self.framing.size and not self.framing.any_size:
+                    raise UserError(
+                        f"'{item.name}' in '{self.set_name}' is {size_text(pixels.shape[:2])}, but the set's first "
+                        f"images are {size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to one "
+                        "size with --size."
+                    )
+                odd.append(item.name)
+            images.append(self.framing(pixels))
+        return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd, traits
+
+    def unframed(self, item: Item) -> tuple[np.ndarray, Traits]:
+        try:
+            return self.reading(item)
+        except UserError as error:  # two sets are open, and an item's name is relative
+            raise type(error)(f"In '{self.set_name}': {error}") from None
+
+
+def size_text(shape: object) -> str:
+    return f"{shape[1]}×{shape[0]}" if isinstance(shape, tuple) else "of mixed sizes"

@@ -1,0 +1,208 @@
+"""From whatever a user names or passes to one side of a comparison."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from distgan.config.data import Condition, DataSpec
+from distgan.core.errors import UserError
+from distgan.core.files import sha256_of
+from distgan.data.images.fitting import load
+from distgan.data.labels.columns import Choice, Kind
+from distgan.data.remote.locations import shown
+from distgan.data.sources.arrays import array_names
+from distgan.data.sources.items import Held, Item, Source, digest, is_grid
+from distgan.data.sources.registry import open_source
+from distgan.data.sources.splits import SeveralSplits
+from distgan.evaluation.inputs.fitting import Framing
+from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
+from distgan.evaluation.inputs.models import model_fingerprint
+from distgan.evaluation.inputs.sampler import Sampler
+from distgan.evaluation.inputs.samples import Samples, channels_last, function_maker, model_maker
+from distgan.evaluation.options import Options
+from distgan.evaluation.statistics import foreign, published
+from distgan.evaluation.statistics.summary import Provenance, Statistics, is_statistics, read_statistics
+from distgan.models.generator import Generator
+from distgan.snapshots import hub
+from distgan.snapshots.snapshot import Snapshot, is_model, load_snapshot
+
+
+@dataclass(frozen=True)
+class Side:
+    """Images, statistics, or both, as in guided-diffusion's reference batches."""
+
+    name: str
+    images: ImageSet | None
+    stored: Statistics | None = None
+
+    @property
+    def provenance(self) -> Provenance:
+        """Of the set that the rows come from."""
+        return (self.images or self.stored).provenance  # type: ignore[union-attr]
+
+    @property
+    def conditions(self) -> Tensor | None:
+        return (self.images or self.stored).conditions  # type: ignore[union-attr]
+
+    @property
+    def rows(self) -> int:
+        """How many images' features can be had."""
+        if self.images:
+            return len(self.images)
+        return len(self.stored.features) if self.stored and self.stored.features is not None else 0
+
+
+class Input:
+    """An opened model, function, source or statistics file. It becomes a `Side` once the framing is known."""
+
+    def __init__(self, target: Any, options: Options, device: torch.device, real: bool, features: bool) -> None:
+        self.options, self.device, self.is_real = options, device, real
+        self.is_named = isinstance(target, str | PathLike)
+        self.name = "the real images" if real else "the generated images"
+        self.snapshot: Snapshot | None = None
+        self.sampler: Sampler | None = None
+        self.source: Source | None = None
+        self.stored: Statistics | None = None
+        self.file: Path | None = None
+        self.spec: DataSpec | None = None
+        if isinstance(target, str | PathLike):
+            self._open_named(target, real, features)
+        elif isinstance(target, Snapshot):
+            self.name, self.snapshot, self.spec = "the model", target, target.spec
+        elif isinstance(target, Source):
+            self.source = target
+        elif isinstance(target, Generator) and target.spec.condition.kind in ("class", "none"):
+            self.name, self.spec = "the generator", target.spec
+            self.sampler = Sampler(target, target.z_dim, target.spec.condition.names, (-1, 1))
+        elif isinstance(target, Sampler):
+            self.name, self.sampler = "the generator function", target
+        elif callable(target):
+            raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
+        else:
+            self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        if self.source:
+            return self.source.fingerprint()
+        return sha256_of(self.file) if self.file else None
+
+    def side(self, framing: Framing, count: int | None) -> Side:
+        if self.snapshot and self.snapshot.spec.condition.kind == "image":
+            raise UserError(f"'{self.name}' enlarges images, so it can only be GENERATED, against real images.")
+        images: ImageSet | None = None
+        if self.snapshot:
+            images = Samples(
+                self.name, model_maker(self.name, self.snapshot, self.options), framing, count, self.options
+            )
+        elif self.sampler:
+            maker = function_maker(self.name, self.sampler, self.options, self.device)
+            images = Samples(self.name, maker, framing, count, self.options)
+        elif self.source:
+            images = StoredImages(self.name, self.source, self._own_framing(framing), count, self.options)
+        elif count and self.stored and count != self.stored.provenance.count:
+            raise UserError(f"'{self.name}' holds statistics, of which no subset can be taken. Leave the count out.")
+        return Side(self.name, images, self.stored)
+
+    def _open_named(self, target: str | PathLike, real: bool, features: bool) -> None:
+        text, path = str(target), Path(target).expanduser()
+        self.name = shown(text)
+        if text.startswith(published.PREFIX):
+            self.file, self.stored = published.fetch_published(text), foreign.load_published(text, features)
+        elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
+            self.snapshot = load_snapshot(target, self.device)
+            self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
+            self.fingerprint = model_fingerprint(self.snapshot.folder)  # now, since a live run may prune it
+        elif is_statistics(path):
+            self.file, self.stored = path, read_statistics(path, features)
+            if self.stored.provenance.protocol is None:
+                foreign.vouch_for(self.stored, path, self.options.protocol)
+            if "arr_0" in array_names(path):
+                self.source = open_source(path)
+        elif real:
+            options = self.options
+            choice = Choice(options.condition, options.columns, encoding=options.encoding)
+            self.source = _open_all(text, options.labels, options.split, choice)
+        else:
+            self.source = _open_generated(text, self.options)
+
+    def _own_framing(self, framing: Framing) -> Framing:
+        if self.is_real:
+            return replace(framing, intensity_range=self.options.real_range or framing.intensity_range)
+        # Samples have the chosen bands already, in their new order; choosing again would swap them.
+        if self.options.bands and self.source:
+            with suppress(UserError):
+                if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
+                    return replace(framing, bands=None)
+        return framing
+
+
+def _open_generated(location: str, options: Options) -> Source:
+    """The options are for the real images, but they also settle what is left open about the splits of these."""
+    try:
+        return _open_all(location, None, None, Choice(encoding=options.encoding))
+    except SeveralSplits:
+        kind: Kind | None = "class" if options.condition == "class" and not options.split else None
+        return _open_all(location, None, options.split, Choice(kind, encoding=options.encoding))
+
+
+def _open_all(location: str, labels: str | Path | None, split: str | None, choice: Choice) -> Source:
+    """Images beside class folders are strays only if they look it. Otherwise all count, and folders are no classes."""
+    source = open_source(location, labels, split, choice)
+    doubtful = {name for name in source.strays if not is_grid(name)}
+    if not doubtful:
+        return source
+    whole = open_source(location, None, split, Choice("none", encoding=choice.encoding))
+    usual = {stored_shape(item) for item in itertools.islice(source.items(), SURVEYED)}
+    loose = {stored_shape(item) for item in whole.items() if item.name in doubtful}
+    return source if len(usual) == 1 and usual.isdisjoint(loose) else whole
+
+
+class _InMemory(Source):
+    """A tensor or an array of images, with a class name or number for each if there are labels."""
+
+    def __init__(self, name: str, images: Any, labels: Any = None) -> None:
+        if not isinstance(images, Tensor | np.ndarray):
+            raise UserError(f"Cannot score a {type(images).__name__}. Pass a path, a tensor, an array or a Sampler.")
+        if isinstance(images, Tensor):
+            images = images.detach().cpu()
+            images = (images.float() if images.dtype == torch.bfloat16 else images).numpy()
+        self.images, self.count = channels_last(images, name), len(images)
+        labels = np.asarray(
+            labels.cpu() if isinstance(labels, Tensor) else [0] * len(images) if labels is None else labels
+        )
+        if labels.shape != (len(images),) or labels.dtype.kind == "f":
+            raise UserError(f"The labels of {name} must be one class name or whole number for each image.")
+        names, self.labels = np.unique(labels, return_inverse=True)
+        self.condition = Condition(kind="class", names=tuple(map(str, names))) if names.tolist() != [0] else Condition()
+
+    def items(self) -> Iterator[Item]:
+        for index, image in enumerate(self.images):
+            yield Item(f"image {index}", int(self.labels[index]), Held(image))
+
+    def fingerprint(self) -> str:
+        return digest([self.images.shape, self.images.dtype, self.condition, self.labels, *self.images])
+
+
+def framing_for(options: Options, *inputs: Input) -> Framing:
+    """Images that meet a model get what its training data got, unless an option says otherwise."""
+    specs = [opened.spec for opened in inputs if opened.spec]
+    if not specs:
+        return Framing(options.size, options.channels, options.intensity_range, options.bands, options.any_size)
+    spec, alone = specs[0], len(specs) == 1
+    return Framing(
+        options.size or (spec.size if alone and not options.any_size else None),
+        options.channels or (spec.channels if alone else None),
+        options.intensity_range or spec.intensity_range,
+        options.bands or spec.bands,
+        options.any_size,
+    )

@@ -1,0 +1,61 @@
+"""The real images' statistics, kept under a digest of all that decides them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from distgan.core.errors import UserError, notify
+from distgan.core.files import cache_root
+from distgan.data.sources.arrays import array_names
+from distgan.data.sources.items import digest
+from distgan.evaluation.extractors.extraction import Needs
+from distgan.evaluation.extractors.networks import Extractors
+from distgan.evaluation.inputs.image_sets import StoredImages
+from distgan.evaluation.statistics.summary import REVISIONS, VERSION, Statistics, read_statistics, write_statistics
+from distgan.runtime.ranks import Runtime
+
+
+def cached_statistics(
+    images: StoredImages,
+    fingerprint: str | None,
+    needs: Needs,
+    extractors: Extractors,
+    extract: Callable[[Needs], Statistics],
+    runtime: Runtime,
+) -> Statistics:
+    """Collective. Jobs that fill one entry at once each write a whole file, so none needs a lock."""
+    method = (
+        VERSION,
+        REVISIONS,
+        extractors.protocol,
+        extractors.hashes,
+        extractors.config_sha256,
+        extractors.precision,
+        images.framing,
+        images.provenance.model_dump(exclude={"source"}),
+    )
+    key = digest([*method, fingerprint, images.positions, images.conditions.numpy()])
+    path = cache_root() / "statistics" / f"{key}.npz"
+    found = Statistics(images.name, images.provenance)
+
+    def look_up() -> Needs:
+        nonlocal found
+        with suppress(UserError, OSError):  # absent or damaged: compute it again
+            found = replace(read_statistics(path, needs.features), name=images.name)
+        has_features = found.features is not None if needs.features else "features" in array_names(path)
+        return Needs(frozenset(found.moments), has_features)
+
+    def store() -> None:
+        if images.source.fingerprint() != fingerprint:
+            raise UserError(f"'{images.name}' changed while it was read. Score it when it is complete.")
+        try:
+            write_statistics(statistics, path)
+        except OSError as error:
+            notify(f"The statistics of '{images.name}' could not be cached ({error}). DISTGAN_CACHE moves the cache.")
+
+    held = runtime.on_main(look_up)
+    if held | needs == held:
+        return found
+    statistics = extract(held | needs)
+    runtime.on_main(store)
+    return statistics
