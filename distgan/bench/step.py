@@ -86,9 +86,9 @@ def step_flops(settings: Settings, spec: DataSpec) -> float:
         z = torch.zeros(train.batch_size, *generator.noise_shape(conditions))
     with FlopCounterMode(display=False) as d_step:
         fakes = generator(z, conditions).detach()
-        discriminator(torch.cat([fakes] * 2), torch.cat([conditions] * 2)).logits.sum().backward()
+        discriminator(torch.cat([fakes] * 2), torch.cat([conditions] * 2)).sum().backward()
     with FlopCounterMode(display=False) as g_step:
-        discriminator.requires_grad_(False)(generator(z, conditions), conditions).logits.sum().backward()
+        discriminator.requires_grad_(False)(generator(z, conditions), conditions).sum().backward()
     return train.d_steps * d_step.get_total_flops() + train.g_batch_multiple * g_step.get_total_flops()
 
 

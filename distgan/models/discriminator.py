@@ -76,18 +76,35 @@ class Discriminator(nn.Module):
                 f"data has '{spec.condition.kind}'. The head `projection` serves every kind."
             )
         joined = head.joined_channels(settings, spec)
+        self.joins_labels = joined > 0
         self.encode = ConditionEncoder(spec.condition)
         self.trunk = trunk(settings, spec, joined * (head.visits == "input"), joined * (head.visits == "middle"))
         self.head = head(settings, spec, self.trunk)
         self.visited_stage = {"input": 0, "middle": len(self.trunk.stages) // 2, None: None}[head.visits]
 
-    def forward(self, images: Tensor, conditions: Tensor) -> Verdict:
-        y = self.encode(conditions)
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The logits, (N,)."""
+        return self.judge(images, labels).logits
+
+    def judge(self, images: Tensor, labels: Tensor) -> Verdict:
+        """The logits, and what the head's own loss needs."""
+        y = self.encode(labels)
+        features, term = self._through_trunk(images, y)
+        with full_precision(features):
+            logits, extra = self.head(features, y)
+        return Verdict(logits if term is None else logits + term, extra)
+
+    def features(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        """What the head sees, (N, width). Only a head that joins the labels to the trunk's maps needs them."""
+        if labels is None and self.joins_labels:
+            raise ValueError("This discriminator joins the labels to its feature maps: call features(images, labels).")
+        return self._through_trunk(images, None if labels is None else self.encode(labels))[0]
+
+    def _through_trunk(self, images: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
         x, term = images.contiguous(memory_format=torch.channels_last), None
         for index, stage in enumerate(self.trunk.stages):
-            if index == self.visited_stage:
+            if index == self.visited_stage and y is not None:
                 x, term = self.head.visit(x, y)
             x = stage(x)
         with full_precision(x):
-            logits, extra = self.head(self.trunk.pool(x), y)
-        return Verdict(logits if term is None else logits + term, extra)
+            return self.trunk.pool(x), term

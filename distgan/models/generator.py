@@ -15,6 +15,9 @@ from distgan.runtime.precision import widen
 class Generator(nn.Module):
     """An architecture subclasses this and writes `synthesise`."""
 
+    bn_group: Group | None = None
+    """The trainer's BN groups, for calls that pass none."""
+
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -33,6 +36,8 @@ class Generator(nn.Module):
     def forward(self, z: Tensor, labels: Tensor | None = None, group: Group | None = None) -> Tensor:
         if labels is None and self.encode.kind != "none":
             raise ValueError("This generator is conditional: call it with z and labels.")
+        if group is None and self.training and self.bn_group and len(z) % self.bn_group.share == 0:
+            group = self.bn_group
         images = widen(self.synthesise(z, self.encode(z if labels is None else labels), group)).tanh()
         return images if self.training else images.contiguous()
 

@@ -69,9 +69,9 @@ class Game:
 
     def g_loss(self, real: Labelled | None, fake: Labelled, draws: Tensor, group: Group) -> tuple[Tensor, Tensor]:
         """The loss, and a report of its adversarial part."""
-        on_fake = self.discriminator(*self._augment(fake, draws[:, 0]))
+        on_fake = self.discriminator.judge(*self._augment(fake, draws[:, 0]))
         with torch.no_grad():
-            on_real = self.discriminator(*self._augment(real, draws[:, 1])).logits if real else on_fake.logits[:0]
+            on_real = self.discriminator(*self._augment(real, draws[:, 1])) if real else on_fake.logits[:0]
         loss = adversarial = self.adversarial.generator(on_fake.logits, on_real)
         if on_fake.extra is not None:
             y = self.discriminator.encode(fake[1])
@@ -82,7 +82,7 @@ class Game:
         """Never compiled, because the compiler cannot differentiate twice."""
         images, conditions = self._augment(batch, draws)
         images = images.detach().requires_grad_()
-        return gradient_penalty(self.discriminator(images, conditions).logits, images)
+        return gradient_penalty(self.discriminator(images, conditions), images)
 
     def observe(self, report: Tensor) -> None:
         """Follow the whole batch's report of a D step."""
@@ -95,7 +95,7 @@ class Game:
 
     def _judge_together(self, fake: Labelled, real: Labelled, draws: Tensor) -> tuple[Verdict, Verdict]:
         both = torch.cat([fake[0], real[0]]), torch.cat([fake[1], real[1]])
-        logits, extra = self.discriminator(*self._augment(both, draws.transpose(0, 1).flatten(0, 1)))
+        logits, extra = self.discriminator.judge(*self._augment(both, draws.transpose(0, 1).flatten(0, 1)))
         extras = (None, None) if extra is None else extra.chunk(2)
         on_fake, on_real = (Verdict(*half) for half in zip(logits.chunk(2), extras, strict=True))
         return on_fake, on_real

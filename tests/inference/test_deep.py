@@ -31,7 +31,7 @@ def test_every_parameter_learns_at_any_size_depth_and_head(head, size, depth, le
     generator = build_generator(GeneratorSettings(**shared), spec)
     discriminator = build_discriminator(DiscriminatorSettings(head=head, **shared), spec)
     images = generator(torch.randn(3, generator.z_dim), torch.arange(3))
-    discriminator(images, torch.arange(3)).logits.square().sum().backward()
+    discriminator(images, torch.arange(3)).square().sum().backward()
     assert images.shape == (3, 3, size, size)
     for name, parameter in [*generator.named_parameters(), *discriminator.named_parameters()]:
         assert parameter.grad.isfinite().all() and (parameter.ndim == 1 or parameter.grad.any()), name

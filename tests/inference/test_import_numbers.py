@@ -39,10 +39,10 @@ def numbers_of(folder, inputs):
     d.load_state_dict(snapshot.weights("discriminator"))
     numbers = {
         "images": load_generator(folder)(inputs["z"], inputs["labels"]),
-        "real_logits": d.eval()(inputs["real_images"], inputs["real_labels"]).logits,
+        "real_logits": d.eval()(inputs["real_images"], inputs["real_labels"]),
     }
-    real = d.train()(inputs["real_images"], inputs["real_labels"]).logits
-    fake = d(g(inputs["z"], inputs["labels"]), inputs["labels"]).logits
+    real = d.train()(inputs["real_images"], inputs["real_labels"])
+    fake = d(g(inputs["z"], inputs["labels"]), inputs["labels"])
     for name, (d_loss, g_loss) in LOSSES.items():
         for letter, loss, network in (("d", d_loss(real, fake), d), ("g", g_loss(fake), g)):
             numbers[f"{name}_{letter}_loss"] = loss

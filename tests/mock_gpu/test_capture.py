@@ -72,7 +72,7 @@ def test_a_spoilt_graph_is_never_replayed_and_leaves_the_device_as_it_was(fault,
         fault(verdict.logits)
 
     trainer = on_the_mock("loss.r1=1", "loss.penalty_every=2")
-    trainer.discriminator.register_forward_hook(plug_in)
+    trainer.discriminator.head.register_forward_hook(plug_in)
     advanced(trainer, 2)
     eager = launches(lambda: advanced(trainer, 2))["cudnn"]
     advanced(trainer, 2)

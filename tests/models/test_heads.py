@@ -26,7 +26,7 @@ def judged(head, kind="class", conditions=LABELS, **more):
     discriminator, seen = build_discriminator(settings, spec_of(kind, size=32)), []
     for module in (*discriminator.trunk.stages, discriminator.head):
         module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    return discriminator.head, discriminator(torch.randn(6, 3, 32, 32), conditions), seen
+    return discriminator.head, discriminator.judge(torch.randn(6, 3, 32, 32), conditions), seen
 
 
 def test_projection():
@@ -94,13 +94,13 @@ def error_of_the_learned_ratio(spec, real, fake, log_ratio):
     optimiser = torch.optim.Adam(discriminator.parameters())
     for step in range(500):
         optimiser.param_groups[0]["lr"] = 1e-2 * (1 - step / 500)
-        logits = [discriminator(x[..., None, None], y).logits for x, y in (real(1024), fake(1024))]
+        logits = [discriminator(x[..., None, None], y) for x, y in (real(1024), fake(1024))]
         optimiser.zero_grad()
         Softplus().discriminator(*logits).backward()
         optimiser.step()
     x, y = (torch.cat(parts) for parts in zip(real(2000), fake(2000), strict=True))
     truth = log_ratio(x, y)
-    return ((discriminator(x[..., None, None], y).logits - truth).norm() / truth.norm()).item()
+    return ((discriminator(x[..., None, None], y) - truth).norm() / truth.norm()).item()
 
 
 def test_the_projection_head_recovers_the_density_ratio_of_class_mixtures():
@@ -143,3 +143,17 @@ def test_the_projection_head_recovers_the_density_ratio_with_a_continuous_condit
         return log_density("real", x, y) - log_density("fake", x, y)
 
     assert error_of_the_learned_ratio(spec_of("vector", width=1), sampler("real"), sampler("fake"), log_ratio) < 0.1
+
+
+@pytest.mark.parametrize("head", ["projection", "concat-hidden"])
+def test_features_are_what_the_head_judges(head):
+    discriminator = build_discriminator(DiscriminatorSettings(width=2, head=head), spec_of()).eval()
+    images, seen = torch.randn(6, 3, 16, 16), []
+    discriminator.head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    assert discriminator(images, LABELS).shape == (6,)
+    assert_close(discriminator.features(images, LABELS), seen[0])
+    if head == "projection":
+        assert_close(discriminator.features(images), seen[0])
+    else:
+        with pytest.raises(ValueError, match=r"features\(images, labels\)"):
+            discriminator.features(images)

@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
+from distgan.runtime.groups import Group
 from distgan.training.trainer import describe
 from tests.networks import spec_of
 
@@ -41,7 +42,7 @@ def test_any_size_width_and_channel_count(preset, size, channels):
     generator = build_generator(settings.generator, spec)
     with torch.no_grad():
         images = generator(torch.randn(2, generator.z_dim), labels)
-        logits = build_discriminator(settings.discriminator, spec)(images, labels).logits
+        logits = build_discriminator(settings.discriminator, spec)(images, labels)
     assert images.shape == (2, channels, size, size) and images.abs().max() <= 1
     assert logits.shape == (2,) and logits.isfinite().all()
 
@@ -62,3 +63,13 @@ def test_a_head_that_cannot_serve_the_condition_is_refused():
     settings = load_settings("tiny", ["discriminator.head=reacgan"]).discriminator
     with pytest.raises(UserError, match="reacgan needs a condition of kind class"):
         build_discriminator(settings, spec_of("vector"))
+
+
+def test_a_generator_keeps_to_its_bn_group_where_the_batch_allows():
+    settings = load_settings("tiny", ["generator.width=2", "generator.spectral_norm=false"]).generator
+    generator, labels = build_generator(settings, spec_of()), torch.arange(4) % 3
+    z = torch.randn(4, generator.z_dim)
+    halves, odd = torch.cat([generator(z[:2], labels[:2]), generator(z[2:], labels[2:])]), generator(z[:3], labels[:3])
+    generator.bn_group = Group(2)
+    assert_close(generator(z, labels), halves)
+    assert_close(generator(z[:3], labels[:3]), odd)

@@ -40,7 +40,7 @@ def plain_step(generator, discriminator, optimisers, inputs, loss):
         real = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).requires_grad_()
         fake = generate(inputs.for_d, update, 4).detach().requires_grad_()
         conditions = torch.cat([labels, inputs.for_d.conditions[update]])
-        on_real, on_fake = discriminator(torch.cat([real, fake]), conditions).logits.chunk(2)
+        on_real, on_fake = discriminator(torch.cat([real, fake]), conditions).chunk(2)
         total = F.relu(1 - on_real).mean() + F.relu(1 + on_fake).mean()
         for gamma, logits, images in ((loss.r1, on_real, real), (loss.r2, on_fake, fake)):
             (slope,) = torch.autograd.grad(logits.sum(), images, create_graph=True)
@@ -48,7 +48,7 @@ def plain_step(generator, discriminator, optimisers, inputs, loss):
         optimisers[1].zero_grad()
         total.backward()
         optimisers[1].step()
-    total = -discriminator(generate(inputs.for_g, 0, 8), inputs.for_g.conditions[0]).logits.mean()
+    total = -discriminator(generate(inputs.for_g, 0, 8), inputs.for_g.conditions[0]).mean()
     for layer in weighted_layers(generator):
         if layer is not generator.embedding:
             gram = layer.weight.flatten(1) @ layer.weight.flatten(1).T

@@ -29,7 +29,7 @@ def mixing_part(game: Game, device: torch.device) -> str | None:
     with trial_copy(game, device) as trial:
         if _crosses_groups(trial.generator(z, conditions, Group(GROUP)), z):
             return "your generator"
-        return "your discriminator" if _crosses_groups(trial.discriminator(images, conditions).logits, images) else None
+        return "your discriminator" if _crosses_groups(trial.discriminator(images, conditions), images) else None
 
 
 def _crosses_groups(outputs: Tensor, inputs: Tensor) -> bool:
