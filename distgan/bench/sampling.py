@@ -5,35 +5,37 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from distgan.bench.timing import Timing, median_seconds
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
+from distgan.models.families import own_condition
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.sampling.generation import Renderer, sampling_precision
-from distgan.sampling.plans import data_groups, make_plan
+from distgan.sampling.plans import make_plan
 from distgan.sampling.writers import save_folder, save_npz
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    if settings.generator.architecture == "superres":  # it enlarges images, and samples none
+    if own_condition(settings.generator.architecture):  # it enlarges images, and samples none
         return
     runtime = Runtime(start_runtime().device)
     names = tuple(map(str, range(settings.data.classes or 10)))
     size, channels = settings.data.size or 32, settings.data.channels or 3
     spec = DataSpec(size=size, channels=channels, condition=Condition(kind="class", names=names))
     generator = build_generator(settings.generator, spec).to(runtime.device).freeze()
-    groups = data_groups(spec, ConditionPrior.uniform(len(names)))
+    subsets = kind_of(spec.condition).subsets(ConditionPrior.uniform(len(names)))
     precision = sampling_precision(settings.run.precision, runtime.device)
     render = Renderer(generator, size, precision)
 
     def make(count: int) -> None:
-        plan = make_plan(groups, count)
+        plan = make_plan(subsets, count)
         render(plan.noise(render.noise_shape), plan.conditions())
 
     make(render.pass_size)
     passes = max(1, round((5 if large else 0.5) / median_seconds(lambda: make(render.pass_size))))
-    plan, batch_size, trials = make_plan(groups, passes * render.pass_size), 8 * render.pass_size, itertools.count()
+    plan, batch_size, trials = make_plan(subsets, passes * render.pass_size), 8 * render.pass_size, itertools.count()
     cases = {
         "to memory": lambda: make(len(plan)),
         "to an .npz": lambda: save_npz(render, plan, (), scratch / "samples.npz", runtime, batch_size),

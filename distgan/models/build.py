@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from distgan.conditions.image import FACTOR
 from distgan.config.data import Condition, DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
 from distgan.config.plugins import resolve
@@ -13,7 +14,7 @@ from distgan.models.discriminator import Discriminator, Head, Trunk
 from distgan.models.generator import Generator
 from distgan.models.resnet import ResNetGenerator, ResNetTrunk
 from distgan.models.spectral import weighted_layers
-from distgan.models.superres import FACTOR, SuperResolutionGenerator, SuperResolutionTrunk
+from distgan.models.superres import SuperResolutionGenerator, SuperResolutionTrunk
 
 GENERATORS: dict[str, type[Generator]] = {
     "resnet": ResNetGenerator,

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition
 
 
@@ -14,18 +15,11 @@ class ConditionEncoder(nn.Module):
 
     def __init__(self, condition: Condition) -> None:
         super().__init__()
-        self.kind = condition.kind
+        self.kind = kind_of(condition)
         self.width = max(len(condition.names), 1)
         std = [value or 1.0 for value in condition.std] or [1.0]
         self.register_buffer("mean", torch.tensor(condition.mean or [0.0]), persistent=False)
         self.register_buffer("scale", 1 / (torch.tensor(std) * self.width**0.5), persistent=False)
 
     def forward(self, conditions: Tensor) -> Tensor:
-        dtype = self.mean.dtype
-        if self.kind == "none":
-            return conditions.new_ones((conditions.shape[0], 1), dtype=dtype)
-        if self.kind == "class" and conditions.ndim == 1:
-            return self.mean.new_zeros(conditions.shape[0], self.width).scatter(1, conditions.long()[:, None], 1.0)
-        if self.kind == "vector":
-            return (conditions.to(dtype).reshape(-1, self.width) - self.mean) * self.scale
-        return conditions.to(dtype)
+        return self.kind.encode(conditions, self.mean, self.scale)

@@ -47,7 +47,7 @@ class DeepGenerator(Generator):
         super().__init__(settings, spec)
         count, widths, self.first_side = generator_layout(settings, spec.size)
 
-        self.codes_condition = spec.condition.kind != "none"
+        self.codes_condition = self.encode.kind.conditional
         shared = settings.embedding > 0 and self.codes_condition
         self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False) if shared else None
         code_width = (settings.embedding if shared else self.encode.width) * self.codes_condition + self.z_dim

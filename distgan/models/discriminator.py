@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from distgan.conditions.base import Kind
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.core.errors import UserError
@@ -55,6 +56,11 @@ class Head(nn.Module):
         super().__init__()
 
     @classmethod
+    def variant(cls, kind: Kind) -> "type[Head]":
+        """The class that does this head's work for a kind of condition."""
+        return cls
+
+    @classmethod
     def joined_channels(cls, settings: DiscriminatorSettings, spec: DataSpec) -> int:
         return 0
 
@@ -70,6 +76,8 @@ class Head(nn.Module):
 class Discriminator(nn.Module):
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: type[Trunk], head: type[Head]) -> None:
         super().__init__()
+        self.encode = ConditionEncoder(spec.condition)
+        head = head.variant(self.encode.kind)
         if spec.condition.kind not in head.kinds:
             raise UserError(
                 f"discriminator.head={settings.head} needs a condition of kind {' or '.join(head.kinds)}, and this "
@@ -77,7 +85,6 @@ class Discriminator(nn.Module):
             )
         joined = head.joined_channels(settings, spec)
         self.joins_labels = joined > 0
-        self.encode = ConditionEncoder(spec.condition)
         self.trunk = trunk(settings, spec, joined * (head.visits == "input"), joined * (head.visits == "middle"))
         self.head = head(settings, spec, self.trunk)
         self.visited_stage = {"input": 0, "middle": len(self.trunk.stages) // 2, None: None}[head.visits]

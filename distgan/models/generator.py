@@ -34,7 +34,7 @@ class Generator(nn.Module):
         return (self.z_dim,)
 
     def forward(self, z: Tensor, labels: Tensor | None = None, group: Group | None = None) -> Tensor:
-        if labels is None and self.encode.kind != "none":
+        if labels is None and self.encode.kind.conditional:
             raise ValueError("This generator is conditional: call it with z and labels.")
         if group is None and self.training and self.bn_group and len(z) % self.bn_group.share == 0:
             group = self.bn_group

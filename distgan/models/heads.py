@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from distgan.conditions import kind_of
+from distgan.conditions.base import Kind
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.models.discriminator import Head, Place, Role, Trunk, Verdict
@@ -34,6 +36,12 @@ class Projection(Unconditional):
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
         super().__init__(settings, spec, trunk)
         self.embedding = Embedding(len(spec.condition.names), trunk.width, settings)
+
+    @classmethod
+    def variant(cls, kind: Kind) -> type[Head]:
+        if cls is not Projection or kind.names:
+            return cls
+        return SpatialProjection if kind.spatial else Unconditional
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
         return Verdict((self.embedding(y) * features).sum(1) + self.realness(features))
@@ -69,7 +77,7 @@ class HiddenConcatenation(Unconditional):
 
     @classmethod
     def joined_channels(cls, settings: DiscriminatorSettings, spec: DataSpec) -> int:
-        if spec.condition.kind == "image":
+        if kind_of(spec.condition).spatial:
             return spec.channels
         return settings.head_width or (128 if cls.visits == "middle" else min(len(spec.condition.names), 128))
 
@@ -93,7 +101,7 @@ class AuxiliaryClassifier(Unconditional):
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
         super().__init__(settings, spec, trunk)
-        self.kind = spec.condition.kind
+        self.kind = kind_of(spec.condition)
         self.loss_weight = 1.0 if settings.head_weight is None else settings.head_weight
         self.classifier = Linear(trunk.width, len(spec.condition.names) * self.outputs_per_class, settings, bias=False)
 
@@ -103,10 +111,7 @@ class AuxiliaryClassifier(Unconditional):
     def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
         if role == "fake":
             return extra.new_zeros(())
-        if self.kind == "class":
-            return self.loss_weight * F.cross_entropy(extra, y)
-        error = F.binary_cross_entropy_with_logits if self.kind == "multilabel" else F.mse_loss
-        return self.loss_weight * error(extra, y, reduction="sum") / len(y)
+        return self.loss_weight * self.kind.prediction_loss(extra, y)
 
 
 class DiscriminativeClassifier(AuxiliaryClassifier):

@@ -77,8 +77,8 @@ class ResNetGenerator(Generator):
             raise UserError(f"generator.z_dim={settings.z_dim} cannot be split into {count + 1} chunks. Raise it.")
         self.z_dim = self.chunk * (count + 1) or settings.z_dim
 
-        self.codes_condition = spec.condition.kind != "none" or not self.chunk
-        shared = settings.embedding > 0 and spec.condition.kind != "none"
+        self.codes_condition = self.encode.kind.conditional or not self.chunk
+        shared = settings.embedding > 0 and self.encode.kind.conditional
         self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False) if shared else None
         code_width = (settings.embedding if shared else self.encode.width) * self.codes_condition + self.chunk
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from distgan.conditions.image import FACTOR
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
@@ -12,13 +13,6 @@ from distgan.models.normalisation import BatchNorm, PlainBatchNorm
 from distgan.models.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.stages import Stage, stretch
 from distgan.runtime.groups import Group
-
-FACTOR = 4
-
-
-def shrink(images: Tensor) -> Tensor:
-    """The condition of NCHW images."""
-    return F.interpolate(images, scale_factor=1 / FACTOR, mode="bilinear", antialias=True)
 
 
 class SuperResolutionGenerator(Generator):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from distgan.conditions import kind_of
 from distgan.report.runs import Run, step_files
 from distgan.runs.ledger import Ledger
 
@@ -52,7 +53,6 @@ def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) ->
     from distgan.sampling.generation import Renderer
     from distgan.sampling.grids import as_picture
     from distgan.sampling.plans import make_plan
-    from distgan.sampling.selection import chosen_groups
     from distgan.snapshots.snapshot import load_snapshot
 
     snapshot = load_snapshot(snapshot_folder)
@@ -63,11 +63,11 @@ def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) ->
     strips, deadline = {}, time.monotonic() + seconds
     for start in range(0, len(known), stride):
         part = known[start : start + stride]
-        groups = chosen_groups(spec, snapshot.prior, [f"#{indices[name]}" for name in part], [])
-        plan = make_plan(groups, SAMPLES_PER_CLASS * len(groups))
+        subsets = kind_of(spec.condition).select(snapshot.prior, [f"#{indices[name]}" for name in part], [])
+        plan = make_plan(subsets, SAMPLES_PER_CLASS * len(subsets))
         images = render(plan.noise(render.noise_shape), plan.conditions())
         for member, name in enumerate(part):
-            strip = as_picture(np.hstack(list(images[member :: len(groups)])))
+            strip = as_picture(np.hstack(list(images[member :: len(subsets)])))
             strip.thumbnail((THUMBNAIL * SAMPLES_PER_CLASS, THUMBNAIL))
             strips[name] = _encoded(strip, "png" if spec.size < THUMBNAIL else "jpeg")
         if time.monotonic() > deadline:

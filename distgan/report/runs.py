@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from distgan.conditions import KINDS
 from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError
+from distgan.models.families import own_condition
 from distgan.runs.folder import RunFolder, read_object, read_records
 
 SCORES = {
@@ -56,11 +58,12 @@ class Run:
     def enlarges(self) -> bool:
         """Then every picture in its grids is a real image, or is made from one."""
         recorded = (attempt.get("settings", {}) for attempt in self.attempts)
-        return any(settings.get("generator.architecture") == "superres" for settings in (self.settings, *recorded))
+        return any(own_condition(settings.get("generator.architecture", "")) for settings in (self.settings, *recorded))
 
     @property
     def has_label_rows(self) -> bool:
-        return any(attempt.get("data", {}).get("condition") in ("multilabel", "vector") for attempt in self.attempts)
+        kinds = {attempt.get("data", {}).get("condition") for attempt in self.attempts}
+        return any(kind.has_rows for name, kind in KINDS.items() if name in kinds)
 
     @property
     def restarts(self) -> np.ndarray:

@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
+from distgan.conditions import kind_of
+from distgan.conditions.image import FACTOR, shrink
 from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.images.fitting import with_channels
 from distgan.data.sources.folders import Folder
 from distgan.data.sources.items import Item, is_image, read_file
 from distgan.models.generator import Generator
-from distgan.models.superres import FACTOR, shrink
 from distgan.sampling.generation import noise, to_uint8
 from distgan.sampling.grids import as_picture, draw_sheet, save_picture
 from distgan.snapshots.snapshot import load_snapshot
@@ -73,7 +74,7 @@ def enlarge_files(model: str, source: Path, out: Path, seed: int, noises: int, d
         raise UserError(f"'{taken}' exists already. Remove it, or use another --out.")
     snapshot = load_snapshot(model, device)
     spec = snapshot.spec
-    if spec.condition.kind != "image":
+    if not kind_of(spec.condition).spatial:
         raise UserError(f"'{model}' is no super-resolution model. Train one from the preset superres-imagenet128.")
     items = [Item(str(path), 0, functools.partial(read_file, str(path))) for path in jobs.values()]
     reading = survey.Reading.of(items, spec.intensity_range, spec.bands)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from distgan.conditions import kind_of
 from distgan.core.errors import UserError
 from distgan.core.files import atomic, check_output_file
 from distgan.models.spectral import weighted_layers
@@ -42,7 +43,7 @@ def export_generator(model: str, out: Path) -> str:
         else:
             _save_onnx(program, free, description, partial)
     z, labels = (", ".join(["N", *map(str, part.shape[1:])]) for part in inputs)
-    if snapshot.spec.condition.kind == "image":
+    if kind_of(snapshot.spec.condition).spatial:
         return f"Wrote {out}: z and labels (the small images) -> images in [-1, 1]"
     side, kind = snapshot.spec.size, str(inputs[1].dtype).removeprefix("torch.")
     return f"Wrote {out}: z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
@@ -52,7 +53,7 @@ def _export_snapshot(model: str, out: Path) -> str:
     """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
     check_new_folder(out)
     snapshot = load_snapshot(model)
-    prior = snapshot.prior.summarised(binary=snapshot.spec.condition.kind == "multilabel")
+    prior = kind_of(snapshot.spec.condition).publishable(snapshot.prior)
     parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
     save_snapshot(out.resolve(), *parts, origin=snapshot.origin)
     return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
@@ -60,13 +61,11 @@ def _export_snapshot(model: str, out: Path) -> str:
 
 def _example_inputs(snapshot: Snapshot) -> tuple[tuple[torch.Tensor, torch.Tensor], tuple[Any, ...]]:
     spec, free = snapshot.spec, {0: Dim("batch")}
-    if spec.condition.kind == "image":
-        labels = torch.zeros(2, spec.channels, 12, 20)
+    kind = kind_of(spec.condition)
+    labels = kind.blank(spec, 2)
+    if kind.spatial:
+        labels = labels.new_zeros(2, spec.channels, 12, 20)  # equal sides would be tied to each other
         free |= {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
-    elif spec.condition.kind in ("class", "none"):
-        labels = torch.zeros(2, dtype=torch.int64)
-    else:
-        labels = torch.zeros(2, len(spec.condition.names))
     return (torch.zeros(2, *snapshot.generator.noise_shape(labels)), labels), (free, free)
 
 

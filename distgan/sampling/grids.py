@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.files import atomic
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.generator import Generator
 from distgan.sampling.generation import Renderer
-from distgan.sampling.plans import Plan, make_plan, overview_groups
+from distgan.sampling.plans import Plan, make_plan
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 Row = tuple[str, np.ndarray]  # a caption and its uint8 NHWC images
@@ -32,9 +33,9 @@ def overview_shape(size: int) -> tuple[int, int]:
 
 
 def overview_plan(spec: DataSpec, prior: ConditionPrior, seed: int, truncation: float | None = None) -> Plan:
-    most, columns = overview_shape(spec.size)
-    groups = overview_groups(spec, prior, most if spec.condition.kind == "class" else min(most, 8))
-    return make_plan(groups, columns * (len(groups) if len(groups) > 1 else columns), seed, truncation)
+    kind, (most, columns) = kind_of(spec.condition), overview_shape(spec.size)
+    subsets = kind.overview(prior, most if kind.has_classes else min(most, 8))
+    return make_plan(subsets, columns * (len(subsets) if len(subsets) > 1 else columns), seed, truncation)
 
 
 def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior, path: Path, seed: int = 0) -> None:
@@ -56,17 +57,17 @@ def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
 
 
 def rows_of(plan: Plan, images: np.ndarray) -> list[Row]:
-    """A row for each group. Long ones wrap, so that the sheet is not much wider than high."""
+    """A row for each subset. Long ones wrap, so that the sheet is not much wider than high."""
     members = plan.members.numpy()
     longest = np.bincount(members).max()
     columns = math.ceil(math.sqrt(len(plan)))
-    if len(plan.groups) > 1:
+    if len(plan.subsets) > 1:
         columns = longest if longest <= max(16, 2 * columns) else max(columns, 10)
     rows = []
     for member in np.unique(members):
         own = images[members == member]
         for start in range(0, len(own), columns):
-            rows.append(("" if start else plan.groups[member].caption, own[start : start + columns]))
+            rows.append(("" if start else plan.subsets[member].caption, own[start : start + columns]))
     return rows
 
 

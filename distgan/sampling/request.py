@@ -6,13 +6,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from distgan.conditions import kind_of
+from distgan.conditions.base import Subset
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, check_writable, nearest_existing
 from distgan.runtime.ranks import Runtime
 from distgan.sampling import grids, sweeps, writers
 from distgan.sampling.generation import Renderer, sampling_precision
-from distgan.sampling.plans import Group, Plan, data_groups, make_plan, overview_groups
-from distgan.sampling.selection import chosen_groups
+from distgan.sampling.plans import Plan, make_plan
 from distgan.snapshots.snapshot import Snapshot, load_snapshot
 
 PICTURES = (".png", ".jpg", ".jpeg")
@@ -53,20 +54,18 @@ def write_samples(request: SampleRequest, runtime: Runtime) -> int:
     """Collective. Returns the number of images made."""
     runtime.on_main(lambda: _check(request))
     snapshot = _load(request.model, runtime)
-    if snapshot.spec.condition.kind == "image":
-        raise UserError(f"'{request.model}' is a super-resolution model, which needs images. Use `distgan enlarge`.")
-    groups = chosen_groups(snapshot.spec, snapshot.prior, request.classes, request.values)
-    if request.count and request.count < len(groups) and not request.morph:
+    subsets = kind_of(snapshot.spec.condition).select(snapshot.prior, request.classes, request.values)
+    if request.count and request.count < len(subsets) and not request.morph:
         raise UserError(
-            f"--count is the total, and {request.count} cannot cover the {len(groups)} asked for. Raise it."
+            f"--count is the total, and {request.count} cannot cover the {len(subsets)} asked for. Raise it."
         )
     precision = sampling_precision(request.precision, runtime.device)
     render = Renderer(snapshot.generator, snapshot.spec.size, precision, request.compile)
     if request.moves:
-        return runtime.on_main(lambda: _write_sweep(request, snapshot, groups, render))
+        return runtime.on_main(lambda: _write_sweep(request, snapshot, subsets, render))
     if request.suffix in PICTURES:
-        return runtime.on_main(lambda: _write_grid(request, snapshot, groups, render))
-    return _write_set(request, snapshot, groups, render, runtime)
+        return runtime.on_main(lambda: _write_grid(request, snapshot, subsets, render))
+    return _write_set(request, snapshot, subsets, render, runtime)
 
 
 def _load(model: str, runtime: Runtime) -> Snapshot:
@@ -98,46 +97,47 @@ def _check(request: SampleRequest) -> None:
         writers.check_npz_is_replaceable(request.out)
 
 
-def _write_grid(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
-    spec, prior = snapshot.spec, snapshot.prior
-    if groups or request.count:
+def _write_grid(request: SampleRequest, snapshot: Snapshot, subsets: list[Subset], render: Renderer) -> int:
+    spec, prior, kind = snapshot.spec, snapshot.prior, kind_of(snapshot.spec.condition)
+    if subsets or request.count:
         columns = grids.overview_shape(spec.size)[1]
-        if not groups:
+        if not subsets:
             assert request.count
             # Every class if each can have an image or more; of very many classes, a few full rows.
-            few = len(spec.condition.names) <= grids.overview_shape(spec.size)[0] and spec.condition.kind == "class"
-            groups = overview_groups(spec, prior, request.count if few else -(-request.count // columns))
-        count = request.count or columns * (len(groups) if len(groups) > 1 else columns)
+            few = len(kind.names) <= grids.overview_shape(spec.size)[0] and kind.has_classes
+            subsets = kind.overview(prior, request.count if few else -(-request.count // columns))
+        count = request.count or columns * (len(subsets) if len(subsets) > 1 else columns)
         _check_picture(count, spec.size)
-        plan = make_plan(groups, count, request.seed, request.truncation)
+        plan = make_plan(subsets, count, request.seed, request.truncation)
     else:
         plan = grids.overview_plan(spec, prior, request.seed, request.truncation)
     grids.save_grid(render, plan, request.out)
     return len(plan)
 
 
-def _write_sweep(request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer) -> int:
-    spec, prior, animated = snapshot.spec, snapshot.prior, request.suffix in ANIMATIONS
+def _write_sweep(request: SampleRequest, snapshot: Snapshot, subsets: list[Subset], render: Renderer) -> int:
+    spec, prior, kind = snapshot.spec, snapshot.prior, kind_of(snapshot.spec.condition)
+    animated = request.suffix in ANIMATIONS
     frames = request.frames or (24 if animated else 9)
     _check_picture((request.count or 1) * frames, spec.size)
 
-    def plan_for(rows: Sequence[Group]) -> Plan:
+    def plan_for(rows: Sequence[Subset]) -> Plan:
         usual = len(rows) * (4 if animated else 1) if len(rows) > 1 else 9 if animated else 6
         return make_plan(rows, request.count or usual, request.seed, request.truncation)
 
     if request.morph:
-        stops = groups or overview_groups(spec, prior, 10 if animated else 2)
+        stops = subsets or kind.overview(prior, 10 if animated else 2)
         if len(stops) < 2:
             raise UserError("--morph needs a conditional model and two or more --classes or --values to go between.")
-        held = dataclasses.replace(stops[0], caption="")
-        sweep = sweeps.morph(plan_for([held]), render.noise_shape, spec, stops, animated)
+        held = dataclasses.replace(stops[0], name="", prefix="")
+        sweep = sweeps.morph(plan_for([held]), render.noise_shape, kind, stops, animated)
     else:
-        usual = overview_groups(spec, prior, 10) if spec.condition.kind == "class" else data_groups(spec, prior)
-        plan = plan_for(groups or usual)
+        usual = kind.overview(prior, 10) if kind.has_classes else kind.subsets(prior)
+        plan = plan_for(subsets or usual)
         if request.sweep is None:
             sweep = sweeps.walk(plan, render.noise_shape, animated)
         else:
-            sweep = sweeps.vary(plan, render.noise_shape, spec, prior, request.sweep)
+            sweep = sweeps.vary(plan, render.noise_shape, kind, prior, request.sweep)
     count = len(sweep.plan) * sweep.length(frames)
     _check_picture(count, spec.size)
     (sweeps.save_animation if animated else sweeps.save_strip)(render, sweep, frames, request.out)
@@ -145,16 +145,16 @@ def _write_sweep(request: SampleRequest, snapshot: Snapshot, groups: list[Group]
 
 
 def _write_set(
-    request: SampleRequest, snapshot: Snapshot, groups: list[Group], render: Renderer, runtime: Runtime
+    request: SampleRequest, snapshot: Snapshot, subsets: list[Subset], render: Renderer, runtime: Runtime
 ) -> int:
-    spec = snapshot.spec
-    count = request.count or max(DEFAULT_COUNT, len(groups))
-    plan = make_plan(groups or data_groups(spec, snapshot.prior), count, request.seed, request.truncation)
+    spec, kind = snapshot.spec, kind_of(snapshot.spec.condition)
+    count = request.count or max(DEFAULT_COUNT, len(subsets))
+    plan = make_plan(subsets or kind.subsets(snapshot.prior), count, request.seed, request.truncation)
     passes = math.ceil(request.batch_size / render.pass_size) if request.batch_size else 8
     batch_size = render.pass_size * min(passes, math.ceil(count / render.pass_size / runtime.world_size))
     if request.suffix == ".npz":
         runtime.on_main(lambda: _check_space(request.out, count * spec.size**2 * spec.channels))
-        class_names = spec.condition.names if spec.condition.kind == "class" else ()
+        class_names = kind.names if kind.has_classes else ()
         writers.save_npz(render, plan, class_names, request.out, runtime, batch_size)
     else:
         writers.save_folder(render, plan, request.out, runtime, batch_size)

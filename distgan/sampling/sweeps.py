@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgan.config.data import DataSpec
+from distgan.conditions.base import Kind, Subset
+from distgan.conditions.parsing import find_index, parse_number
 from distgan.core.errors import UserError
 from distgan.core.files import atomic
 from distgan.data.loading.prior import ConditionPrior
 from distgan.sampling.generation import Renderer, truncate
 from distgan.sampling.grids import draw_sheet, rows_of, save_picture
-from distgan.sampling.plans import Group, Plan
-from distgan.sampling.selection import find_index, parse_number
+from distgan.sampling.plans import Plan
 
 _STOP_STRIDE = 2**24  # between the image numbers of a walk's stops; beyond any count
 _WALK_STOPS = 4
@@ -57,12 +57,10 @@ def walk(plan: Plan, shape: Sequence[int], loop: bool) -> Sweep:
     return Sweep(plan, count if loop else 1, at, closed=loop)
 
 
-def morph(plan: Plan, shape: Sequence[int], spec: DataSpec, stops: Sequence[Group], loop: bool) -> Sweep:
+def morph(plan: Plan, shape: Sequence[int], kind: Kind, stops: Sequence[Subset], loop: bool) -> Sweep:
     """Hold z and go from condition to condition. For classes that mixes their BN gains and biases in every layer."""
     z = plan.noise(shape)
-    ends = [dataclasses.replace(plan, groups=[stop]).conditions() for stop in stops]
-    if spec.condition.kind == "class":
-        ends = [torch.nn.functional.one_hot(end, len(spec.condition.names)).float() for end in ends]
+    ends = [kind.mixable(dataclasses.replace(plan, subsets=[stop]).conditions()) for stop in stops]
 
     def at(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
         following = (leg + 1) % len(stops)
@@ -73,9 +71,9 @@ def morph(plan: Plan, shape: Sequence[int], spec: DataSpec, stops: Sequence[Grou
     return Sweep(plan, len(stops) - (not loop), at, closed=loop)
 
 
-def vary(plan: Plan, shape: Sequence[int], spec: DataSpec, prior: ConditionPrior, request: str) -> Sweep:
+def vary(plan: Plan, shape: Sequence[int], kind: Kind, prior: ConditionPrior, request: str) -> Sweep:
     """`truncation` or one component of the condition, as `NAME` or `NAME=FROM:TO`."""
-    names = spec.condition.names if spec.condition.kind in ("vector", "multilabel") else ()
+    names = kind.names if kind.has_rows else ()
     name, _, span = (request, "", "") if request in names or "=" not in request else request.rpartition("=")
     z, conditions = plan.noise(shape), plan.conditions()
 
@@ -106,7 +104,7 @@ def vary(plan: Plan, shape: Sequence[int], spec: DataSpec, prior: ConditionPrior
 def save_strip(render: Renderer, sweep: Sweep, frames: int, path: Path) -> None:
     """A row for each image, a column for each point."""
     headings, images = _render(render, sweep, frames)
-    captions = [sweep.plan.groups[member].caption for member in sweep.plan.members.tolist()]
+    captions = [sweep.plan.subsets[member].caption for member in sweep.plan.members.tolist()]
     rows = [(captions[index], images[:, index]) for index in sweep.plan.members.argsort(stable=True).tolist()]
     save_picture(draw_sheet(rows, headings), path)
 

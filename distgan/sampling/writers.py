@@ -52,7 +52,7 @@ def check_folder_is_free(folder: Path) -> None:
 
 def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, batch_size: int) -> None:
     """CLASS/INDEX.png. The files gather in a hidden folder and move into view once all are there."""
-    names = [""] if [group.name for group in plan.groups] == [""] else folder_names([g.name for g in plan.groups])
+    names = [""] if [subset.name for subset in plan.subsets] == [""] else folder_names([g.name for g in plan.subsets])
 
     def prepare() -> None:
         lock = folder / f"{PARTIAL_PREFIX}lock"

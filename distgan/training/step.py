@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from distgan.conditions.image import shrink
 from distgan.config.batches import BatchPlan
 from distgan.config.settings import Settings
 from distgan.models.spectral import as_matrix
-from distgan.models.superres import shrink
 from distgan.objectives.regularisers import orthogonal_gradient
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import autocast

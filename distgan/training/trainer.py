@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from distgan.conditions.image import shrink
 from distgan.config.batches import plan_batches
 from distgan.config.data import DataSpec
 from distgan.config.plugins import trust
@@ -18,7 +19,6 @@ from distgan.models.build import blank_conditions, build_discriminator, build_ge
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.models.spectral import converge_spectral_vectors
-from distgan.models.superres import shrink
 from distgan.runtime.groups import neighbours
 from distgan.runtime.precision import autocast
 from distgan.runtime.ranks import Runtime

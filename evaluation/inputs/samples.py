@@ -9,6 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from distgan.conditions import kind_of
+from distgan.conditions.base import Subset
+from distgan.conditions.image import FACTOR, shrink
 from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.evaluation.inputs.fitting import Framing
@@ -19,11 +22,10 @@ from distgan.evaluation.metrics.reconstruction import ms_ssim, psnr
 from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.statistics.summary import Provenance
 from distgan.evaluation.tables import listed
-from distgan.models.superres import FACTOR, shrink
 from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
 from distgan.sampling.generation import Renderer, noise, to_uint8, truncate
-from distgan.sampling.plans import Group, data_groups, make_plan
+from distgan.sampling.plans import make_plan
 from distgan.snapshots.snapshot import Snapshot
 
 
@@ -34,7 +36,7 @@ class Maker:
     render: Callable[[Tensor, Tensor], np.ndarray]
     noise_shape: Sequence[int]
     pass_size: int
-    groups: list[Group]
+    groups: list[Subset]
     provenance: Provenance
 
 
@@ -47,7 +49,8 @@ def model_maker(name: str, snapshot: Snapshot, options: Options) -> Maker:
         grey=spec.channels == 1,
         **spec.model_dump(include={"intensity_range", "bands", "condition"}),
     )
-    return Maker(renderer, renderer.noise_shape, renderer.pass_size, data_groups(spec, snapshot.prior), provenance)
+    subsets = kind_of(spec.condition).subsets(snapshot.prior)
+    return Maker(renderer, renderer.noise_shape, renderer.pass_size, subsets, provenance)
 
 
 def function_maker(name: str, sampler: Sampler, options: Options, device: torch.device) -> Maker:
@@ -79,7 +82,7 @@ def function_maker(name: str, sampler: Sampler, options: Options, device: torch.
         condition=Condition(kind="class", names=names) if names else Condition(),
         notes=tuple(range_doubts(name, first.float().cpu().numpy(), value_range)) if floats and value_range else (),
     )
-    groups = [Group(label, label, torch.tensor([index]), index) for index, label in enumerate(names or ("",))]
+    groups = [Subset(label, np.array([index]), index) for index, label in enumerate(names or ("",))]
     return Maker(render, shape, options.batch_size or 64, groups, provenance)
 
 
@@ -146,7 +149,7 @@ class Samples(ImageSet):
                     f"The reference has {len(weights)} of the model's {len(ours.names)} classes; only those count."
                 )
         else:
-            self._plan([Group("", "", conditions[:, sorted(matches, key=matches.__getitem__)].float())])
+            self._plan([Subset("", conditions[:, sorted(matches, key=matches.__getitem__)].float().numpy())])
 
     def batches(self, size: int, runtime: Runtime) -> Iterator[Batch]:
         step = self.maker.pass_size
@@ -159,7 +162,7 @@ class Samples(ImageSet):
 
     def names(self, rows: Collection[int]) -> dict[int, str]:
         plan = self.plan
-        return {row: f"{plan.groups[int(plan.members[row])].name or 'sample'}/{plan.numbers[row]}" for row in rows}
+        return {row: f"{plan.subsets[int(plan.members[row])].name or 'sample'}/{plan.numbers[row]}" for row in rows}
 
     def _render(self, rows: Tensor) -> np.ndarray:
         images = self.maker.render(self.plan[rows].noise(self.maker.noise_shape), self.conditions[rows])
@@ -168,7 +171,7 @@ class Samples(ImageSet):
             return images
         return np.stack([self.framing(image) for image in images])
 
-    def _plan(self, groups: list[Group]) -> None:
+    def _plan(self, groups: list[Subset]) -> None:
         self.plan = make_plan(groups, self.provenance.count or 0, self.options.seed, self.options.truncation)
         self.conditions = self.plan.conditions()
 

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from distgan import load_generator
+from distgan.conditions import kind_of
 from distgan.config import plugins
 from distgan.config.data import Condition
 from distgan.config.loading import load_settings
@@ -26,7 +27,7 @@ from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
 from distgan.runtime.ranks import Runtime
 from distgan.sampling.generation import Renderer
-from distgan.sampling.plans import data_groups, make_plan
+from distgan.sampling.plans import make_plan
 from distgan.sampling.writers import save_folder
 from distgan.snapshots.snapshot import load_snapshot
 from tests.evaluation.making import notes, pixels, snapshot, write
@@ -44,7 +45,7 @@ def counts(result):
 @pytest.mark.parametrize("condition", [Condition(kind="class", names=("ant", "bee", "cat")), Condition()])
 def test_a_model_scores_as_its_saved_samples(condition):
     model, real = load_snapshot(snapshot("model", condition)), write("real", pixels(24), NAMES)
-    plan = make_plan(data_groups(model.spec, model.prior), 42, seed=3)
+    plan = make_plan(kind_of(model.spec.condition).subsets(model.prior), 42, seed=3)
     save_folder(Renderer(model.generator, 32), plan, Path("samples"), ALONE, 16)
     expected = score("samples", real)["fid"]
     for batch_size in (1, 64):

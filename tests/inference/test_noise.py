@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy import stats
 
+from distgan.conditions.base import Subset
 from distgan.sampling.generation import noise, noise_indices, to_uint8, truncate
-from distgan.sampling.plans import Group, make_plan
+from distgan.sampling.plans import make_plan
 
 
 def test_a_row_depends_on_its_seed_and_index_alone():
@@ -44,10 +45,10 @@ def test_a_plan_follows_the_weights_and_a_smaller_count_gives_its_prefix():
     random = np.random.default_rng(0)
     for _ in range(30):
         weights = np.r_[random.random(random.integers(1, 9)) ** 3, 0]
-        groups = [Group("", "", torch.tensor([0]), weight=weight) for weight in weights]
+        subsets = [Subset("", np.array([0]), weight=weight) for weight in weights]
         count = int(random.integers(1, 400))
-        plan, longer = make_plan(groups, count), make_plan(groups, count + 50)
-        counts = np.bincount(plan.members, minlength=len(groups))
+        plan, longer = make_plan(subsets, count), make_plan(subsets, count + 50)
+        counts = np.bincount(plan.members, minlength=len(subsets))
         assert counts.sum() == count and counts[-1] == 0
         assert np.abs(counts - count * weights / weights.sum()).max() < 2
         assert torch.equal(longer.members[:count], plan.members)

@@ -5,10 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
+from distgan.conditions import kind_of
+from distgan.conditions.base import Subset
 from distgan.core.errors import UserError
 from distgan.sampling import sweeps
 from distgan.sampling.grids import draw_sheet, save_sample_grid
-from distgan.sampling.plans import class_group, make_plan
+from distgan.sampling.plans import make_plan
 from distgan.snapshots.snapshot import load_snapshot
 from tests.inference.models import arrays, make_snapshot, sample
 
@@ -65,8 +67,9 @@ def test_a_morph_goes_between_the_classes_with_z_held(model, tmp_path):
 
 def test_a_morph_mixes_every_gain_and_bias_linearly(model):
     snapshot = load_snapshot(model)
-    stops = [class_group(snapshot.spec, index) for index in (0, 3)]
-    morph = sweeps.morph(make_plan(stops[:1], 2), (12,), snapshot.spec, stops, loop=False)
+    kind = kind_of(snapshot.spec.condition)
+    stops = kind.select(snapshot.prior, ["0,3"], [])
+    morph = sweeps.morph(make_plan(stops[:1], 2), (12,), kind, stops, loop=False)
     seen = []
     for name, layer in snapshot.generator.named_modules():
         if name.endswith(("gain", "bias")):
@@ -79,7 +82,7 @@ def test_a_morph_mixes_every_gain_and_bias_linearly(model):
 
 
 def test_a_walk_keeps_z_normal_and_closes(model):
-    plan = make_plan([class_group(load_snapshot(model).spec, 0)], 50)
+    plan = make_plan([Subset("", np.array([0]))], 50)
     path = torch.stack([z for _, z, _ in sweeps.walk(plan, (200,), loop=True).points(5)])
     assert (path.std((1, 2)) - 1).abs().max() < 0.03
     strides = (path - path.roll(1, 0)).std((1, 2))

@@ -5,8 +5,8 @@ import unicodedata
 import numpy as np
 import pytest
 
+from distgan.conditions.parsing import parse_indices
 from distgan.core.errors import UserError
-from distgan.sampling.selection import parse_indices
 from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample
 
 NUMBERS = ("1", "10", "2")
@@ -19,7 +19,7 @@ NUMBERS = ("1", "10", "2")
         ("dog, 0,", ANIMALS, [1, 0]),
         ("1-3", ANIMALS, [1, 2, 3]),
         ("2", NUMBERS, [2]),
-        ("10,#0,1-2", NUMBERS, [1, 0, 0, 2]),
+        ("10,#0,1-2", NUMBERS, [1, 0, 2]),
         ("7", ("003", "007"), [1]),
         ("18-25", ("0-17", "18-25"), [1]),
         ("tench, Tinca tinca", ("eel", "tench, Tinca tinca"), [1]),
@@ -28,7 +28,7 @@ NUMBERS = ("1", "10", "2")
     ],
 )
 def test_names_and_numbers(text, names, indices):
-    assert parse_indices(text, names) == indices
+    assert parse_indices([text], names) == indices
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_names_and_numbers(text, names, indices):
 )
 def test_unclear_classes_are_refused(text, names, message):
     with pytest.raises(UserError, match=message):
-        parse_indices(text, names)
+        parse_indices([text], names)
 
 
 def test_vector_values(tmp_path):

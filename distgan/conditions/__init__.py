@@ -1,0 +1,14 @@
+"""What differs between the kinds of condition, with one class for each. Importing it loads no torch."""
+
+from distgan.conditions.base import Kind, Unconditional
+from distgan.conditions.classes import Classes
+from distgan.conditions.image import SmallImage
+from distgan.conditions.labels import Labels
+from distgan.conditions.vector import Vector
+from distgan.config.data import Condition
+
+KINDS = {"none": Unconditional, "class": Classes, "multilabel": Labels, "vector": Vector, "image": SmallImage}
+
+
+def kind_of(condition: Condition) -> Kind:
+    return KINDS[condition.kind](condition.names)

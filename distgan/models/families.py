@@ -1,0 +1,66 @@
+"""The built-in architectures and heads. A new one is a file in this folder and a line here.
+
+A class is imported when it is asked for, so `submit` can read these tables without torch.
+"""
+
+from collections import UserDict
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from distgan.config.data import Condition, DataSpec
+from distgan.config.settings import Settings
+
+
+class Family(NamedTuple):
+    source: str
+    reads: str = ""
+    """Of the settings that only some families read, those that this one does. The others are refused with it."""
+    condition: Condition | None = None
+    """What a generator takes in place of the data's labels."""
+
+
+class Registry(UserDict[str, Any]):
+    """From a setting's value to a class."""
+
+    def __getitem__(self, name: str) -> Any:
+        return resolve_name(f"distgan.models.{self.data[name].source}")
+
+    def unread(self, name: str) -> dict[str, str]:
+        """The settings that the family `name` ignores, each with the families that read it."""
+        readers: dict[str, list[str]] = {}
+        for other, family in self.data.items():
+            for setting in family.reads.split():
+                readers.setdefault(setting, []).append(other)
+        return {setting: " or ".join(names) for setting, names in readers.items() if name not in names}
+
+
+GENERATORS = Registry(
+    resnet=Family("resnet:ResNetGenerator", "embedding attention attention_stages split_z spectral_tables"),
+    deep=Family("deep:DeepGenerator", "embedding attention attention_stages depth learned_shortcuts"),
+    superres=Family("superres:SuperResolutionGenerator", condition=Condition(kind="image")),
+)
+TRUNKS = Registry(
+    resnet=Family("resnet:ResNetTrunk", "wide thin_first pool_to_4"),
+    deep=Family("deep:DeepTrunk", "pool_to_4 depth learned_shortcuts"),
+    superres=Family("superres:SuperResolutionTrunk", "wide thin_first"),
+)
+HEADS = Registry(
+    {
+        "projection": Family("heads:Projection"),
+        "concat-input": Family("heads:InputConcatenation", "head_width"),
+        "concat-hidden": Family("heads:HiddenConcatenation", "head_width"),
+        "acgan": Family("heads:AuxiliaryClassifier", "head_weight"),
+        "reacgan": Family("heads:RebootedClassifier", "head_width head_weight margin temperature"),
+        "adcgan": Family("heads:DiscriminativeClassifier", "head_weight"),
+        "none": Family("heads:Unconditional"),
+    }
+)
+
+
+def own_condition(architecture: str) -> Condition | None:
+    return GENERATORS.data[architecture].condition if architecture in GENERATORS else None
+
+
+def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
+    """The data as the networks see it."""
+    return data.model_copy(update={"condition": own_condition(settings.generator.architecture) or data.condition})
