@@ -8,4 +8,3 @@ gpu_ids: all
 main_process_port: 29500
 rdzv_backend: static
 same_network: true
-mixed_precision: "no" # distgan chooses it: run.precision

@@ -5,4 +5,3 @@ distributed_type: MULTI_GPU
 num_machines: 1
 num_processes: 8
 gpu_ids: all
-mixed_precision: "no" # distgan chooses it: run.precision

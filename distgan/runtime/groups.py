@@ -46,6 +46,7 @@ def neighbours(ranks: int) -> Any:
     return dist.new_subgroups(ranks)[0]
 
 
+@functools.cache
 def free_groups_at_exit() -> None:
     """Call before the ranks meet.
 

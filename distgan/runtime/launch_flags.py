@@ -3,83 +3,118 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import psutil
-import yaml
 
-from distgan.config.loading import with_values
+from distgan.config.batches import plan_batches
+from distgan.config.loading import flatten, with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
+from distgan.runtime.accelerators import scripts_precision
 
+_LAUNCHER = r"accelerate(-launch|\.commands\.\w+)?|distgan\.runtime\.launcher"
 _UNSERVED = {
     r"use_(fsdp|deepspeed|megatron_lm|parallelism_config)|(fsdp|deepspeed|megatron_lm|parallelism_config|offload)_\w+"
     r"|zero(_stage|3_\w+)": "distgan keeps whole networks on each device",
-    "gradient_accumulation_steps": "train.batch_size is the whole batch, and train.micro_batch the size of a pass",
-    "gradient_clipping": "distgan clips no gradients",
     r"fp8_\w+": "run.precision has no fp8",
     r"dynamo_(mode|use_\w+)": "run.execution decides how the step is compiled",
 }
 _DEFAULTS = ("", "no", "false", "none", "default")  # the launcher passes these on too
-# For each flag, the setting that it stands for, and the values of that which serve each of its own.
-_SERVED: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
-    "mixed_precision": ("run.precision", {"bf16": ("bf16",), "fp16": ("fp16",)}),
-    "dynamo_backend": ("run.execution", {"inductor": ("compiled", "graph")}),
+_IDLE = (("gradient_accumulation_steps", "1"), ("use_cpu", "0"))
+_PRECISIONS = {"no": "fp32", "bf16": "bf16", "fp16": "fp16"}
+_SETTINGS = {
+    "mixed_precision": "run.precision",
+    "dynamo_backend": "run.execution",
+    "gradient_accumulation_steps": "train.micro_batch",
+    "gradient_clipping": "optim.clip",
 }
 
 
-def launcher_arguments() -> dict[str, str]:
-    """The flags on the launcher's command line, if a launcher started this process."""
-    parent = psutil.Process().parent()
-    words = parent.cmdline() if parent else []
-    if not any("accelerate" in word or "distgan.runtime.launcher" in word for word in words[:3]):
-        return {}
-    arguments = {}
-    for word, following in zip(words, [*words[1:], "-"], strict=True):
-        if word.startswith("--"):
-            flag, _, value = word[2:].partition("=")
-            arguments[flag.replace("-", "_")] = value or ("true" if following.startswith("-") else following)
-    if "config_file" in arguments:
-        config = yaml.safe_load(Path(arguments["config_file"]).read_bytes())
-        arguments.setdefault("num_processes", str(config.get("num_processes", 1)))
-    return arguments
+def launch_flags() -> dict[str, str]:
+    """Those that ask for something. The launcher passes on only some, and a `no` whether or not it was given."""
+    variables = {name.lower(): value for name, value in os.environ.items() if name.startswith("ACCELERATE_")}
+    passed_on = {name.removeprefix("accelerate_"): value for name, value in variables.items()}
+    given = _launcher_arguments()
+    flags = {flag: str(value).lower() for flag, value in (passed_on | given).items()}
+    flags = {flag: value for flag, value in flags.items() if value not in _DEFAULTS and (flag, value) not in _IDLE}
+    # Our batch script, which sets the variable, gives `no` only to overrule the config file in the user's home.
+    if given.get("mixed_precision") == "no" and "DISTGAN_STOP_FILE" not in os.environ:
+        flags["mixed_precision"] = "no"
+    return flags
 
 
-def refuse_unserved_flags() -> None:
-    # Without DeepSpeed or FSDP, the launcher drops their flags and passes nothing on.
-    for flag, value in (_passed_on() | launcher_arguments()).items():
-        idle = value.lower() in _DEFAULTS or (flag, value) == ("gradient_accumulation_steps", "1")
+def refuse_unserved(flags: dict[str, str]) -> None:
+    for flag in flags:
         for pattern, reason in _UNSERVED.items():
-            if re.fullmatch(pattern, flag) and not idle:
+            if re.fullmatch(pattern, flag):
                 raise UserError(f"Accelerate's --{flag} cannot apply: {reason}. Take it off the command or its config.")
 
 
-def training_flags() -> list[str]:
-    """Those that were given and that only training follows."""
-    return [f"--{flag}" for flag in _SERVED if flag in _passed_on()]
+def training_flags(flags: dict[str, str]) -> list[str]:
+    """Those that only training follows."""
+    return [f"--{flag}" for flag in _SETTINGS if flags.get(flag, "no") != "no"]
 
 
 def with_launch_flags(settings: Settings) -> Settings:
-    """A flag decides a setting that is `auto`, and must agree with any other."""
-    # Scripts, ours too, give `no` only to overrule a config file, so it cannot stand for fp32.
-    typed = launcher_arguments() if os.environ.get("RANK", "0") == "0" and "SLURM_JOB_ID" not in os.environ else {}
-    if typed.get("mixed_precision") == "no" and settings.run.precision != "fp32":
-        notify("Accelerate's --mixed_precision no leaves the choice to run.precision. For float32, set that to fp32.")
-    for flag, (key, served) in _SERVED.items():
-        if not (asked := _passed_on().get(flag)):
-            continue
-        current = getattr(settings.run, key.removeprefix("run."))
-        if asked not in served:
-            raise UserError(f"Accelerate's --{flag} {asked} is not supported. Use {' or '.join(served)}, or set {key}.")
-        if current == "auto":
-            settings = with_values(settings, {key: served[asked][0]})
-        elif current not in served[asked]:
+    """A flag decides a setting that is open, and must agree with any other. A script's Accelerator only decides."""
+    flags = launch_flags()
+    for flag in filter(flags.__contains__, _SETTINGS):
+        key = _SETTINGS[flag]
+        try:
+            served, current = _values_for(flag, flags[flag], settings), flatten(settings).get(key)
+            if current in ("auto", None, 0):
+                settings = with_values(settings, {key: served[0]})
+            elif current not in served:
+                raise UserError(f"It contradicts {key}={current}. Drop one of the two.")
+        except (UserError, ValueError) as error:
+            raise UserError(f"Accelerate's --{flag} {flags[flag]} cannot apply. {error}") from None
+    if settings.run.precision == "auto" and (own := scripts_precision()):
+        if own not in _PRECISIONS:
             raise UserError(
-                f"Accelerate's --{flag} {asked} contradicts {key}={current}. Set {key}=auto, or drop the flag."
+                f"This script's Accelerator has mixed_precision={own}, which distgan lacks. Set run.precision."
             )
+        settings = with_values(settings, {"run.precision": _PRECISIONS[own]})
+        if os.environ.get("RANK", "0") == "0":
+            notify(f"Training in {_PRECISIONS[own]}, like this script's Accelerator. run.precision overrules that.")
     return settings
 
 
-def _passed_on() -> dict[str, str]:
-    """From flags and config files alike."""
-    variables = {name.lower(): value.lower() for name, value in os.environ.items() if name.startswith("ACCELERATE_")}
-    return {name.removeprefix("accelerate_"): value for name, value in variables.items() if value not in _DEFAULTS}
+def _values_for(flag: str, asked: str, settings: Settings) -> list[Any]:
+    """Of the flag's setting, those that do as it asks."""
+    if flag == "gradient_clipping":
+        return [float(asked)]
+    if flag == "gradient_accumulation_steps":
+        whole = settings.train.model_copy(update={"micro_batch": None})
+        plan = plan_batches(whole, int(os.environ.get("WORLD_SIZE", 1)))
+        micro_for = {plan.local // micro: micro for micro in plan.micro_choices()}
+        if int(asked) not in micro_for:
+            raise UserError(
+                f"The {plan.local} samples of a process, in whole BN groups of {plan.bn_group}, make one of "
+                f"{list(micro_for)} passes. Use one of those, or lower train.bn_group, which changes the recipe."
+            )
+        return [micro_for[int(asked)]]
+    if flag == "mixed_precision" and asked in _PRECISIONS:
+        return [_PRECISIONS[asked]]
+    if asked == "inductor":
+        return ["compiled", "graph"]
+    raise UserError(f"Use {'inductor' if flag == 'dynamo_backend' else 'bf16, fp16 or no'}.")
+
+
+def _launcher_arguments() -> dict[str, Any]:
+    """From the command line and the config file of the launcher that started this process, read as it reads them."""
+    parent = psutil.Process().parent()
+    words = parent.cmdline() if parent else []
+    start = next((place for place, word in enumerate(words[:4]) if re.fullmatch(_LAUNCHER, Path(word).name)), None)
+    if start is None:
+        return {}
+    from accelerate.commands.config import default_config_file, load_config_from_file
+    from accelerate.commands.launch import launch_command_parser
+
+    words = words[start + 1 :]
+    parsed = launch_command_parser().parse_args(words[words[0] == "launch" :])
+    given = {flag: getattr(parsed, flag) for flag in parsed.nondefault}
+    if parsed.config_file or (os.path.isfile(default_config_file) and not parsed.cpu):
+        config = load_config_from_file(os.path.join(parent.cwd(), parsed.config_file or default_config_file))
+        return {key: getattr(config, key) for key in ("mixed_precision", "num_processes", "use_cpu")} | given
+    return given

@@ -1,11 +1,12 @@
 """This process among the others."""
 
-import functools
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,8 +14,13 @@ from torch import Tensor
 
 from distgan.core.errors import UserError, notify
 from distgan.core.waits import waiting_for
+from distgan.runtime.accelerators import autocast_of, new_accelerator
 from distgan.runtime.groups import free_groups_at_exit
-from distgan.runtime.launch_flags import launcher_arguments, refuse_unserved_flags, training_flags
+from distgan.runtime.launch_flags import launch_flags, refuse_unserved, training_flags
+from distgan.runtime.precision import autocast
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 T = TypeVar("T")
 
@@ -26,10 +32,19 @@ class Runtime:
     device: torch.device
     rank: int = 0
     world_size: int = 1
+    precision: str = "fp32"
+    accelerator: Accelerator | None = field(default=None, compare=False)
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def with_precision(self, precision: str) -> Runtime:
+        """The same process, with bf16, fp16 or fp32 under `autocast`."""
+        return replace(self, precision=precision, accelerator=self.accelerator and new_accelerator(precision))
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return autocast_of(self.accelerator) if self.accelerator else autocast(self.device, self.precision)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Sum a tensor on `device` over all ranks, in place."""
@@ -87,37 +102,26 @@ class Runtime:
 
 def start_runtime(training: bool = False) -> Runtime:
     """Pick the device and join the other ranks, if a launcher started any."""
-    refuse_unserved_flags()
-    runtime = _join()
-    if runtime.is_main and not training and (flags := training_flags()):
-        notify(f"warning: only training follows Accelerate's {' and '.join(flags)}. Here the command's own options do.")
-    return runtime
-
-
-@functools.cache
-def _join() -> Runtime:
-    from accelerate import PartialState
-
-    _refuse_unconnected_launch()
-    launched = int(os.environ.get("WORLD_SIZE", 1))
-    # Without this, several ranks on a machine with no GPU would each train alone.
-    cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
-        launched > 1 and not torch.cuda.is_available()
-    )
+    flags, launched = launch_flags(), int(os.environ.get("WORLD_SIZE", 1))
+    refuse_unserved(flags)
+    _refuse_unconnected_launch(flags)
     if launched > 1:
         free_groups_at_exit()
-    state = PartialState(cpu=cpu, timeout=timedelta(hours=6))  # ranks wait out scoring; the watchdog finds hangs
-    if state.num_processes != launched:
-        raise UserError(f"{launched} processes were launched, but {state.num_processes} joined. See `distgan doctor`.")
-    device = torch.device("cpu") if state.device.type == "cpu" else state.device
-    return Runtime(device, state.process_index, state.num_processes)
+    # Without the second part, several ranks on a machine with no GPU would each train alone.
+    accelerator = new_accelerator(cpu="use_cpu" in flags or (launched > 1 and not torch.cuda.is_available()))
+    if (joined := accelerator.num_processes) != launched:
+        raise UserError(f"{launched} processes were launched, but {joined} joined. See `distgan doctor`.")
+    if accelerator.is_main_process and not training and (idle := training_flags(flags)):
+        notify(f"warning: only training follows Accelerate's {' and '.join(idle)}. Here the command's own options do.")
+    device = torch.device("cpu") if accelerator.device.type == "cpu" else accelerator.device
+    return Runtime(device, accelerator.process_index, joined, accelerator=accelerator)
 
 
-def _refuse_unconnected_launch() -> None:
+def _refuse_unconnected_launch(flags: dict[str, str]) -> None:
     if "WORLD_SIZE" in os.environ:
         return
     remedy = "Use `accelerate launch --multi_gpu --num_processes N -m distgan …`, which serves CPUs too"
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         raise UserError(f"srun started several tasks that know nothing of each other. {remedy}, or `distgan submit`.")
-    if (asked := launcher_arguments().get("num_processes", "1")) != "1":
+    if (asked := flags.get("num_processes", "1")) != "1":
         raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")

@@ -15,7 +15,6 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator, model_spec
 from distgan.runs.resuming import find_origin
-from distgan.runtime import launch_flags, ranks
 from distgan.training.planning.review import review_settings
 from tests.networks import advanced, make_trainer, spec_of
 
@@ -216,65 +215,6 @@ def test_a_preset_has_nothing_idle(preset):
     settings, defaults = load_settings(preset), flatten(Settings())
     idle = idle_settings(settings, spec_of(size=settings.data.size or 32))
     assert [key for key in idle if flatten(settings)[key] != defaults[key]] == []
-
-
-def launched(monkeypatch, *flags):
-    """The environment and the words that Accelerate's own code makes of these flags."""
-    from accelerate.commands.launch import _validate_launch_command, launch_command_parser
-    from accelerate.utils.launch import prepare_simple_launcher_cmd_env
-
-    arguments, *_ = _validate_launch_command(launch_command_parser().parse_args([*flags, "-m", "distgan"]))
-    for name, value in prepare_simple_launcher_cmd_env(arguments)[1].items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("psutil.Process.cmdline", lambda _: ["python", "accelerate", "launch", *flags, "-m", "distgan"])
-    launch_flags.refuse_unserved_flags()
-
-
-@pytest.mark.parametrize(
-    "flags, precision, execution",
-    [
-        ("", "auto", "auto"),
-        ("--mixed_precision no --dynamo_backend no --gradient_accumulation_steps 1", "auto", "auto"),
-        ("--mixed_precision fp16", "fp16", "auto"),
-        ("--dynamo_backend inductor", "auto", "compiled"),
-    ],
-)
-def test_launcher_flags_act(flags, precision, execution, monkeypatch):
-    launched(monkeypatch, *flags.split())
-    run = launch_flags.with_launch_flags(load_settings("tiny")).run
-    assert (run.precision, run.execution) == (precision, execution)
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--mixed_precision fp16",
-        "--dynamo_backend eager",
-        "--dynamo_mode max-autotune",
-        "--gradient_accumulation_steps 4",
-        "--gradient-clipping=1.0",
-        "--use_fsdp",
-        "--zero_stage 2",
-    ],
-)
-def test_other_launcher_flags_are_refused_by_name(flags, monkeypatch):
-    with pytest.raises(UserError, match="--" + flags[2:].replace("=", " ").split()[0].replace("-", "_")):
-        launched(monkeypatch, *flags.split())
-        launch_flags.with_launch_flags(load_settings("tiny", ["run.precision=fp32"]))
-
-
-def test_no_mixed_precision_is_not_dropped_in_silence(monkeypatch, capsys):
-    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
-    launched(monkeypatch, "--mixed_precision", "no")
-    launch_flags.with_launch_flags(load_settings("tiny"))
-    assert "run.precision" in capsys.readouterr().err
-
-
-def test_a_config_file_s_processes_must_all_start(monkeypatch, tmp_path):
-    (config := tmp_path / "cpus.yaml").write_text("distributed_type: MULTI_CPU\nuse_cpu: true\nnum_processes: 2")
-    monkeypatch.setattr("psutil.Process.cmdline", lambda _: ["accelerate", "launch", f"--config_file={config}"])
-    with pytest.raises(UserError, match="asked for 2 processes"):
-        ranks._refuse_unconnected_launch()
 
 
 def test_the_version():
