@@ -44,6 +44,18 @@ def read(data: bytes) -> Stored:
     return stored or _through_pillow(data)
 
 
+def size_of(data: bytes) -> tuple[int, int]:
+    """Height and width as they are stored, from the header where Pillow knows it."""
+    return read(data).shape[:2] if data.startswith(_TIFF) else _open(data).size[::-1]
+
+
+def from_pillow(image: Image.Image) -> Stored:
+    """An image that someone else has opened."""
+    stored = Stored(np.atleast_3d(np.asarray(image))) if image.mode.startswith("I") else _loaded(image)
+    stored.profile = image.info.get("icc_profile")
+    return stored
+
+
 def _open(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=_formats())

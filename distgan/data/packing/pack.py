@@ -101,6 +101,13 @@ def pack(
     return manifest
 
 
+def pack_source(source: Source, out: Path, recipe: Recipe, skip_damaged: bool, workers: int | None) -> list[str]:
+    """Into a folder that holds no whole set. Returns the account of what was understood."""
+    job = _Job(source, out, recipe)
+    manifest = job.run(usable_cores() if workers is None else workers, skip_damaged, None)
+    return packed_lines(manifest, source, "Packed `data`", job.remarks)
+
+
 class _Job:
     def __init__(self, source: Source, out: Path, recipe: Recipe) -> None:
         self.source, self.out, self.recipe = source, out, recipe

@@ -91,7 +91,7 @@ class Tars(Tree):
         self, where: str, files: TarFiles, encoding: str | None, listings: Sequence[TarListing] | None = None
     ) -> None:
         """Without `listings`, the files are local, and are listed here."""
-        listings = listings or list(map(_list, files.urls))
+        listings = listings or list(map(list_tar, files.urls))
         inner = iter(decode_names([name for listing in listings for name in listing.names], encoding, where))
         prefixes, titles = (decode_names(list(names), encoding, where) for names in (files.prefixes, files.titles))
         parts = [part for part, listing in enumerate(listings) for _ in listing.names]
@@ -116,7 +116,7 @@ class Tars(Tree):
         return map(stamp, self.tars.urls)
 
 
-def _list(path: str) -> TarListing:
+def list_tar(path: str) -> TarListing:
     with unpacking(path) as file:
         return TarListing.of(tars.files(file, path))
 

@@ -23,7 +23,7 @@ from distgan.data.sources.arrays import ArraySource
 from distgan.data.sources.file_names import printable
 from distgan.data.sources.folders import Folder
 from distgan.data.sources.hub import HubSource
-from distgan.data.sources.items import Item, Source, is_image, some, suffix_of
+from distgan.data.sources.items import Item, Source, is_image, is_litter, some, suffix_of
 from distgan.data.sources.layout import packed_sets
 from distgan.data.sources.trees import MOST_STRAYS, SourceOptions, TreeSource, damaged_items
 
@@ -59,6 +59,20 @@ def training_source(data: DataSettings) -> Source:
     if data.skip_damaged:
         source.damaged, source.count = (), source.shards.manifest.count
     return source
+
+
+def is_shards(path: str) -> bool:
+    """Whether training reads this as it is."""
+    if is_remote(path):
+        return True
+    local = Path(local_path(path))
+    if local.is_dir():
+        names = [name for name in os.listdir(local) if not is_litter(name)]
+        tars = list(filter(is_shard, names))
+        pictured = sum(map(is_image, names)) > MOST_STRAYS or any((local / name).is_dir() for name in names)
+        return bool(tars) and (are_numbered(tars) or not pictured)
+    is_pattern = not local.exists() and re.search(r"[*?\[{]", path) and not path.endswith(".parquet")
+    return bool(is_pattern) or is_shard(path) or local.name == MANIFEST
 
 
 def _open(path: str, options: SourceOptions) -> Source:

@@ -1,0 +1,1 @@
+"""Data sets that are given as Python objects."""

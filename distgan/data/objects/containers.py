@@ -1,0 +1,140 @@
+"""One pass over a user's data set, whichever library made it."""
+
+import copy
+import os
+import random
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset
+
+from distgan.core.errors import UserError, notify
+from distgan.data.remote.locations import is_shard
+from distgan.data.sources.archives import list_tar
+from distgan.data.sources.items import some
+
+
+@dataclass(frozen=True)
+class Container:
+    rows: Callable[[], Iterable[Any]]
+    """Starts a pass."""
+    count: int | None = None
+    class_names: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """For the columns that hold class indices. The second of a pair is the column `label`."""
+    index_lists: Collection[str] = ()
+    """Those of them that hold several indices for each image."""
+
+
+def open_container(data: Any) -> Container:
+    # An object of a library that nobody has imported cannot exist, and importing these takes seconds.
+    datasets, webdataset = sys.modules.get("datasets"), sys.modules.get("webdataset")
+    if datasets and isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
+        return open_container(_training_split(data))
+    if datasets and isinstance(data, datasets.Dataset | datasets.IterableDataset):
+        return _hugging_face(data)
+    if webdataset and isinstance(data, webdataset.DataPipeline):
+        return _pipeline(data)
+    if isinstance(data, DataLoader):
+        raise UserError("`data` is a DataLoader, and distgan makes its own batches. Give the loader's `.dataset`.")
+    if isinstance(data, Iterator) and not isinstance(data, IterableDataset):
+        raise UserError("`data` is an iterator, which can be read only once. Give a list or a torch Dataset.")
+    if isinstance(data, tuple | list) and len(data) == 2 and _is_stack(data[0], isinstance(data, tuple)):
+        return _arrays(*data)
+    names = _class_names(data)
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, IterableDataset | Mapping):
+        return Container(lambda: (data[index] for index in range(len(data))), len(data), names)
+    if isinstance(data, Iterable) and not isinstance(data, Mapping):
+        return Container(lambda: data, None, names)
+    raise UserError(
+        f"`data` is of the type {type(data).__name__}. Give a path, a `datasets.Dataset`, a torch Dataset with a "
+        "length, an IterableDataset, a WebDataset or `(images, labels)`."
+    )
+
+
+@contextmanager
+def repeatable(seed: int) -> Iterator[None]:
+    """Random transforms draw the same each time, and the user's generators are left as they were.
+
+    webdataset's splitters take the number of ranks from the environment, and this one rank must read everything.
+    """
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]), mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="1"):
+            for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                set_seed(seed)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def _is_stack(first: Any, in_tuple: bool) -> bool:
+    """A list of two may also be two images."""
+    dimensions = getattr(first, "ndim", 0)
+    return dimensions == 4 or (in_tuple and (dimensions > 0 or isinstance(first, list)))
+
+
+def _arrays(images: Any, labels: Any) -> Container:
+    if labels is None:
+        return Container(lambda: images, len(images))
+    if (count := len(labels) if np.iterable(labels) else 1) != len(images):
+        raise UserError(f"`data` has {len(images):,} images and {count:,} labels. Give one for each image, or None.")
+    return Container(lambda: zip(images, labels, strict=True), len(images))
+
+
+def _class_names(data: Any) -> dict[str, Sequence[Any]]:
+    """As torchvision's sets have them."""
+    while isinstance(data, Subset):
+        data = data.dataset
+    names = getattr(data, "classes", None)
+    return {"label": names} if isinstance(names, list | tuple) else {}
+
+
+def _training_split(splits: Mapping[str, Any]) -> Any:
+    if len(splits) == 1:
+        return next(iter(splits.values()))
+    if "train" not in splits:
+        raise UserError(f"`data` has the splits {some(list(splits))}. Choose one, as in `data=dataset[NAME]`.")
+    notify(f"`data` has the splits {some(list(splits))}. Only `train` is read.")
+    return splits["train"]
+
+
+def _hugging_face(data: Any) -> Container:
+    import datasets
+
+    features = data.features or {}
+    kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
+    names = {column: kind.names for column, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
+    lists = [column for column in names if kinds[column] is not features[column]]
+    if isinstance(data, datasets.IterableDataset):
+        return Container(lambda: data, None, names, lists)
+    if data.format["type"] != "custom":  # the files as they are: the workers decode them, as they would for `pack`
+        data = data.with_format(None)
+        for column, kind in features.items():
+            if isinstance(kind, datasets.Image) and not kind.mode:
+                data = data.cast_column(column, datasets.Image(decode=False))
+    return Container(lambda: data, len(data), names, lists)
+
+
+def _pipeline(data: Any) -> Container:
+    """Each shard once and in order. Repeating, resampling and shuffling are the trainer's job."""
+    import webdataset
+
+    first, *stages = data.pipeline
+    if isinstance(first, DataLoader):
+        raise UserError("`data` is a WebLoader, and distgan makes its own batches. Give the WebDataset inside it.")
+    if isinstance(first, webdataset.shardlists.DirectoryShardList):
+        raise UserError("`data` is a WebDataset that waits for shards in a folder. Give it a list or a pattern.")
+    if isinstance(first, webdataset.ResampledShards | webdataset.SimpleShardList):
+        first = webdataset.SimpleShardList(list(first.urls))
+        for path in filter(os.path.isfile, filter(is_shard, first.urls)):
+            list_tar(path)  # webdataset takes a cut or zeroed shard for a short one
+    once, shuffle = copy.copy(data), webdataset.shuffle().f
+    once.pipeline = [first, *(stage for stage in stages if getattr(stage, "f", None) is not shuffle)]
+    return Container(once.iterator1)

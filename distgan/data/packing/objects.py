@@ -1,0 +1,115 @@
+"""Whatever `distgan.train` is given as `data`, as shards."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distgan.config.data import DataSettings
+from distgan.core.errors import UserError, notify
+from distgan.core.files import locked
+from distgan.data.images.decoding import size_of
+from distgan.data.labels.columns import Choice
+from distgan.data.objects.source import ObjectSource
+from distgan.data.packing.pack import SIZES, pack_source
+from distgan.data.packing.staging import Recipe
+from distgan.data.remote.locations import MANIFEST
+from distgan.data.sources.items import Source, digest
+from distgan.data.sources.registry import is_shards, open_source
+
+_SETTINGS = {
+    "--condition ": "data.condition=",
+    "--columns ": "data.label=",
+    "--columns": "data.label",
+    "--skip-damaged": "data.skip_damaged=true",
+}
+_RANDOM = (
+    "`data` gives other items each time it is read, as with random transforms or shuffling. One reading is packed, and "
+    "training sees only that copy. For fresh flips and crops at each step, use distgan's augmentation settings."
+)
+
+
+def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
+    """The value for `data.path`. What is not shards is packed below `folder`, once for each content and options."""
+    with _in_terms_of_settings():
+        if not isinstance(data, str | os.PathLike):
+            return str(_pack_object(ObjectSource(data, Choice.of(settings)), settings, folder.absolute()))
+        path = os.fspath(data)
+        if is_shards(path):
+            return path
+        if folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
+            raise UserError(f"The run folder lies in {path}, so its samples would count as data. Choose another.")
+        source = open_source(path, choice=Choice.of(settings), strict=True)
+        out = folder.absolute() / _name(source.fingerprint(), settings)
+        if not (out / MANIFEST).exists():
+            _pack(source, settings, out)
+        return str(out)
+
+
+def _pack_object(source: ObjectSource, settings: DataSettings, folder: Path) -> Path:
+    """Randomness that no seed governs leaves only the labels and their counts to know a set by."""
+    first_read = source.fingerprint()
+    out, unrepeatable = (folder / _name(mark, settings) for mark in (first_read, source.outline))
+    if out.exists():
+        return out
+    is_random = source.is_random()
+    if unrepeatable.exists() and all(source.items()) and source.fingerprint() != first_read:
+        notify(f"`data` is random, so only its labels are compared with the copy in {unrepeatable}, which is used.")
+        return unrepeatable
+    if source.black is not None:
+        notify(f"The floats in `data` are read as running from {source.black} (black) to 1 (white).")
+    work = folder / ".unfinished"
+    with locked(folder / ".lock"):
+        shutil.rmtree(work, ignore_errors=True)  # a second reading may have another order, so none is continued
+        _pack(source, settings, work)
+        out = out if source.fingerprint() == first_read else unrepeatable
+        if not out.exists():
+            work.rename(out)
+    if is_random or out == unrepeatable:
+        notify(_RANDOM)
+    return out
+
+
+def _name(fingerprint: str, settings: DataSettings) -> str:
+    return digest([fingerprint, settings.size, settings.channels, settings.skip_damaged])[:16]
+
+
+def _pack(source: Source, settings: DataSettings, out: Path) -> None:
+    recipe = Recipe(settings.size or _shared_size(source), settings.channels)
+    notify("\n".join(pack_source(source, out, recipe, settings.skip_damaged, settings.workers)))
+
+
+def _shared_size(source: Source) -> int:
+    sizes: dict[tuple[int, ...], str] = {}
+    for item in source.items():
+        with suppress(Exception):  # packing names the damaged images
+            payload = item.read()
+            sizes.setdefault(payload.shape[:2] if isinstance(payload, np.ndarray) else size_of(payload), item.name)
+        if len(sizes) > 1:
+            break
+    height, width = next(iter(sizes), (SIZES[0], SIZES[0]))
+    if len(sizes) > 1 or height != width or width not in SIZES:
+        examples = " and ".join(f"{name} is {width}x{height}" for (height, width), name in sizes.items())
+        raise UserError(
+            f"In `data`, {examples}. Choose the side of the square training images, from {SIZES[0]} to {SIZES[-1]}, "
+            'as in `settings={"data.size": 64}`.'
+        )
+    return width
+
+
+@contextmanager
+def _in_terms_of_settings() -> Iterator[None]:
+    """The sources name the options of `pack`. Some of them have no setting."""
+    try:
+        yield
+    except UserError as error:
+        message = re.sub("|".join(_SETTINGS), lambda option: _SETTINGS[option[0]], str(error))
+        if re.search(r"[ `]--[a-z]", message):
+            message += " `distgan.train` has no such option: run `distgan pack` with it, and give its output as `data`."
+        error.args = (message,)
+        raise
