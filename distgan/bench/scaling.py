@@ -22,7 +22,7 @@ from distgan.core.files import write_json
 from distgan.data.loading.prior import ConditionPrior
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
-from distgan.training.supervision.preemption import Ballot
+from distgan.training.supervision.preemption import SharedFlags
 from distgan.training.trainer import Trainer
 
 # Assumptions, not measurements: nodes of eight H100s with NVLink.
@@ -105,6 +105,6 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
     images = torch.zeros(settings.train.d_steps, 1, spec.size, spec.size, spec.channels, dtype=torch.uint8)
     with mock.patch.object(dist, "all_reduce", counted):
         trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
-        Ballot(runtime).vote(False, False)
+        SharedFlags(runtime).any_rank(False, False)
     if runtime.is_main:
         write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups)))

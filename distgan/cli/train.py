@@ -30,10 +30,10 @@ def train(
     """Train a GAN. The same command again resumes."""
     from distgan.runs import resuming
     from distgan.runs.claim import end_with_launcher
-    from distgan.training.supervision.requeue import verdict_on
+    from distgan.training.supervision.requeue import no_requeue_on
 
     end_with_launcher()
-    with verdict_on(UserError, "refused"):  # the plainest mistakes come before torch, which takes seconds to load
+    with no_requeue_on(UserError, "refused"):  # the plainest mistakes come before torch, which takes seconds to load
         settings = resuming.load_for_run(config, overrides or ())
         origin = resuming.find_origin(config, overrides or ())
         if dry_run:

@@ -16,7 +16,7 @@ from distgan.core.errors import ended_in_error
 
 
 @dataclass(frozen=True)
-class Group:
+class BatchGroup:
     """Each run of `share` samples on this rank forms a group, together with the same run on `ranks` - 1 others."""
 
     share: int
@@ -38,6 +38,9 @@ class Group:
         place = dist.get_rank() % self.ranks
         slots = [grouped if slot == place else torch.zeros_like(grouped) for slot in range(self.ranks)]
         return _sum_over_ranks(torch.cat(slots, 1), self.ranks)
+
+
+Group = BatchGroup
 
 
 @functools.cache

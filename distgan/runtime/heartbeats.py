@@ -11,21 +11,21 @@ import torch.distributed as dist
 
 from distgan.runtime.ranks import Runtime
 
-News = dict[str, Any]
+Heartbeat = dict[str, Any]
 
 
-class Bulletin:
+class Heartbeats:
     """Kept in the store at which the ranks met. Its host may be what hangs, so no call waits beyond `patience`."""
 
     def __init__(self, runtime: Runtime, patience: float) -> None:
         self._runtime, self._patience = runtime, patience
-        self._news: dict[int, News] = {}
+        self._news: dict[int, Heartbeat] = {}
         self._store: dist.Store | None = None
         self._errand: threading.Thread | None = None
         self._closed = runtime.world_size == 1
         self._lock = threading.Lock()
 
-    def swap(self, own: News, ranks: Iterable[int]) -> dict[int, News]:
+    def swap(self, own: Heartbeat, ranks: Iterable[int]) -> dict[int, Heartbeat]:
         """Post `own` and ask about `ranks`. Gives the last that is known of each rank: {} if it has posted nothing."""
         with self._lock:
             self._news[self._runtime.rank] = own
@@ -40,7 +40,7 @@ class Bulletin:
         with self._lock:
             self._closed = True
 
-    def _visit(self, own: News, ranks: Iterable[int]) -> None:
+    def _visit(self, own: Heartbeat, ranks: Iterable[int]) -> None:
         try:
             store = self._store = self._store or _connect()
             store.set(str(self._runtime.rank), json.dumps(own))

@@ -41,7 +41,7 @@ from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start
 from distgan.training.supervision.health import Diverged
 from distgan.training.supervision.interruption import Interrupted
-from distgan.training.supervision.requeue import leave_verdict
+from distgan.training.supervision.requeue import forbid_requeue
 from distgan.training.supervision.watchdog import note_failure
 
 
@@ -120,7 +120,7 @@ class Attempt:
 
     def conclude(self) -> str:
         if self.runtime.is_main and self.state == "finished":
-            leave_verdict("finished")
+            forbid_requeue("finished")
             notify(f"The run in {self.folder.root} has finished, at step {self.step}.")
         elif self.runtime.is_main:
             how = f"Saved at step {self.step} and stopped" if self.step else "Stopped before the first checkpoint"

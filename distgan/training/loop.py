@@ -15,8 +15,8 @@ from distgan.training.outputs.telemetry import Meter
 from distgan.training.outputs.writer import Outputs
 from distgan.training.supervision.health import Diverged, check_metrics
 from distgan.training.supervision.interruption import agreed_stop, compiler_may_be_killed
-from distgan.training.supervision.preemption import Ballot, StopRequests
-from distgan.training.supervision.requeue import verdict_on
+from distgan.training.supervision.preemption import SharedFlags, StopRequests
+from distgan.training.supervision.requeue import no_requeue_on
 from distgan.training.supervision.watchdog import Watchdog, meeting_deadline
 from distgan.training.trainer import Trainer
 
@@ -29,7 +29,7 @@ def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origi
         runtime.barrier()
 
     with Watchdog(runtime, settings.run.hang_minutes) as watchdog:
-        with verdict_on(UserError, "refused"):  # nothing is written before all of this has passed
+        with no_requeue_on(UserError, "refused"):  # nothing is written before all of this has passed
             plan_batches(settings.train, runtime.world_size)
             watchdog.enter("opening the data and the run folder", 0, unhurried=True)
             attempt = Attempt(settings, origin, runtime)
@@ -41,7 +41,7 @@ def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origi
             watchdog.enter("building and restoring the networks", 0, unhurried=True)
             trainer = _restore_trainer(attempt)
 
-        with verdict_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
+        with no_requeue_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
             watchdog.folder = attempt.folder
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
             with Outputs(attempt, trainer, evaluator, watchdog, requests) as outputs:
@@ -57,7 +57,7 @@ def _take_steps(
 ) -> bool:
     """Until the last step or a request to stop. Returns whether nothing is left to do."""
     settings, runtime, resumed = attempt.settings, attempt.runtime, attempt.start.position
-    ballot, meter = Ballot(runtime), Meter(resumed.seconds, started)
+    flags, meter = SharedFlags(runtime), Meter(resumed.seconds, started)
     with attempt.open_stream() as stream:
         with meter.paused():
             outputs.catch_up(resumed)
@@ -71,7 +71,7 @@ def _take_steps(
                 trainer.advance(images, conditions)
             attempt.count_step()
 
-            stop, save = ballot.vote(requests.pending(), outputs.asks_for_checkpoint())
+            stop, save = flags.any_rank(requests.pending(), outputs.asks_for_checkpoint())
             due = due_after(trainer.step, settings)
             if not (stop or save or any(due)):
                 continue

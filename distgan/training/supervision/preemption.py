@@ -55,7 +55,7 @@ class StopRequests:
             os._exit(128 + number)
 
 
-class Ballot:
+class SharedFlags:
     """Flags that any rank can raise, and that all ranks then see at the same step.
 
     On CUDA a vote is queued behind its step and read two steps later, so the device never waits for the host. That
@@ -68,7 +68,7 @@ class Ballot:
         self._runtime = runtime
         self._queued: deque[tuple[Tensor, torch.cuda.Event]] = deque()
 
-    def vote(self, *flags: bool) -> list[bool]:
+    def any_rank(self, *flags: bool) -> list[bool]:
         if self._runtime.device.type == "cuda":
             return self._vote_behind_the_device(flags)
         if self._runtime.world_size == 1:

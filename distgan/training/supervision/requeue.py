@@ -10,17 +10,17 @@ from distgan.core.errors import PassingFault
 VERDICT_FILE = "DISTGAN_VERDICT_FILE"
 
 
-def leave_verdict(verdict: str) -> None:
+def forbid_requeue(verdict: str) -> None:
     if path := os.environ.get(VERDICT_FILE):
         with suppress(OSError):
             Path(path).write_text(verdict)
 
 
 @contextmanager
-def verdict_on(error_type: type[Exception], verdict: str) -> Iterator[None]:
+def no_requeue_on(error_type: type[Exception], verdict: str) -> Iterator[None]:
     try:
         yield
     except error_type as error:
         if not isinstance(error, PassingFault):
-            leave_verdict(verdict)
+            forbid_requeue(verdict)
         raise

@@ -13,7 +13,7 @@ import psutil
 
 from distgan.core.waits import Wait, current_wait
 from distgan.runs.folder import RunFolder
-from distgan.runtime.heartbeats import Bulletin, News
+from distgan.runtime.heartbeats import Heartbeat, Heartbeats
 from distgan.runtime.ranks import Runtime
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
@@ -38,7 +38,7 @@ class Watchdog:
         self._longest = self._last_step = 0
         self._wait: Wait | None = None  # as of the last tick
         self._ended = threading.Event()
-        self._bulletin = Bulletin(runtime, patience=max(self._tick, 2))
+        self._heartbeats = Heartbeats(runtime, patience=max(self._tick, 2))
 
     def __enter__(self) -> "Watchdog":
         if self._limit:
@@ -50,7 +50,7 @@ class Watchdog:
             self._ended.set()
         else:  # leaving a process group can hang too
             self.enter("leaving after an error", self._phase[1])
-        self._bulletin.close()
+        self._heartbeats.close()
 
     def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
         was_doing, _, since, was_unhurried = self._phase
@@ -87,10 +87,10 @@ class Watchdog:
     def _overdue(self, tick: int) -> bool:
         return (self._ticks - tick) * self._tick > self._limit
 
-    def _swap(self, ranks: Iterable[int], idle: bool = False) -> dict[int, News]:
+    def _swap(self, ranks: Iterable[int], idle: bool = False) -> dict[int, Heartbeat]:
         doing, step, *_ = self._phase
         own = {"host": socket.gethostname(), "tick": self._ticks, "doing": doing, "step": step}
-        return self._bulletin.swap(own | {"idle": idle, "wait": self._wait}, ranks)
+        return self._heartbeats.swap(own | {"idle": idle, "wait": self._wait}, ranks)
 
     def _end(self, sign: str) -> None:
         threading.Timer(30, os._exit, [1]).start()  # the file system may be what hangs
@@ -146,17 +146,17 @@ def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
             note.write(f"rank {rank} on {socket.gethostname()}: {cause}")
 
 
-def _is_stalled(everyone: list[News]) -> bool:
+def _is_stalled(everyone: list[Heartbeat]) -> bool:
     """A wait for something outside the job excuses that rank and those that wait for the ranks, but no other."""
     waits = {news.get("wait") for news in everyone}
     return all(news.get("idle") for news in everyone) and (None in waits or "outside" not in waits)
 
 
-def _name(rank: int, news: News) -> str:
+def _name(rank: int, news: Heartbeat) -> str:
     return f"rank {rank} on {news['host']}" if news else f"rank {rank}"
 
 
-def _activity(news: News) -> str:
+def _activity(news: Heartbeat) -> str:
     if news.get("wait") == "ranks":
         return "waiting for the other ranks"
     return f"{news['doing']} at step {news['step']}" if news.get("step") else news.get("doing", "starting")
