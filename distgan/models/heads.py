@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from distgan.conditions import kind_of
 from distgan.conditions.base import Kind
@@ -14,6 +14,23 @@ from distgan.models.discriminator import Head, Place, Role, Trunk, Verdict
 from distgan.models.layers import Conv, Embedding, Linear, area_resize
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import widen
+
+
+def _projected(embedded: Tensor, features: Tensor, realness: Tensor) -> Tensor:
+    """yᵀVφ(x) + ψ(φ(x)) (Miyato and Koyama, 2018)."""
+    return (embedded * features).sum(1) + realness
+
+
+class ProjectionHead(nn.Module):
+    """`Projection` for a trunk and a loop of your own: logits (N,) from features (N, in_features) and labels."""
+
+    def __init__(self, in_features: int, num_classes: int, bias: bool = True, spectral: bool = True) -> None:
+        super().__init__()
+        self.linear = Linear(in_features, 1, bias=bias, spectral=spectral)
+        self.embedding = Embedding(num_classes, in_features, spectral=spectral)
+
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        return _projected(self.embedding(labels), features, self.linear(features)[:, 0])
 
 
 class Unconditional(Head):
@@ -31,8 +48,6 @@ class Unconditional(Head):
 
 
 class Projection(Unconditional):
-    """yᵀVφ(x) + ψ(φ(x)) (Miyato and Koyama, 2018)."""
-
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
         super().__init__(settings, spec, trunk)
         self.embedding = Embedding(len(spec.condition.names), trunk.width, settings)
@@ -44,7 +59,7 @@ class Projection(Unconditional):
         return SpatialProjection if kind.spatial else Unconditional
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
-        return Verdict((self.embedding(y) * features).sum(1) + self.realness(features))
+        return Verdict(_projected(self.embedding(y), features, self.realness(features)))
 
 
 class SpatialProjection(Unconditional):

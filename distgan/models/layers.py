@@ -56,7 +56,34 @@ def box(x: Tensor, padding: int) -> Tensor:
     return _Box.apply(x, padding)
 
 
-class Conv(Weighted):
+class Conv2d(Weighted):
+    """torch's `Conv2d` with spectral norm."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int | tuple[int, int] = 1,
+        padding: int | tuple[int, int] | str = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        spectral: bool = True,
+        settings: NetworkSettings | None = None,
+    ) -> None:
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(f"groups={groups} must divide both {in_channels} and {out_channels} channels.")
+        sides = (kernel_size, kernel_size) if isinstance(kernel_size, int) else kernel_size
+        super().__init__((out_channels, in_channels // groups, *sides), settings, bias, spectral)
+        self.geometry: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x, self.kernel(), self.bias, **self.geometry)
+
+
+class Conv(Conv2d):
     """A 1×1 or 3×3 convolution, after a nearest upsample (`up`) or before a 2×2 average pool (`down`).
 
     Resampling is a stride of 2 and a 2×2 box filter. A narrow 3×3 takes the box into its kernel, which makes a 4×4 at
@@ -69,12 +96,14 @@ class Conv(Weighted):
         inputs: int,
         outputs: int,
         size: int,
-        settings: NetworkSettings,
+        settings: NetworkSettings | None = None,
         resample: Resample = None,
         bias: bool = True,
         residual: bool = False,
     ) -> None:
-        super().__init__((outputs, inputs, size, size), settings, bias, spectral=True)
+        if resample and size not in (1, 3):
+            raise ValueError(f"Resampling folds into a convolution of size 1 or 3, not {size}.")
+        super().__init__(inputs, outputs, size, padding=size // 2, bias=bias, settings=settings)
         self.size = size
         self.resample = resample
         self.boxes_map = (inputs if resample == "up" else outputs) >= WIDE
@@ -89,9 +118,9 @@ class Conv(Weighted):
         return weight.contiguous(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel, bias = self.kernel(), self.bias
         if self.resample is None:
-            return F.conv2d(x, kernel, bias, padding=self.size // 2)
+            return super().forward(x)
+        kernel, bias = self.kernel(), self.bias
         if self.resample == "up":
             if self.size == 1:
                 return upsample(F.conv2d(x, kernel, bias))
@@ -110,9 +139,14 @@ class Linear(Weighted):
     """Always in full precision: these are cheap, and they make the logits and the BN gains."""
 
     def __init__(
-        self, inputs: int, outputs: int, settings: NetworkSettings, bias: bool = True, spectral: bool = True
+        self,
+        in_features: int,
+        out_features: int,
+        settings: NetworkSettings | None = None,
+        bias: bool = True,
+        spectral: bool = True,
     ) -> None:
-        super().__init__((outputs, inputs), settings, bias, spectral)
+        super().__init__((out_features, in_features), settings, bias, spectral)
 
     def forward(self, x: Tensor) -> Tensor:
         with full_precision(x):
@@ -120,12 +154,16 @@ class Linear(Weighted):
 
 
 class Embedding(Weighted):
-    """A row for each component of an encoded condition. A one-hot condition picks its class's row."""
+    """Integer labels pick rows. Floats, such as an encoded condition, weigh them."""
 
-    def __init__(self, rows: int, width: int, settings: NetworkSettings, spectral: bool = True) -> None:
-        super().__init__((rows, width), settings, bias=False, spectral=spectral)
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, settings: NetworkSettings | None = None, spectral: bool = True
+    ) -> None:
+        super().__init__((num_embeddings, embedding_dim), settings, bias=False, spectral=spectral)
 
     def forward(self, y: Tensor) -> Tensor:
+        if not y.is_floating_point():
+            return F.embedding(y, self.kernel())
         with full_precision(y):
             return y.to(self.weight.dtype) @ self.kernel()
 
@@ -140,7 +178,7 @@ def project_together(layers: Sequence[Weighted], x: Tensor) -> Sequence[Tensor]:
 class Attention(nn.Module):
     """SAGAN's self-attention, without ever storing the map."""
 
-    def __init__(self, channels: int, settings: NetworkSettings) -> None:
+    def __init__(self, channels: int, settings: NetworkSettings | None = None) -> None:
         super().__init__()
         self.key_width, self.value_width = max(channels // 8, 1), max(channels // 2, 1)
         self.query = Conv(channels, self.key_width, 1, settings, bias=False)

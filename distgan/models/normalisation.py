@@ -1,13 +1,15 @@
 """Batch normalisation over groups of samples, plain or conditional."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from distgan.models.layers import project_together
+from distgan.models.layers import Embedding, project_together
 from distgan.runtime.groups import Group
 from distgan.runtime.precision import widen
 
@@ -20,6 +22,8 @@ class BatchNorm(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    momentum = 0.0
+    """Above zero, training keeps running statistics after all, for a loop that takes no standing ones."""
 
     def __init__(self, channels: int, eps: float) -> None:
         super().__init__()
@@ -34,6 +38,8 @@ class BatchNorm(nn.Module):
         gain, bias = code if isinstance(code, tuple) else self.modulation(code)
         if not self.training:
             return self._normalise(x, self.mean, self.variance, gain, bias)
+        if self.momentum:  # apart from the graph, which DDP would spoil by writing to the buffers between two passes
+            F.batch_norm(x.detach(), self.mean, self.variance, training=True, momentum=self.momentum)
         group = group or Group(len(x))
         if group.ranks > 1 or torch.compiler.is_compiling():
             wide = widen(x)
@@ -75,6 +81,16 @@ class ConditionalBatchNorm(BatchNorm):
         return 1 + self.gain(code), self.bias(code)
 
 
+class ConditionalBatchNorm2d(ConditionalBatchNorm):
+    """torch's `BatchNorm2d` with a gain and a bias for each class, called as `norm(x, labels)`."""
+
+    def __init__(self, num_features: int, num_classes: int, eps: float = 1e-5, momentum: float = 0.1) -> None:
+        super().__init__(num_features, eps, lambda width: Embedding(num_classes, width, spectral=False))
+        self.momentum = float(momentum)
+        for table in self.parameters():
+            nn.init.zeros_(table)
+
+
 def modulations(norms: Sequence[Any], code: Tensor | None) -> list[Modulation]:
     """For the layers of one block. They share a code, so on CUDA one launch serves them all."""
     if code is None or not code.is_cuda:
@@ -86,22 +102,19 @@ def modulations(norms: Sequence[Any], code: Tensor | None) -> list[Modulation]:
 @torch.no_grad()
 def take_standing_statistics(network: nn.Module, batches: Iterable[tuple[Tensor, ...]]) -> None:
     """Set each layer's statistics to the average of those that it sees in training mode."""
-    seen: dict[nn.Module, int] = {}
+    seen: dict[Any, list[Tensor]] = defaultdict(list)
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         x = widen(inputs[0])
         mean = x.mean((0, 2, 3), keepdim=True)
-        variance = (x - mean).square_().mean((0, 2, 3))
-        seen[layer] = seen.get(layer, 0) + 1
-        for name, value in (("mean", mean.flatten()), ("variance", variance)):
-            stored = getattr(layer, name)
-            stored.copy_(value) if seen[layer] == 1 else stored.lerp_(value, 1 / seen[layer])
+        seen[layer].append(torch.stack([mean.flatten(), (x - mean).square_().mean((0, 2, 3))]))
 
-    layers = [module for module in network.modules() if isinstance(module, BatchNorm)]
-    training = network.training
-    hooks = [layer.train().register_forward_pre_hook(record) for layer in layers]
-    for batch in batches:
-        network(*batch)
-    for layer, hook in zip(layers, hooks, strict=True):
-        layer.train(training)
-        hook.remove()
+    with ExitStack() as undo:
+        for layer in network.modules():
+            if isinstance(layer, BatchNorm):
+                undo.callback(layer.train, layer.training)
+                undo.enter_context(layer.train().register_forward_pre_hook(record))
+        for batch in batches:
+            network(*batch)
+    for layer, moments in seen.items():
+        layer.mean[:], layer.variance[:] = torch.stack(moments).mean(0)

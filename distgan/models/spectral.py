@@ -43,20 +43,26 @@ class Weighted(nn.Module):
     """A layer with a weight and, if its network has it, spectral norm.
 
     While `prepared` is set the layer computes with that. Otherwise it prepares its weight at each call.
+    Given a network's `settings`, it leaves the first weights to whoever builds that network, who may load them instead.
     """
 
     u: Tensor | None
     prepared: Tensor | None
 
-    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings, bias: bool, spectral: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], settings: NetworkSettings | None, bias: bool, spectral: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.zeros(shape[0])) if bias else None
-        self.eps = settings.spectral_eps
+        self.eps = 1e-12 if settings is None else settings.spectral_eps
         self.glorot_gain = 1.0
-        normalised = spectral and settings.spectral_norm
+        normalised = spectral and (settings is None or settings.spectral_norm)
         self.register_buffer("u", torch.full(shape[:1], shape[0] ** -0.5) if normalised else None)
         self.register_buffer("prepared", None, persistent=False)
+        if settings is None:
+            self.initialise("orthogonal")
+
+    def extra_repr(self) -> str:
+        return f"weight={tuple(self.weight.shape)}, bias={self.bias is not None}, spectral={self.u is not None}"
 
     def initialise(self, scheme: str) -> None:
         if scheme == "orthogonal":
