@@ -8,9 +8,8 @@ from typing import Any
 
 from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
 from distgan.runs.claim import Claim
-from distgan.runs.folder import RunFolder, read_records
+from distgan.runs.folder import RunFolder, read_records, runs_in
 from distgan.runs.history import newest_records, scored_records
-from distgan.runs.search import runs_in
 
 RECENT_LINES = 9
 SHOWN_ATTEMPTS = 5
@@ -60,8 +59,7 @@ def _read_run(folder: RunFolder, job: Queued | None, job_state: str | None) -> d
     )
     if state == "running" and not Claim(folder).seems_held():
         state, reason = "interrupted", "its process is gone"
-    failures = sorted(folder.ranks.glob("*.failure"), key=lambda path: path.stat().st_mtime)
-    if failures and state in ("interrupted", "preempted"):
+    if state in ("interrupted", "preempted") and (failures := folder.failures()):
         state, reason = "interrupted", failures[0].read_text("utf-8")
     lines = [line for _, line in itertools.islice(newest_records(folder.metrics), RECENT_LINES)]
     settings = attempts[-1]["settings"] if attempts else {}

@@ -74,7 +74,7 @@ def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains:
     runs, todo = [], []
     for index, (name, values) in enumerate(members.items()):
         words = [*overrides, *values, f"run.dir={root / name}"]
-        settings = load_settings(config, words)
+        settings = load_for_run(config, words)
         try:
             settings = settings_for_folder(settings, origin)
         except RepeatsDivergence:

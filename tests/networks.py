@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import torch
 
 from distgan.config.data import Condition, DataSpec
-from distgan.config.loading import load_settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import blank_conditions
+from distgan.runs.resuming import load_for_run
 from distgan.runtime.ranks import Runtime
 from distgan.training.trainer import Trainer
 
@@ -27,7 +27,7 @@ def make_trainer(*overrides, config="tiny", spec=None, runtime=CPU, recorded=Non
         prior = ConditionPrior(rows=blank_conditions(spec, 4) + 1)
     else:
         prior = ConditionPrior.uniform(len(spec.condition.names))
-    return Trainer(load_settings(config, [*NARROW, *overrides]), spec, prior, runtime, recorded)
+    return Trainer(load_for_run(config, [*NARROW, *overrides]), spec, prior, runtime, recorded)
 
 
 def batch_for(trainer):

@@ -14,14 +14,14 @@ import yaml
 from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
 from distgan.config.effects import idle_in_all, object_to
-from distgan.config.loading import flatten, load_settings, with_values
+from distgan.config.loading import flatten, with_values
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials, without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_output_file, write_json
 from distgan.evaluation.protocols import ALL, METRICS, parse_metrics
 from distgan.runs.folder import RunFolder, read_object, read_records
-from distgan.runs.resuming import Origin, find_origin
+from distgan.runs.resuming import Origin, find_origin, load_for_run
 
 PAPER_HEADS = ("projection", "concat-input", "concat-hidden", "acgan")
 PAPER_METRICS = ("fid", "intra_fid", "agreement")
@@ -133,7 +133,7 @@ def _words_of(variant: str) -> list[str]:
 def _load(config: str, words: Sequence[str]) -> tuple[Settings, Origin]:
     if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
         raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
-    return load_settings(config, words), find_origin(config, words)
+    return load_for_run(config, words), find_origin(config, words)
 
 
 def _results(

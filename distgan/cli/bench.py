@@ -30,13 +30,13 @@ def bench(
     import tempfile
 
     from distgan.bench.stages import format_row, run_stages, time_beside
-    from distgan.config.loading import load_settings
     from distgan.core.files import check_output_file, write_json
+    from distgan.runs.resuming import load_for_run
 
     for option, target in (("--json", json), ("--trace", trace)):
         if target:
             check_output_file(target, option, [".json"])
-    settings, rows = load_settings(config, overrides or ()), []
+    settings, rows = load_for_run(config, overrides or ()), []
     for timing in run_stages(settings, stages.split(","), large):
         others = (time_beside(command, timing) for command in beside or () if timing.stage == "step")
         for row in itertools.chain([timing], others):

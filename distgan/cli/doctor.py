@@ -24,9 +24,9 @@ def doctor(
     only: Annotated[list[Check] | None, Option(help="Run this check alone. Repeat it for more.")] = None,
 ) -> None:
     """Say what would stop a run here. Start it as you start training, to check every rank."""
-    from distgan.config.loading import load_settings
     from distgan.doctor.checks import examine
+    from distgan.runs.resuming import load_for_run
 
-    settings = load_settings(config, overrides or ()) if config else None
+    settings = load_for_run(config, overrides or ()) if config else None
     if not examine([check.value for check in only or Check], settings):
         raise typer.Exit(1)

@@ -9,8 +9,8 @@ import typer
 from distgan.core.errors import UserError
 
 if TYPE_CHECKING:
+    from distgan.config.loading import Origin
     from distgan.config.settings import Settings
-    from distgan.runs.resuming import Origin
     from distgan.runtime.ranks import Runtime
     from distgan.training.outputs.scores import Evaluator
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from distgan.config.data import DataSpec
-from distgan.config.loading import flatten
+from distgan.config.loading import Origin, flatten
 from distgan.config.model import NetworkSettings
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
-from distgan.runs.resuming import Origin
 
 _Rule = tuple[str, object, str]
 """Settings of one section, whether they act, and what they need for that."""

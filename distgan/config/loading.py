@@ -1,10 +1,12 @@
 """From a preset or a YAML file, and KEY=VALUE overrides, to checked settings and back."""
 
 import difflib
+import functools
 import io
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -12,12 +14,32 @@ from typing import Any, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
-from distgan.runs.folder import RunFolder, read_object
 
-_OPTION = re.compile(r"(generator|discriminator)\.options\.([^.]+)")
+Overrides = Sequence[str] | Mapping[str, Any]
+"""KEY=VALUE words, or Python values by dotted key."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the user chose, as against what a preset or a default of this release filled in."""
+
+    preset: str | None
+    given: frozenset[str]
+    typed: frozenset[str]
+    """Those of `given` that are overrides."""
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """With all that it extends: the preset at its root, that one's values, and those of the user's files."""
+
+    preset: str | None
+    inherited: dict[str, Any]
+    own: dict[str, Any]
 
 
 class _Loader(yaml.SafeLoader):
@@ -38,6 +60,7 @@ def preset_names() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
+@functools.cache
 def setting_fields() -> dict[str, FieldInfo]:
     """Every setting by its dotted key."""
     return {
@@ -47,20 +70,16 @@ def setting_fields() -> dict[str, FieldInfo]:
     }
 
 
-def load_settings(config: str | Path, overrides: Sequence[str] = ()) -> Settings:
-    preset, own = _read_config(str(config), Path(), ())
-    own.update(_parse_override(override) for override in overrides)
-    return _validate(preset | _networks_of(own.get("train.init_from")) | own)
+def load_settings(config: str | Path, overrides: Overrides = ()) -> Settings:
+    """From these alone. `runs.resuming.load_for_run` also looks into the folders that they name."""
+    file = read_config(str(config))
+    return validate(file.inherited | file.own | parse_overrides(overrides))
 
 
-def preset_and_keys(config: str) -> tuple[str | None, set[str]]:
-    """The preset that a valid config comes down from, and the settings that the user's own files name."""
-    name: str | None = config
-    folder = Path()
-    while name and (path := folder / Path(name).expanduser()).is_file():
-        parent = (_parse_yaml(path.read_bytes(), name) or {}).get("extends")
-        name, folder = parent and str(parent), path.parent
-    return name, set(map(setting_of, _read_config(config, Path(), ())[1]))
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    if not isinstance(overrides, Mapping):
+        return dict(map(_parse_override, overrides))
+    return {key: _plain(key, value) for key, value in dotted(overrides).items()}
 
 
 def setting_of(key: str) -> str:
@@ -70,12 +89,12 @@ def setting_of(key: str) -> str:
 
 def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
     """A checked copy with some dotted keys changed."""
-    return _validate(flatten(settings) | values)
+    return validate(flatten(settings) | values)
 
 
 def flatten(settings: Settings) -> dict[str, Any]:
     """Plain values by dotted key."""
-    return _dotted(settings.model_dump(mode="json"))
+    return dotted(settings.model_dump(mode="json"))
 
 
 def to_yaml(settings: Settings) -> str:
@@ -86,15 +105,12 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
-def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The values that come from presets, and those from the user's files."""
+def read_config(name: str, folder: Path = Path(), children: tuple[str, ...] = ()) -> ConfigFile:
     path = folder / Path(name).expanduser()
     if path.is_file():
         identity, content = str(path.resolve()), path.read_bytes()
     elif name in preset_names():
         identity, content = name, (resources.files("distgan.configs") / f"{name}.yaml").read_bytes()
-    elif RunFolder(path).config.is_file():
-        raise UserError(f"'{name}' is a folder. To go on with its run, name {RunFolder(path).config}.")
     elif name.partition("=")[0] in setting_fields():
         raise UserError(f"A YAML file or a preset, such as tiny, must come before '{name}'.")
     else:
@@ -108,28 +124,13 @@ def _read_config(name: str, folder: Path, children: tuple[str, ...]) -> tuple[di
     if not isinstance(tree, dict):
         raise UserError(f"'{name}' must hold sections of settings, such as `train: {{steps: 1000}}`.")
     parent = tree.pop("extends", None)
-    preset, own = _read_config(str(parent), path.parent, (*children, identity)) if parent else ({}, {})
-    return (preset, own | _dotted(tree)) if path.is_file() else (preset | _dotted(tree), own)
+    base = read_config(str(parent), path.parent, (*children, identity)) if parent else ConfigFile(None, {}, {})
+    if path.is_file():
+        return ConfigFile(base.preset, base.inherited, base.own | dotted(tree))
+    return ConfigFile(name, base.inherited | dotted(tree), base.own)
 
 
-def _networks_of(model: object) -> dict[str, Any]:
-    """Fine-tuning takes the networks' settings from its source, except plug-ins, which only the user may name."""
-    if not isinstance(model, str):
-        return {}
-    run = RunFolder(model)
-    stored = read_object([run.root, *run.snapshot_folders().values()][-1] / "config.json")
-    # A run's D lies in its checkpoints, so its snapshots need not describe it.
-    values = {
-        key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
-    }
-    values |= _dotted({name: stored.get(name) for name in ("generator", "discriminator")})
-    known = setting_fields()
-    return {
-        key: value for key, value in values.items() if key in known and not (isinstance(value, str) and ":" in value)
-    }
-
-
-def _dotted(tree: dict[str, Any]) -> dict[str, Any]:
+def dotted(tree: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for section, content in tree.items():
         if isinstance(content, dict):
@@ -139,11 +140,19 @@ def _dotted(tree: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _plain(key: str, value: Any) -> Any:
+    """As a YAML file could hold it: a path is text, and NumPy's numbers are Python's."""
+    try:
+        return to_jsonable_python(value, fallback=lambda other: other.tolist())
+    except (AttributeError, ValueError):
+        raise UserError(f"{key} is a {type(value).__name__}. Settings take numbers, text, lists and dicts.") from None
+
+
 def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, such as train.steps=1000.")
-    if _OPTION.fullmatch(key):
+    if _is_entry(key):
         return key, _parse_yaml(text, override)
     types = _types(key)
     if not text and str in types:
@@ -178,19 +187,22 @@ def _types(key: str) -> tuple[Any, ...]:
     return annotation, *get_args(annotation)
 
 
-def _validate(values: dict[str, Any]) -> Settings:
+def _is_entry(key: str) -> bool:
+    """Of a setting that is a dict, as `generator.options.scale` is."""
+    field = setting_fields().get(setting_of(key))
+    return key.count(".") == 2 and field is not None and get_origin(field.annotation) is dict
+
+
+def validate(values: dict[str, Any]) -> Settings:
     tree: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
-        if option := _OPTION.fullmatch(key):
-            section = tree.setdefault(option[1], {})
-            others = section.get("options", {})
-            section["options"] = others | {option[2]: value} if isinstance(others, dict) else others
-            continue
-        if isinstance(value, bool) and bool not in _types(key):
+        if not _is_entry(key) and bool not in _types(key) and isinstance(value, bool):
             raise UserError(f"{key} is no switch, so it cannot be {str(value).lower()}. {_field(key).description}")
-        _field(key)
-        section_name, name = key.split(".")
-        tree.setdefault(section_name, {})[name] = value
+        section, name, *entry = key.split(".")
+        if entry:
+            others = tree.get(section, {}).get(name, {})
+            value = others | {entry[0]: value} if isinstance(others, dict) else others
+        tree.setdefault(section, {})[name] = value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from distgan.core.errors import UserError, notify
 from distgan.core.files import atomic
+from distgan.runs.folder import RunFolder
 
 _IMAGES = resources.files("distgan.demo") / "fashion-mnist.npz"
 
@@ -42,4 +43,4 @@ def run_demo(folder: Path, overrides: Sequence[str], command: Callable[[list[str
     ):
         notify(f"$ distgan {shlex.join(words)}")
         command(words)
-    print(f"Look at {grid} and {run / 'report.html'}")
+    print(f"Look at {grid} and {RunFolder(run).report}")

@@ -16,7 +16,7 @@ from distgan.core.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
 from distgan.report.runs import SCORES, Run, method_of, read_run, step_files
-from distgan.runs.search import runs_in
+from distgan.runs.folder import runs_in
 
 MOST_RUNS = 200
 GRID_BYTES = 24_000_000  # for all runs together

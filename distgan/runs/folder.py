@@ -1,10 +1,13 @@
 """Where things lie in a run folder, for all who write or read one."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from distgan.core.errors import UserError
 
 NUMBER = "0|[1-9][0-9]*"
 
@@ -22,10 +25,39 @@ class RunFolder:
         self.samples = self.root / "samples"
         self.eval = self.root / "eval"
         self.logs = self.root / "logs"
-        self.ranks = self.logs / "ranks"
+        self._failures = self.logs / "ranks"
         self.job = self.logs / "job.json"
         self.abandoned = self.root / "abandoned"
+        self.data = self.root / "data"
+        self.frozen = self.root / "frozen"
+        self.report = self.root / "report.html"
         self.claims = self.root / ".claims"
+
+    def is_run(self) -> bool:
+        """Whether one was queued or begun here. Other tools also write a config.yaml or a metrics.jsonl."""
+        described = self.status.is_file() and (self.config.is_file() or self.metrics.is_file())
+        return described or self.attempts.is_file() or self.job.is_file() or bool(self.snapshot_folders())
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / str(step)
+
+    def snapshot(self, step: int) -> Path:
+        return self.snapshots / str(step)
+
+    def grid(self, step: int) -> Path:
+        return self.samples / f"{step}.png"
+
+    def result(self, step: int) -> Path:
+        return self.eval / f"{step}.json"
+
+    def memorisation_picture(self, step: int) -> Path:
+        return self.eval / f"{step}-memorisation.png"
+
+    def batch_script(self, job: str) -> Path:
+        return self.root / f"{job}.sbatch"
+
+    def failure(self, rank: int) -> Path:
+        return self._failures / f"{rank}.failure"
 
     def checkpoint_folders(self) -> dict[int, Path]:
         """By step, oldest first, damaged ones too. A user's folder that is named like a step is none."""
@@ -34,6 +66,19 @@ class RunFolder:
     def snapshot_folders(self) -> dict[int, Path]:
         return _holding(self.snapshots, "generator.safetensors", "prior.safetensors")
 
+    def grids(self) -> dict[int, Path]:
+        return numbered(self.samples, ".png")
+
+    def results(self) -> dict[int, Path]:
+        return numbered(self.eval, ".json")
+
+    def memorisation_pictures(self) -> dict[int, Path]:
+        return numbered(self.eval, "-memorisation.png")
+
+    def failures(self) -> list[Path]:
+        """Earliest first: the other ranks only fail in its wake."""
+        return sorted(numbered(self._failures, ".failure").values(), key=os.path.getmtime)
+
     def read_status(self) -> dict[str, Any]:
         return read_object(self.status)
 
@@ -41,9 +86,23 @@ class RunFolder:
         return [{}, *read_records(self.attempts)][-1]
 
 
-def numbered(parent: Path) -> dict[int, Path]:
+def runs_in(path: Path) -> list[RunFolder]:
+    """The runs that a folder stands for: itself, or those of a sweep, a comparison or a race."""
+    own = RunFolder(path)
+    if own.is_run():
+        return [own]
+    inner = sorted(child for place in ("*/", "*/seed-*/") for child in own.root.glob(place))
+    if found := list(filter(RunFolder.is_run, map(RunFolder, inner))):
+        return found
+    if own.config.is_file() or own.metrics.is_file():
+        return [own]
+    raise UserError(f"'{path}' holds no run. Name a run.dir, a sweep's folder, or the --out of `compare` or `race`.")
+
+
+def numbered(parent: Path, ending: str = "") -> dict[int, Path]:
     """What has a number for its name, lowest first."""
-    return dict(sorted((int(path.name), path) for path in parent.glob("*") if re.fullmatch(NUMBER, path.name)))
+    stems = {path.name.removesuffix(ending): path for path in parent.glob(f"*{ending}")}
+    return dict(sorted((int(stem), path) for stem, path in stems.items() if re.fullmatch(NUMBER, stem)))
 
 
 def _holding(parent: Path, *names: str) -> dict[int, Path]:

@@ -2,9 +2,10 @@
 
 import json
 import os
-import re
 import shutil
+import socket
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,24 @@ def scored_records(folder: RunFolder) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines if b'"best_step"' in line and line.endswith(b"\n")]
 
 
+def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
+    """For `distgan status`. A rank's first note stays, since what goes wrong as it leaves is not the cause."""
+    with suppress(OSError):
+        folder.failure(rank).parent.mkdir(parents=True, exist_ok=True)
+        with folder.failure(rank).open("x", encoding="utf-8") as note:
+            note.write(f"rank {rank} on {socket.gethostname()}: {cause}")
+
+
 def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
     """Take out what the run wrote after `step`. With `keep_later` it moves to the folder returned."""
     refuge = folder.abandoned / str(max(numbered(folder.abandoned), default=0) + 1) if keep_later else None
     ledger = Ledger(folder)
     remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
+    remove_partials(folder.frozen, ".*")
     for parent in (folder.checkpoints, folder.snapshots, folder.samples):
         remove_partials(parent, rf"({NUMBER})(\.png)?")
+    for note in folder.failures():
+        note.unlink(missing_ok=True)
     for path in _outputs_after(folder, step, ledger):
         if refuge:
             (refuge / path.parent.name).mkdir(parents=True, exist_ok=True)
@@ -69,11 +81,8 @@ def _outputs_after(folder: RunFolder, step: int, ledger: Ledger) -> list[Path]:
     """All that would be taken for the run's work. A user's picture with a number that the run never reached is not."""
     stored = [*reversed(folder.checkpoint_folders().items()), *reversed(folder.snapshot_folders().items())]
     reach = max((number for number, _ in stored), default=0)
-    for parent, endings in ((folder.samples, r"\.png"), (folder.eval, r"\.json|-memorisation\.png")):
-        for path in parent.glob("*"):
-            named = re.fullmatch(f"({NUMBER})(?:{endings})", path.name)
-            if named and (int(named[1]) <= reach or ledger.owns(path)):
-                stored.append((int(named[1]), path))
+    for files in (folder.grids(), folder.results(), folder.memorisation_pictures()):
+        stored += [(number, path) for number, path in files.items() if number <= reach or ledger.owns(path)]
     return [path for number, path in stored if number > step]
 
 

@@ -2,14 +2,27 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from distgan.config.data import READING_KEYS
-from distgan.config.loading import flatten, load_settings, preset_and_keys, setting_of, to_yaml, with_values
+from distgan.config.loading import (
+    Origin,
+    Overrides,
+    dotted,
+    flatten,
+    load_settings,
+    parse_overrides,
+    preset_names,
+    read_config,
+    setting_fields,
+    setting_of,
+    to_yaml,
+    validate,
+    with_values,
+)
 from distgan.config.plugin_code import code_digests, plugin_names
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials_in, write_guarded
@@ -37,29 +50,39 @@ class RepeatsDivergence(UserError):
     """The run diverged, and nothing has been changed since."""
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What the user chose, as against what a preset or a default of this release filled in."""
-
-    preset: str | None
-    given: frozenset[str]
-    typed: frozenset[str]
-    """Those of `given` that stand on the command line."""
-
-
-def load_for_run(config: str, overrides: Sequence[str]) -> Settings:
+def load_for_run(config: str | Path, overrides: Overrides = ()) -> Settings:
     """A run's own config.yaml means the folder that it lies in, even if that has been moved or copied."""
-    beside = RunFolder(Path(config).parent)
-    is_own = Path(config) == beside.config and _is_resolved(beside.config)
+    if (inside := RunFolder(config).config).is_file() and str(config) not in preset_names():
+        raise UserError(f"'{config}' is a folder. To go on with its run, name {inside}.")
+    file, beside = read_config(str(config)), RunFolder(Path(config).parent)
+    is_own = Path(config).expanduser() == beside.config and _is_resolved(beside.config)
     is_own = is_own and (beside.attempts.exists() or _shows_training(beside))
-    return load_settings(config, [f"run.dir={beside.root.absolute()}", *overrides] if is_own else overrides)
+    own = file.own | ({"run.dir": str(beside.root.absolute())} if is_own else {}) | parse_overrides(overrides)
+    return validate(file.inherited | _networks_of(own.get("train.init_from")) | own)
 
 
-def find_origin(config: str, overrides: Sequence[str]) -> Origin:
-    """Of a config that `load_settings` has accepted."""
-    typed = frozenset(setting_of(override.partition("=")[0]) for override in overrides)
-    preset, in_files = preset_and_keys(config)
-    return Origin(_stored_preset(Path(config)) or preset, typed | in_files, typed)
+def find_origin(config: str | Path, overrides: Overrides = ()) -> Origin:
+    """Of a config that `load_for_run` has accepted."""
+    keys = dotted(overrides) if isinstance(overrides, Mapping) else (word.partition("=")[0] for word in overrides)
+    file, typed = read_config(str(config)), frozenset(map(setting_of, keys))
+    return Origin(_stored_preset(Path(config)) or file.preset, typed | set(map(setting_of, file.own)), typed)
+
+
+def _networks_of(model: object) -> dict[str, Any]:
+    """Fine-tuning takes the networks' settings from its source, except plug-ins, which only the user may name."""
+    if not isinstance(model, str):
+        return {}
+    run = RunFolder(model)
+    stored = read_object([run.root, *run.snapshot_folders().values()][-1] / "config.json")
+    # A run's D lies in its checkpoints, so its snapshots need not describe it.
+    values = {
+        key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
+    }
+    values |= dotted({name: stored.get(name) for name in ("generator", "discriminator")})
+    known = setting_fields()
+    return {
+        key: value for key, value in values.items() if key in known and not (isinstance(value, str) and ":" in value)
+    }
 
 
 def run_folder_of(settings: Settings) -> RunFolder:
@@ -103,7 +126,7 @@ def _shows_training(folder: RunFolder) -> bool:
     status, attempt = folder.read_status(), folder.last_attempt()
     logged = folder.metrics.exists() and folder.metrics.stat().st_size > 0
     stored = any(map(numbered, (folder.checkpoints, folder.snapshots, folder.abandoned)))
-    results = [*folder.samples.glob("[0-9]*.png"), *folder.eval.glob("[0-9]*.json")]
+    results = folder.grids() or folder.results()
     noted = attempt.get("step") or status.get("checkpoint") or status.get("state") == "finished"
     return bool(logged or stored or noted or (results and (attempt or _is_resolved(folder.config))))
 
@@ -203,7 +226,7 @@ def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:
 
 def _gives(config: Path, settings: Settings) -> bool:
     try:
-        changes = differences(flatten(load_settings(config)), flatten(settings))
+        changes = differences(flatten(load_for_run(config)), flatten(settings))
     except UserError:
         return False
     return all(key.startswith(FREE) for key in changes)

@@ -22,7 +22,7 @@ from distgan.core.errors import UserError, first_line, notify
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.runs.claim import Claim
-from distgan.runs.history import append_record, rewind
+from distgan.runs.history import append_record, note_failure, rewind
 from distgan.runs.resuming import (
     Origin,
     differences,
@@ -42,7 +42,6 @@ from distgan.training.resume import describe_data, find_start
 from distgan.training.supervision.health import Diverged
 from distgan.training.supervision.interruption import Interrupted
 from distgan.training.supervision.requeue import forbid_requeue
-from distgan.training.supervision.watchdog import note_failure
 
 
 class Attempt:
@@ -146,8 +145,6 @@ class Attempt:
         refuge = rewind(self.folder, self.step, keep_later=self.start.turns_back)
         if refuge:
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
-        for note in self.folder.ranks.glob("[0-9]*.failure"):
-            note.unlink(missing_ok=True)
         write_config(self._asked, self._origin)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)

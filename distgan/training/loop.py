@@ -3,9 +3,9 @@
 import time
 
 from distgan.config.batches import plan_batches
+from distgan.config.loading import Origin
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
-from distgan.runs.resuming import Origin
 from distgan.runtime.ranks import start_runtime
 from distgan.training.attempt import Attempt
 from distgan.training.outputs.checkpoint import Position, read_tensors

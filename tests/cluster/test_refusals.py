@@ -98,12 +98,13 @@ def test_the_config_of_a_moved_run_means_that_run(train, run, left_alone):
 
 def test_a_run_outlives_a_change_of_its_preset(train, run, left_alone):
     new_release = """
-from distgan.config import loading
-read = loading._read_config
-def read_changed(*place):
-    preset, own = read(*place)
-    return preset | {"optim.d_lr": 0.5, "generator.split_z": False}, own
-loading._read_config = read_changed
+from dataclasses import replace
+from distgan.runs import resuming
+read = resuming.read_config
+def read_changed(name):
+    file = read(name)
+    return replace(file, inherited=file.inherited | {"optim.d_lr": 0.5, "generator.split_z": False})
+resuming.read_config = read_changed
 """
     succeed(*train(), prelude=signal_at(3, "SIGTERM"))
     succeed("train", run / "config.yaml", prelude=signal_at(5, "SIGTERM"))  # as a batch script does

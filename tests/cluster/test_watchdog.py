@@ -125,4 +125,4 @@ def test_ranks_that_never_meet_give_up(train, run):
 def test_a_rank_s_first_failure_is_the_one_that_stays(tmp_path):
     for cause in ("out of memory", "The job hangs"):
         note_failure(RunFolder(tmp_path), 3, cause)
-    assert (RunFolder(tmp_path).ranks / "3.failure").read_text().endswith("out of memory")
+    assert (tmp_path / "logs/ranks/3.failure").read_text().endswith("out of memory")

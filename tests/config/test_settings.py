@@ -1,9 +1,13 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from distgan.config.batches import plan_batches
 from distgan.config.loading import load_settings, preset_names, setting_fields, to_yaml
 from distgan.config.training import TrainSettings
 from distgan.core.errors import UserError
+from distgan.runs.resuming import find_origin, load_for_run
 
 
 @pytest.mark.parametrize(
@@ -47,6 +51,18 @@ def test_one_option_can_be_set_and_leaves_the_others(tmp_path):
     (tmp_path / "mine.yaml").write_text("discriminator: {options: {scale: 1, shift: 2}}")
     settings = load_settings(tmp_path / "mine.yaml", ["discriminator.options.scale=4", "generator.options.mode=fast"])
     assert (settings.discriminator.options, settings.generator.options) == ({"scale": 4, "shift": 2}, {"mode": "fast"})
+
+
+def test_python_values_mean_what_words_do():
+    words = ["run.dir=a/b", "train.steps=7", "optim.betas=0.5,0.9", "generator.options.scale=4", "log.every=2"]
+    values = {"run.dir": Path("a/b"), "train.steps": np.int64(7), "optim.betas": (0.5, 0.9), "log": {"every": 2}}
+    values["generator.options.scale"] = 4
+    assert load_for_run("tiny", values) == load_for_run("tiny", words)
+    assert find_origin("tiny", values) == find_origin("tiny", words)
+    with pytest.raises(UserError, match=r"generator\.options\.scale is a function"):
+        load_for_run("tiny", {"generator.options.scale": lambda: 4})
+    with pytest.raises(UserError, match=r"Did you mean 'train\.steps'"):
+        load_for_run("tiny", {"steps": 4})
 
 
 def test_a_file_named_like_its_preset_can_extend_it(tmp_path):

@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from distgan.config.data import Condition
-from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
+from distgan.runs.resuming import load_for_run
 from distgan.snapshots.snapshot import save_snapshot
 from distgan.training.outputs.checkpoint import Position, write_checkpoint
 from tests.helpers import distgan
@@ -56,7 +56,7 @@ def test_networks_that_do_not_fit_are_refused(source, override, size, message):
 
 def test_a_snapshot_cannot_name_code_to_run(tmp_path):
     (tmp_path / "config.json").write_text('{"generator": {"architecture": "stranger.py:Net", "width": 3}}')
-    generator = load_settings("tiny", [f"train.init_from={tmp_path}"]).generator
+    generator = load_for_run("tiny", [f"train.init_from={tmp_path}"]).generator
     assert (generator.architecture, generator.width) == ("resnet", 3)
 
 

@@ -13,6 +13,7 @@ import psutil
 
 from distgan.core.waits import Wait, current_wait
 from distgan.runs.folder import RunFolder
+from distgan.runs.history import note_failure
 from distgan.runtime.heartbeats import Heartbeat, Heartbeats
 from distgan.runtime.ranks import Runtime
 
@@ -133,17 +134,6 @@ def meeting_deadline(minutes: float) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-
-
-def note_failure(folder: RunFolder, rank: int, cause: str) -> None:
-    """For `distgan status`, which shows the earliest: the other ranks only fail in its wake.
-
-    A rank's first note stays, since what goes wrong as it leaves is not the cause.
-    """
-    with suppress(OSError):
-        folder.ranks.mkdir(parents=True, exist_ok=True)
-        with (folder.ranks / f"{rank}.failure").open("x", encoding="utf-8") as note:
-            note.write(f"rank {rank} on {socket.gethostname()}: {cause}")
 
 
 def _is_stalled(everyone: list[Heartbeat]) -> bool:
