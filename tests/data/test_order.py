@@ -30,12 +30,12 @@ def test_every_sample_is_as_likely_at_every_place_and_after_every_other(count):
     assert stats.chisquare(pairs[~np.eye(count, dtype=bool)]).pvalue > 1e-3
 
 
-def test_a_window_needs_few_runs_and_its_landmarks_name_them():
+def test_a_window_needs_few_runs_and_its_run_starts_name_them():
     order = Shuffled(10_007, 10, 0, window_runs=100)
     positions = 10_007 + np.arange(3 * order.window, 4 * order.window)
     runs = set(order.samples(positions) // 10)
     assert len(runs) <= 102
-    assert set(order.landmarks(order.window_at(positions[0])) // 10) == runs
+    assert set(order.run_starts(order.window_at(positions[0])) // 10) == runs
 
 
 def test_imagenet_sorted_by_class_gives_mixed_batches():

@@ -22,7 +22,7 @@ from distgan.data.images.contact_sheet import is_contact_sheet
 from distgan.data.images.fitting import decode, fit
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.packing import pack as packing
-from distgan.data.packing import staging as spool
+from distgan.data.packing import staging
 from distgan.data.packing.pack import pack
 from distgan.data.shards.preflight import check_data_present
 from distgan.data.sources.registry import open_source
@@ -76,11 +76,11 @@ KILLED_PACK = """
 import os, sys
 from distgan.data.packing import destination
 from distgan.data.packing import pack as packing
-from distgan.data.packing import staging as spool
+from distgan.data.packing import staging
 def die(*_): os.kill(os.getpid(), 9)
 if sys.argv[3] == "encoding":
-    append = spool.Spool.append
-    spool.Spool.append = lambda self, *rest: die() if self.count > 50 else append(self, *rest)
+    append = staging.Staging.append
+    staging.Staging.append = lambda self, *rest: die() if self.count > 50 else append(self, *rest)
 else:
     destination.write_json = die
 packing.pack(sys.argv[1], sys.argv[2], 8, shard_size=40, workers=0)
@@ -98,8 +98,8 @@ def test_a_killed_pack_is_refused_and_then_goes_on(tmp_path, packed, monkeypatch
     os.truncate(out / ".packing/images", (out / ".packing/images").stat().st_size - 5)
     with open(out / ".packing/journal", "ab") as journal:
         journal.write(b"torn")
-    calls, encode = [], spool.encode
-    monkeypatch.setattr(spool, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    calls, encode = [], staging.encode
+    monkeypatch.setattr(staging, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
     pack(photos, out, 8, shard_size=40, workers=0)
     assert contents(out) == contents(packed)
     assert 0 < len(calls) < 55
@@ -226,7 +226,7 @@ def test_the_work_of_another_reader_is_not_continued(tmp_path, monkeypatch):
     photos, out = write_files(tmp_path / "in", class_files(6)), tmp_path / "out"
     with monkeypatch.context() as earlier:
         earlier.setattr(packing, "READING_VERSION", 1)
-        earlier.setattr(spool, "fit", lambda pixels, *_: 255 - pixels)
+        earlier.setattr(staging, "fit", lambda pixels, *_: 255 - pixels)
         pack(photos, tmp_path / "finished", 8)
         earlier.setattr(packing, "publish", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
@@ -251,7 +251,7 @@ def test_a_newer_format_is_refused(tmp_path, packed):
         check_data_present(tmp_path)
 
 
-def test_presence_needs_no_numpy(packed):
+def test_the_preflight_check_needs_no_numpy(packed):
     code = "import sys; from distgan.data.shards.preflight import *\n"
     code += "check_data_present(sys.argv[1]); print('numpy' in sys.modules)"
     assert run([sys.executable, "-c", code, packed]).stdout == "False\n"
@@ -272,3 +272,22 @@ def test_the_commands(tmp_path):
         shard.seek(600)
         shard.write(b"rot")
     assert "shard-000000.tar was changed" in refusal("inspect", "out", cwd=tmp_path)
+
+
+def test_packing_and_grouping_load_no_torch_and_leave_webdataset_whole(tmp_path):
+    photos = write_files(tmp_path / "in", {"1.png": numbered(1), "1.cls": b"2"})
+    code = "import sys; from distgan.data.packing.pack import pack\n"
+    code += "print(pack(*sys.argv[1:], 8).class_counts, {'torch', 'webdataset'} & sys.modules.keys())"
+    assert run([sys.executable, "-c", code, photos, tmp_path / "out"]).stdout == "(0, 0, 1) set()\n"
+
+
+def test_the_headers_are_those_of_a_plain_tar_file(packed):
+    """Checksums cover them, so other headers would keep a run from resuming on a set that was packed again."""
+    rebuilt = b""
+    with tarfile.open(packed / "shard-000000.tar") as tar:
+        assert tar.getnames()[:2] == ["000000000.png", "000000000.cls"]
+        for member in tar:
+            plain = tarfile.TarInfo(member.name)
+            plain.size = member.size
+            rebuilt += plain.tobuf(tarfile.USTAR_FORMAT) + tar.extractfile(member).read() + bytes(-member.size % 512)
+    assert (packed / "shard-000000.tar").read_bytes() == rebuilt + bytes(1024)

@@ -68,7 +68,7 @@ def test_windows_keep_a_bounded_cache_useful(packed, tmp_path, monkeypatch):
     with serving(Files, folder=packed) as server:
         reader = Reader(open_dataset(DataSettings(path=server.url)).shards, Cache(limit))
         for window in range(shuffled.windows):
-            reader.warm(shuffled.landmarks(window))
+            reader.warm(shuffled.run_starts(window))
             fetched = len(server.log)
             Batches(reader, 8, 3)(shuffled.samples(np.arange(103)[window * shuffled.window :][: shuffled.window]))
             assert len(server.log) == fetched and cached_bytes(tmp_path) <= limit

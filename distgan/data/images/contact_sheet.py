@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from distgan.conditions import kind_of
+from distgan.conditions.base import spread
 from distgan.core.errors import UserError
 from distgan.core.files import atomic
 from distgan.data.images.lettering import Lettering
@@ -92,21 +94,19 @@ def _tile(batches: Batches, number: int, side: int) -> Image.Image:
 def _rows(shards: ShardSet, reader: Reader) -> tuple[list[_Row], str]:
     """A row for each class, label or value, or for an even choice of many. And a title."""
     manifest = shards.manifest
-    kind, names, counts = manifest.spec.condition.kind, manifest.spec.condition.names, manifest.class_counts
+    kind, names, counts = kind_of(manifest.spec.condition), manifest.spec.condition.names, manifest.class_counts
     total = f"{manifest.count:,} image(s)"
-    present = range(len(names)) if kind == "vector" else np.flatnonzero(counts).tolist()
+    present = np.flatnonzero(counts).tolist() if kind.countable else range(len(names))
     if not present:
         numbers = _sample(manifest.count, _COLUMNS**2)
         return [_Row(numbers[at : at + _COLUMNS]) for at in range(0, len(numbers), _COLUMNS)], f"{total}, unlabelled"
-    chosen = [present[at] for at in np.linspace(0, len(present) - 1, min(len(present), _ROWS)).round().astype(int)]
-    one, many = {"class": ("class", "classes"), "multilabel": ("label", "labels")}.get(kind, ("value", "values"))
-    title = f"{total}, {len(names):,} {many if len(names) > 1 else one}"
+    chosen = [present[at] for at in spread(len(present), _ROWS)]
+    title = f"{total}, {len(names):,} {kind.plural if len(names) > 1 else kind.noun}"
     title += f", of which {len(chosen)} are shown" * (len(chosen) < len(names))
-    if kind == "vector":
+    if not kind.countable:
         numbers = _sample(manifest.count, _VECTOR_SAMPLE)
         values = reader.records(numbers)["condition"]
-        steps = np.linspace(0, len(numbers) - 1, min(len(numbers), _COLUMNS)).round().astype(int)
-        picks = {n: values[:, n].argsort(kind="stable")[steps] for n in chosen}
+        picks = {n: values[:, n].argsort(kind="stable")[spread(len(numbers), _COLUMNS)] for n in chosen}
         return [
             _Row([numbers[at] for at in pick], names[n], "low to high", [f"{value:.4g}" for value in values[pick, n]])
             for n, pick in picks.items()
@@ -115,10 +115,9 @@ def _rows(shards: ShardSet, reader: Reader) -> tuple[list[_Row], str]:
     start = 0
     for block in shards.records():
         for n, numbers in found.items():
-            has = block["condition"] == n if kind == "class" else block["condition"][:, n]
-            numbers += (start + np.flatnonzero(has)[: _COLUMNS - len(numbers)]).tolist()
+            numbers += (start + np.flatnonzero(kind.has(block["condition"], n))[: _COLUMNS - len(numbers)]).tolist()
         start += len(block)
-    return [_Row(found[n], names[n], f"{one} {n}: {counts[n]:,} image(s)") for n in chosen], title
+    return [_Row(found[n], names[n], f"{kind.noun} {n}: {counts[n]:,} image(s)") for n in chosen], title
 
 
 def _sample(count: int, most: int) -> list[int]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSettings, DataSpec
 from distgan.core.errors import UserError, notify
 from distgan.data.images import survey
@@ -36,13 +37,13 @@ class Dataset:
         return digest([self.shards.fingerprint, self.shards.run])
 
     def condition_prior(self, balanced: bool = False) -> ConditionPrior:
-        kind = self.spec.condition.kind
-        if kind == "class":
-            weights = torch.zeros(len(self.spec.condition.names), dtype=torch.float64)
+        kind = kind_of(self.spec.condition)
+        if kind.has_classes:
+            weights = torch.zeros(len(kind.names), dtype=torch.float64)
             counts = torch.tensor(self.shards.manifest.class_counts)
             weights[: len(counts)] = counts > 0 if balanced else counts
             return ConditionPrior(class_weights=(weights / weights.sum()).float())
-        if kind in ("multilabel", "vector"):
+        if kind.has_rows:
             numbers = Shuffled(len(self), len(self), seed=0).samples(np.arange(min(len(self), MAX_ROWS)))
             rows = Reader(self.shards, self.cache).records(numbers.tolist())["condition"]
             return ConditionPrior(rows=torch.from_numpy(rows.astype(np.float32)))
@@ -99,7 +100,7 @@ def _checked(shards: ShardSet, settings: DataSettings, cache: Cache, quiet: bool
 
 def _condition(stored: Condition, settings: DataSettings) -> Condition:
     condition = Condition() if settings.condition == "none" else stored
-    if condition.kind != "class":
+    if not kind_of(condition).has_classes:
         if settings.balanced or (settings.classes or 1) > 1:
             remedy = "data.balanced=false" if settings.balanced else "data.classes=null"
             raise UserError(f"The data has no classes: its condition is `{condition.kind}`. Set {remedy}.")

@@ -40,7 +40,7 @@ class Shuffled:
         epoch, within = divmod(position, self.count)
         return epoch * self.windows + within // self.window
 
-    def landmarks(self, window: int) -> np.ndarray:
+    def run_starts(self, window: int) -> np.ndarray:
         """A sample of each run in a window."""
         epoch, window = divmod(window, self.windows)
         end = min((window + 1) * self.window, self.count)

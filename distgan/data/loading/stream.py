@@ -8,12 +8,14 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSettings
 from distgan.data.loading.dataset import Dataset
 from distgan.data.loading.order import Balanced, Shuffled
@@ -53,7 +55,7 @@ class Stream:
         start: int = 0,
     ) -> None:
         self.dataset, self.device, self.position = dataset, runtime.device, start
-        self.waited = 0.0
+        self.waited, self.unlabelled = 0.0, not kind_of(dataset.spec.condition).conditional
         self.stride = batch_size * batches_per_item
         local = batch_size // runtime.world_size
         self.shape = (batches_per_item, local)
@@ -78,7 +80,7 @@ class Stream:
         """uint8 [batches, local, H, W, C] and the conditions [batches, local(, dim)]."""
         began = time.perf_counter()
         images, conditions = next(self.items)
-        if self.dataset.spec.condition.kind == "none":
+        if self.unlabelled:
             conditions = torch.zeros(len(images), dtype=torch.int64, device=self.device)
         self.position += self.stride
         self.waited += time.perf_counter() - began
@@ -133,11 +135,11 @@ class Stream:
         cached = cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / windows)
         reader = Reader(shards, cache, whole_runs=cached)
         workers = self.resources.enter_context(self._workers(reader, self.worker_count))
-        scout = (
+        prefetcher = (
             self.resources.enter_context(Workers(reader.warm, 1)) if shards.remote and cached and windows > 1 else None
         )
         requests = (self._request(workers, row) for plan in self._plans() for row in plan)
-        return self._deliver(deque(itertools.islice(requests, _ITEMS_AHEAD)), requests, scout)
+        return self._deliver(deque(itertools.islice(requests, _ITEMS_AHEAD)), requests, prefetcher)
 
     def _request(self, workers: Workers, numbers: np.ndarray) -> tuple[Batch, list[Future]]:
         """All workers share each item, so the first comes soon and memory does not grow with their number."""
@@ -152,21 +154,21 @@ class Stream:
         self,
         pending: deque[tuple[Batch, list[Future]]],
         requests: Iterator[tuple[Batch, list[Future]]],
-        scout: Workers | None,
+        prefetcher: Workers | None,
     ) -> Iterator[Batch]:
-        scouted = None
+        prefetched = None
         while True:
             (images, conditions), parts = pending.popleft()
             for part in parts:
                 part.result()
             pending.append(next(requests))
             if (
-                scout
+                prefetcher
                 and isinstance(self.order, Shuffled)
-                and (window := self.order.window_at(self.position)) != scouted
+                and (window := self.order.window_at(self.position)) != prefetched
             ):
-                scout.submit(self.order.landmarks(window + 1))  # its errors come again when the samples are due
-                scouted = window
+                prefetcher.submit(self.order.run_starts(window + 1))  # its errors come again when the samples are due
+                prefetched = window
             pinned = self.device.type == "cuda"
             yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
 
@@ -175,13 +177,10 @@ class Stream:
         return Workers(Batches(reader, self.dataset.spec.size, self.dataset.spec.channels), count)
 
     def _empty(self, count: int, device: torch.device | None = None, pin_memory: bool = False) -> Batch:
-        spec, stored = self.dataset.spec, self.dataset.shards.manifest.spec.condition
-        wide = stored.kind in ("multilabel", "vector")
-        shapes = (count, spec.size, spec.size, spec.channels), (count, len(stored.names)) if wide else (count,)
-        images = torch.empty(shapes[0], dtype=torch.uint8, device=device, pin_memory=pin_memory)
-        return images, torch.empty(
-            shapes[1], dtype=torch.float32 if wide else torch.int64, device=device, pin_memory=pin_memory
-        )
+        spec, stored = self.dataset.spec, kind_of(self.dataset.shards.manifest.spec.condition)
+        empty = partial(torch.empty, count, device=device, pin_memory=pin_memory)
+        images = empty(spec.size, spec.size, spec.channels, dtype=torch.uint8)
+        return images, empty(*stored.shape, dtype=torch.float32 if stored.has_rows else torch.int64)
 
 
 def _order(dataset: Dataset, balanced: bool, seed: int) -> Shuffled | Balanced:

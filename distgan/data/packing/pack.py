@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.errors import PassingFault, UserError, notify
 from distgan.core.files import atomic, check_writable, locked, write_text
@@ -27,18 +28,18 @@ from distgan.data.packing.staging import (
     Encoder,
     Encoding,
     Recipe,
-    Spool,
+    Staging,
     chunks,
     journal_type,
     origin,
     read_or_empty,
 )
-from distgan.data.packing.writer import ShardPlan, ShardWriter, SpoolDamaged
+from distgan.data.packing.writer import ShardPlan, ShardWriter, StagingDamaged
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import INDEX, UNFINISHED
 from distgan.data.shards.manifest import VERSION, Manifest, ShardEntry, local_size
 from distgan.data.shards.opening import open_shards, refuse_damage
-from distgan.data.shards.shardset import class_counts, index_checksum
+from distgan.data.shards.shardset import index_checksum
 from distgan.data.shards.summary import packed_lines
 from distgan.data.sources.items import Source, digest
 from distgan.data.sources.registry import open_source
@@ -125,7 +126,7 @@ class _Job:
                 publish(manifest, self.out)
             except UserError as error:
                 written = sum(path.stat().st_size for path in self.work.iterdir())
-                if isinstance(error, SpoolDamaged) or (
+                if isinstance(error, StagingDamaged) or (
                     written < _WORTH_KEEPING_BYTES and not isinstance(error, PassingFault)
                 ):
                     shutil.rmtree(self.work, ignore_errors=True)
@@ -162,10 +163,10 @@ class _Job:
     def _build(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
         clear_leftovers(self.out)
         reading = survey.Reading.of(self.source.items(), self.recipe.intensity_range, self.recipe.bands)
-        spool = self._spool()
-        self._encode(spool, reading, workers)
-        journal = spool.records()
-        left_out = spool.damage()
+        staging = self._staging()
+        self._encode(staging, reading, workers)
+        journal = staging.records()
+        left_out = staging.damage()
         if not skip_damaged:
             refuse_damage(left_out, "--skip-damaged")
         kept = np.flatnonzero(journal["channels"] != DAMAGED)
@@ -175,11 +176,11 @@ class _Job:
         order = kept[np.argsort(journal["rank"][kept], kind="stable")]
         values = journal["condition"][order]
         spec = _spec(self.source, self.recipe, int(journal["channels"].max()), values)
-        entries = self._write(spool, order, spec, workers, shard_size)
+        entries = self._write(staging, order, spec, workers, shard_size)
         return Manifest(
             count=len(order),
             spec=spec,
-            class_counts=class_counts(spec.condition, values),
+            class_counts=kind_of(spec.condition).counts(values),
             sizes={f"{spec.size}x{spec.size}": len(order)},
             encoding=self.recipe.encoding,
             seed=self.recipe.seed,
@@ -190,13 +191,13 @@ class _Job:
         )
 
     def _write(
-        self, spool: Spool, order: np.ndarray, spec: DataSpec, workers: Workers, shard_size: int | None
+        self, staging: Staging, order: np.ndarray, spec: DataSpec, workers: Workers, shard_size: int | None
     ) -> tuple[ShardEntry, ...]:
-        journal, offsets = spool.records(), spool.offsets()
+        journal, offsets = staging.records(), staging.offsets()
         shard_size = shard_size or min(_SHARD_IMAGES, max(1, _SHARD_BYTES * len(order) // int(journal["size"].sum())))
         parts = np.array_split(order, -(-len(order) // shard_size))
         keys = itertools.accumulate(map(len, parts), initial=0)
-        writer = ShardWriter(spool.data, spec, self.recipe.encoding)
+        writer = ShardWriter(staging.data, spec, self.recipe.encoding)
         tasks = (
             partial(writer, ShardPlan(number, next(keys), offsets[part], np.array(journal[part])))
             for number, part in enumerate(parts)
@@ -208,7 +209,7 @@ class _Job:
                 index.write(records.tobytes())
         return tuple(entries)
 
-    def _spool(self) -> Spool:
+    def _staging(self) -> Staging:
         identity = digest([VERSION, READING_VERSION, self.source.fingerprint(), self.recipe])
         record = self.work / "job"
         same = record.exists() and record.read_text() == identity
@@ -218,21 +219,21 @@ class _Job:
             if path.name not in ((LOCK, "job", "images", "journal") if same else (LOCK,)):
                 path.unlink()
         write_text(record, identity)
-        spool = Spool(self.work, journal_type(self.source.condition))
-        if spool.count:
-            notify(f"Going on after {spool.count:,} images.")
-        return spool
+        staging = Staging(self.work, journal_type(self.source.condition))
+        if staging.count:
+            notify(f"Going on after {staging.count:,} images.")
+        return staging
 
-    def _encode(self, spool: Spool, reading: survey.Reading, workers: Workers) -> None:
-        remaining = chunks(itertools.islice(self.source.items(), spool.count, None), self.recipe.size)
-        encoder = Encoder(self.recipe, reading, spool.kind)
-        with tqdm(None, "packing", self.source.count, initial=spool.count, unit="image", **_BAR) as bar:
+    def _encode(self, staging: Staging, reading: survey.Reading, workers: Workers) -> None:
+        remaining = chunks(itertools.islice(self.source.items(), staging.count, None), self.recipe.size)
+        encoder = Encoder(self.recipe, reading, staging.kind)
+        with tqdm(None, "packing", self.source.count, initial=staging.count, unit="image", **_BAR) as bar:
             for records, data in workers.map(partial(encoder, chunk) for chunk in remaining):
-                spool.append(records, data)
+                staging.append(records, data)
                 bar.update(len(records))
-                if spool.count - len(records) < _ENOUGH_FOR_A_WARNING <= spool.count:
-                    kept = np.flatnonzero(spool.records()["channels"] != DAMAGED)
-                    if doubt := survey.objection(spool.records()["traits"][kept], partial(self._name, kept), reading):
+                if staging.count - len(records) < _ENOUGH_FOR_A_WARNING <= staging.count:
+                    kept = np.flatnonzero(staging.records()["channels"] != DAMAGED)
+                    if doubt := survey.objection(staging.records()["traits"][kept], partial(self._name, kept), reading):
                         notify(f"Unless later images differ, `pack` will stop at its end. {doubt}")
 
     def _judge(self, traits: np.ndarray, name_of: Callable[[int], str], reading: survey.Reading) -> None:

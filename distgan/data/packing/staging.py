@@ -122,7 +122,9 @@ def read_or_empty(item: Item) -> Payload:
         return b""
 
 
-class Spool:
+class Staging:
+    """The encoded images end to end in one file, and a record for each in the journal."""
+
     def __init__(self, folder: Path, kind: np.dtype) -> None:
         self.data, self.journal, self.kind = folder / "images", folder / "journal", kind
         self.data.touch()

@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 from tqdm import tqdm
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.data.images import survey
@@ -26,7 +27,7 @@ from distgan.data.remote.locations import is_remote, shown
 from distgan.data.shards import tars
 from distgan.data.shards.manifest import Manifest, ShardEntry
 from distgan.data.shards.names import TarFiles
-from distgan.data.shards.shardset import class_counts, record_type
+from distgan.data.shards.shardset import record_type
 from distgan.data.sources.archives import TarListing, Tars, unpacking
 from distgan.data.sources.file_names import printable
 from distgan.data.sources.items import DamagedImage, Held, Item, is_image
@@ -73,7 +74,7 @@ def build_index(
     manifest = Manifest(
         count=len(records),
         spec=_spec(traits, labels.condition),
-        class_counts=class_counts(labels.condition, labels.values),
+        class_counts=kind_of(labels.condition).counts(labels.values),
         sizes={f"{width}x{height}": times for (width, height), times in sizes.most_common()},
         left_out=tuple(source.damaged),
         obstacle=survey.objection(traits, lambda row: printable(tree.names[kept[row]])),

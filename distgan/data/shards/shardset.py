@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.data.loading.order import run_length
 from distgan.data.remote.locations import is_remote
@@ -19,9 +20,8 @@ _BLOCK_BYTES = 2**22
 
 
 def condition_field(condition: Condition) -> tuple:
-    if condition.kind in ("multilabel", "vector"):
-        return ("condition", "<f4" if condition.kind == "vector" else "u1", (len(condition.names),))
-    return ("condition", "<i4")
+    kind = kind_of(condition)
+    return ("condition", kind.stored_dtype, kind.shape)
 
 
 def record_type(condition: Condition) -> np.dtype:
@@ -35,12 +35,6 @@ def record_type(condition: Condition) -> np.dtype:
         ("size", "<u4"),
     ]
     return np.dtype([*place, condition_field(condition)])
-
-
-def class_counts(condition: Condition, values: np.ndarray) -> tuple[int, ...]:
-    if condition.kind == "class":
-        return tuple(np.bincount(values, minlength=len(condition.names)).tolist())
-    return tuple(values.sum(axis=0, dtype=np.int64).tolist()) if condition.kind == "multilabel" else ()
 
 
 def index_checksum(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from distgan.conditions import kind_of
 from distgan.data.shards.manifest import Manifest
 from distgan.data.sources.items import Source, some
 
@@ -10,8 +11,7 @@ _LISTED, _LISTED_WHOLE = 20, 50
 
 def packed_lines(manifest: Manifest, source: Source, out: object, remarks: Sequence[str]) -> list[str]:
     """What `pack` understood. `remarks` are on what it did to the images."""
-    spec, names = manifest.spec, manifest.spec.condition.names
-    what = {"class": "classes", "multilabel": "labels at once", "vector": "real values"}.get(spec.condition.kind)
+    spec, kind = manifest.spec, kind_of(manifest.spec.condition)
     left_out = [*source.left_out, *manifest.left_out[:_LISTED]]
     if source.strays:
         left_out.append(f"Images beside the class folders: {some(source.strays)}.")
@@ -20,7 +20,7 @@ def packed_lines(manifest: Manifest, source: Source, out: object, remarks: Seque
     return [
         f"{out}: {manifest.count:,} {'grey' if spec.channels == 1 else 'colour'} images of {spec.size}x{spec.size} in "
         f"{len(manifest.shards):,} shard(s), "
-        + (f"with {len(names):,} {what} ({some(names)})." if what else "unlabelled."),
+        + (f"with {kind} ({some(kind.names)})." if kind.conditional else "unlabelled."),
         f"split      {source.split or 'none'}",
         *reading_lines(manifest),
         *condition_lines(manifest),
@@ -39,21 +39,23 @@ def reading_lines(manifest: Manifest) -> list[str]:
 
 def condition_lines(manifest: Manifest) -> list[str]:
     condition, counts = manifest.spec.condition, manifest.class_counts
-    if condition.kind == "none":
+    kind = kind_of(condition)
+    if not kind.conditional:
         return ["condition  none"]
-    if condition.kind == "vector":
+    if not kind.countable:
         parts = zip(condition.names[:_LISTED], condition.mean, condition.std, strict=False)
         return [f"condition  a vector of {len(condition.names):,}", *(f"  {n}: {m:g} ± {s:g}" for n, m, s in parts)]
     listed = range(len(counts))
     if len(counts) > _LISTED_WHOLE:
         by_count = sorted(listed, key=lambda number: -counts[number])
         listed = by_count[: _LISTED // 2] + by_count[-_LISTED // 2 :]  # type: ignore[assignment]
-    title = "classes   " if condition.kind == "class" else "labels    "
-    lines = [f"{title} {len(counts):,}" + (", the largest and the smallest:" if len(listed) < len(counts) else "")]
+    lines = [
+        f"{kind.plural:10} {len(counts):,}" + (", the largest and the smallest:" if len(listed) < len(counts) else "")
+    ]
     lines += [f"  {number:>5}  {counts[number]:>9,}  {condition.names[number]}" for number in listed]
     filled = [count for count in counts if count] or [1]
     ratio = max(filled) / min(filled)
-    hint = "; data.balanced=true draws all classes equally often" if ratio >= 3 and condition.kind == "class" else ""
+    hint = "; data.balanced=true draws all classes equally often" if ratio >= 3 and kind.has_classes else ""
     lines.append(f"imbalance  {ratio:.1f} to 1, from {min(filled):,} to {max(filled):,} images{hint}")
     if empty := [name for name, count in zip(condition.names, counts, strict=True) if not count]:
         lines.append(f"empty      {some(empty, 10)}")

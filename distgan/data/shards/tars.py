@@ -1,4 +1,4 @@
-"""The members of a tar file, with the checks that `tarfile` leaves out, and a quick writer."""
+"""The members of a tar file, with the checks that `tarfile` leaves out."""
 
 import posixpath
 import tarfile
@@ -13,17 +13,6 @@ END = bytes(2 * BLOCK)
 MOST_MEMBER_BYTES = 2**31
 _MOST_LINKS_IN_A_ROW = 40
 _OTHER_RECORDS = tuple(blocks * BLOCK for blocks in (126, *(2**n for n in range(13))))  # what `tar -b` is given
-_TEMPLATE = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
-_OWNER, _REST = _TEMPLATE[100:124], _TEMPLATE[156:]
-_FIXED_SUM = sum(_OWNER) + sum(_TEMPLATE[136:148]) + 8 * ord(" ") + sum(_REST)
-
-
-def member(name: str, data: bytes) -> bytes:
-    """Header, data and padding. The time and the owner are zero, so the bytes depend on nothing else."""
-    title, size = name.encode(), b"%011o\0" % len(data)
-    checksum = b"%06o\0 " % (_FIXED_SUM + sum(title) + sum(size))
-    header = (title.ljust(100, b"\0"), _OWNER, size, _TEMPLATE[136:148], checksum, _REST)
-    return b"".join((*header, data, bytes(-len(data) % BLOCK)))
 
 
 class File(NamedTuple):

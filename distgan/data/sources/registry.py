@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSettings
 from distgan.core.errors import UserError
 from distgan.data.labels.columns import Choice
@@ -124,17 +125,17 @@ class ShardSource(Source):
         yield from damaged_items(self.damaged, self.condition)
         numbers = itertools.count()
         for block in self.shards.records():
-            values = block["condition"].astype(np.float32) if self._wide else block["condition"].tolist()
+            values = (
+                block["condition"].astype(np.float32)
+                if kind_of(self.condition).has_rows
+                else block["condition"].tolist()
+            )
             for shard, value, number in zip(block["shard"].tolist(), values, numbers, strict=False):
                 read = partial(self.reader.image, number)
                 yield Item(self.reader.name(number, shard), 0 if self.unlabelled else value, read, self.shards.packed)
 
     def fingerprint(self) -> str:
         return self.shards.fingerprint + "-unlabelled" * self.unlabelled
-
-    @property
-    def _wide(self) -> bool:
-        return self.condition.kind in ("multilabel", "vector")
 
 
 def _open_folder(path: Path, options: SourceOptions) -> Source:

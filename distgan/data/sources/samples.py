@@ -1,15 +1,17 @@
 """Which files make one sample. The rule is the same in a folder, an archive and a shard.
 
-As in webdataset, `1.jpg`, `1.cls` and `1.mask.png` are the members `jpg`, `cls` and `mask.png` of the sample `1`.
-But people put dots in names, so `cat.1.jpg` and `cat.2.jpg`, or `a.v1.jpg` and `a.v2.jpg`, are two samples.
+webdataset groups them: `1.jpg`, `1.cls` and `1.mask.png` are the members `jpg`, `cls` and `mask.png` of the sample `1`.
+But people put dots in names, so a group with several images is looked at again: `cat.1.jpg` and `cat.2.jpg`, or
+`a.v1.jpg` and `a.v2.jpg`, are two samples.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from distgan.core.errors import UserError
+from distgan.data.shards.library import webdataset
 from distgan.data.sources.items import some, suffix_of
 from distgan.data.sources.splits import ANNOTATION
 
@@ -59,7 +61,7 @@ def group(
         beside = [names[index] for index in others] if families else []
         extra = set(_extras(families, len(sizes), beside, where, listed))
     kept = [at for at in range(len(images)) if at not in extra] if extra else range(len(images))
-    members, unowned = _assign(names, others, ((images[at], stems[at], keys[at]) for at in kept))
+    members, unowned = _assign(names, others, {images[at]: keys[at] for at in kept})
     return Samples([images[at] for at in kept], members, [images[at] for at in sorted(extra)], unowned, was_chosen)
 
 
@@ -118,29 +120,49 @@ def _is_annotation(image: _Image, key: str, times: int) -> bool:
 
 
 def _assign(
-    names: Sequence[str], others: list[int], images: Iterator[tuple[int, str, str]]
+    names: Sequence[str], others: list[int], keys: dict[int, str]
 ) -> tuple[dict[str, dict[int, int]], list[int]]:
-    """A file goes with the images whose name it continues, or else with those whose key it does."""
-    if not others:
-        return {}, []
-    by_stem, by_key = defaultdict(list), defaultdict(list)
-    for image, stem, key in images:
-        by_stem[stem].append(image)
-        if (dot := stem.find(".", stem.rfind("/") + 1)) >= 0:
-            for shorter in {stem[:dot], key} - {stem}:
-                by_key[shorter].append(image)
+    """`keys` has the key of each image. Returns the members of each kind, and the files that go with no image."""
     members: dict[str, dict[int, int]] = defaultdict(dict)
-    unowned = []
-    for index in others:
+    unowned = dict.fromkeys(others)
+    for sample in _webdataset_samples(names, [*keys, *others]) if others else ():
+        images = {index: suffix for suffix, index in sample.items() if index in keys}
+        files = {index: suffix for suffix, index in sample.items() if index not in keys}
+        if len(images) == 1 and "." not in images[image := next(iter(images))]:
+            links = [(image, suffix, index) for index, suffix in files.items()]
+        else:
+            links = list(_links_among_dotted(names, files, {image: keys[image] for image in images}))
+        for image, suffix, index in links:
+            members[suffix.lower()][image] = index
+            unowned.pop(index, None)
+    return dict(members), list(unowned)
+
+
+def _webdataset_samples(names: Sequence[str], indices: list[int]) -> Iterator[dict[str, int]]:
+    """From suffix to file. webdataset joins only neighbours, so the files of a key are first brought together."""
+    by_name = {names[index]: index for index in indices}
+    ordered = sorted(sorted(by_name), key=lambda name: name.count("/"))
+    files = ({"fname": name, "data": by_name[name], "__url__": None} for name in ordered)
+    library = webdataset()
+    for sample in library.tariterators.group_by_keys(files, lcase=False, handler=library.ignore_and_continue):
+        del sample["__key__"], sample["__url__"]
+        yield sample
+
+
+def _links_among_dotted(
+    names: Sequence[str], files: Iterable[int], keys: dict[int, str]
+) -> Iterator[tuple[int, str, int]]:
+    """A file goes with the images whose name it continues, or else with those whose key it does."""
+    by_stem, by_key = defaultdict(list), defaultdict(list)
+    for image, key in keys.items():
+        by_stem[names[image].rpartition(".")[0]].append(image)
+        for shorter in {webdataset().tariterators.base_plus_ext(names[image])[0], key}:
+            by_key[shorter].append(image)
+    for index in files:
         name = names[index]
         start, dot = name.rfind("/") + 1, len(name)
         while (dot := name.rfind(".", start, dot)) >= 0:
-            key, member = name[:dot], name[dot + 1 :].lower()
-            owners = by_stem.get(key) or by_key.get(key, [])
-            if len(owners) == 1 or (owners and "." not in member):
-                for image in owners:
-                    members[member][image] = index
+            owners, suffix = by_stem.get(name[:dot]) or by_key.get(name[:dot], []), name[dot + 1 :]
+            if len(owners) == 1 or (owners and "." not in suffix):
+                yield from ((image, suffix, index) for image in owners)
                 break
-        else:
-            unowned.append(index)
-    return dict(members), unowned

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.labels import sidecars
@@ -240,7 +241,7 @@ class TreeSource(Source):
 
 def damaged_items(messages: Iterable[str], condition: Condition) -> Iterator[Item]:
     """Each fails when it is read, so that a command treats it as any other damaged image."""
-    blank = np.zeros(len(condition.names), np.float32) if condition.kind in ("multilabel", "vector") else 0
+    blank = np.zeros(len(condition.names), np.float32) if kind_of(condition).has_rows else 0
     return (Item(message, blank, partial(_fail, message)) for message in messages)
 
 
