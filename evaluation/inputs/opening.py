@@ -18,11 +18,11 @@ from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
 from distgan.data.images.fitting import load
 from distgan.data.labels.columns import Choice, Kind
+from distgan.data.layouts.splits import SeveralSplits
 from distgan.data.remote.locations import shown
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import Held, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
-from distgan.data.sources.splits import SeveralSplits
 from distgan.evaluation.inputs.fitting import Framing
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.inputs.models import model_fingerprint

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from distgan.data.sources.splits import split_of
+from distgan.data.layouts.splits import split_of
 
 CHUNKS = "chunks of one set"
 COMPANIONS = "images and what goes with them"

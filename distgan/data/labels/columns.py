@@ -11,7 +11,7 @@ import numpy as np
 from distgan.config.data import MAX_CLASSES, Condition, DataSettings
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import clean, is_blank, is_class_column, is_list, number_in, numbers_in, text_of
-from distgan.data.labels.doubts import Doubts
+from distgan.data.labels.guessing import Doubts
 from distgan.data.labels.tags import classes_of_boxes, is_tag_column, split_tags
 from distgan.data.sources.items import Label, some
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import clean, is_class_column, number_in
+from distgan.data.layouts.splits import split_of
 from distgan.data.sources.items import is_image, some
-from distgan.data.sources.splits import split_of
 
 PROBE_ROWS = 200
 _SEVERAL = -1

@@ -15,9 +15,9 @@ from distgan.data.labels.cells import clean, is_class_column, json_reader, numbe
 from distgan.data.labels.columns import Choice, Labels, interpret, pick_columns
 from distgan.data.labels.joining import PROBE_ROWS, Column, Finder, Join, Rows, cell_at, name_columns, title_rank
 from distgan.data.labels.text import decode_text
+from distgan.data.layouts.split_rows import ChosenRows, holds_splits, rows_of_split, split_titles
+from distgan.data.layouts.splits import split_of
 from distgan.data.sources.items import is_image, some, suffix_of
-from distgan.data.sources.split_rows import ChosenRows, holds_splits, rows_of_split, split_titles
-from distgan.data.sources.splits import split_of
 
 _STYLEGAN = "\0file"
 _JSON_SUFFIXES = ("json", "jsonl", "ndjson")

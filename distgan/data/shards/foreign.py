@@ -20,18 +20,18 @@ from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.labels import sidecars
 from distgan.data.labels.columns import Choice
+from distgan.data.layouts.file_names import printable
+from distgan.data.layouts.listing import STYLEGAN_TABLE
+from distgan.data.layouts.tar_names import TarFiles
 from distgan.data.loading.reader import is_compressed, open_whole
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.remote.cache import Cache, again_if_evicted
 from distgan.data.remote.locations import is_remote, shown
 from distgan.data.shards import tars
 from distgan.data.shards.manifest import Manifest, ShardEntry
-from distgan.data.shards.names import TarFiles
 from distgan.data.shards.shardset import record_type
 from distgan.data.sources.archives import TarListing, Tars, unpacking
-from distgan.data.sources.file_names import printable
 from distgan.data.sources.items import DamagedImage, Held, Item, is_image
-from distgan.data.sources.layout import STYLEGAN_TABLE
 from distgan.data.sources.trees import SourceOptions, TreeSource
 
 _INLINE_BYTES = 20_000_000

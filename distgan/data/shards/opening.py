@@ -15,6 +15,7 @@ from distgan.core.files import atomic, cache_root, locked, write_json
 from distgan.core.waits import waiting_for
 from distgan.data.images.fitting import READING_VERSION
 from distgan.data.labels.columns import Choice
+from distgan.data.layouts.tar_names import pick_tars
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import (
     INDEX,
@@ -29,7 +30,6 @@ from distgan.data.remote.locations import (
     split_query,
 )
 from distgan.data.shards.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
-from distgan.data.shards.names import pick_tars
 from distgan.data.shards.shardset import ShardSet, index_checksum
 from distgan.data.sources.items import digest, stamp
 

@@ -18,9 +18,9 @@ from typing import IO, Any
 import numpy as np
 
 from distgan.core.errors import UserError
+from distgan.data.layouts.file_names import as_utf8, decode_names, printable
+from distgan.data.layouts.tar_names import TarFiles
 from distgan.data.shards import tars
-from distgan.data.shards.names import TarFiles
-from distgan.data.sources.file_names import as_utf8, decode_names, printable
 from distgan.data.sources.items import DamagedImage, Held, is_image, is_litter, read_file, stamp
 from distgan.data.sources.trees import Tree
 

@@ -19,9 +19,9 @@ from distgan.data.labels.cells import text_of
 from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_columns
 from distgan.data.labels.tables import read_labels
 from distgan.data.labels.text import decode_text
+from distgan.data.layouts.split_rows import holds_splits, rows_of_split, split_titles
+from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.sources.items import Held, Item, Source, digest, some, stamp
-from distgan.data.sources.split_rows import holds_splits, rows_of_split, split_titles
-from distgan.data.sources.splits import split_of, splits_named
 from distgan.data.sources.trees import SourceOptions
 
 _WORD = "(?:^|(?<=[_ -]))(?i:{0})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{0})$|^(?i:{1})(?=tr|te|val)"

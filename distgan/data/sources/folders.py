@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from distgan.data.sources.file_names import as_utf8, decode_names
+from distgan.data.layouts.file_names import as_utf8, decode_names
 from distgan.data.sources.items import is_litter, read_file, stamp
 from distgan.data.sources.trees import Tree
 

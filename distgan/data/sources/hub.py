@@ -14,10 +14,10 @@ from distgan.config.data import Condition
 from distgan.core.errors import UserError, notify
 from distgan.data.labels.cells import clean, is_class_column
 from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_columns
+from distgan.data.layouts.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
+from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.remote.locations import is_remote
 from distgan.data.sources.items import Held, Item, Source, digest, read_file, some, stamp
-from distgan.data.sources.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
-from distgan.data.sources.splits import split_of, splits_named
 from distgan.data.sources.trees import SourceOptions
 
 

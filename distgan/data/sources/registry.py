@@ -13,19 +13,19 @@ from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSettings
 from distgan.core.errors import UserError
 from distgan.data.labels.columns import Choice
+from distgan.data.layouts.file_names import printable
+from distgan.data.layouts.listing import packed_sets
+from distgan.data.layouts.tar_names import are_numbered, pick_tars
 from distgan.data.loading.reader import Reader
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import MANIFEST, is_remote, is_shard, local_path, refuse_unfinished, shown
 from distgan.data.shards.manifest import local_manifest
-from distgan.data.shards.names import are_numbered, pick_tars
 from distgan.data.shards.opening import open_shards, size_faults
 from distgan.data.sources.archives import Tars, Zip
 from distgan.data.sources.arrays import ArraySource
-from distgan.data.sources.file_names import printable
 from distgan.data.sources.folders import Folder
 from distgan.data.sources.hub import HubSource
 from distgan.data.sources.items import Item, Source, is_image, is_litter, some, suffix_of
-from distgan.data.sources.layout import packed_sets
 from distgan.data.sources.trees import MOST_STRAYS, SourceOptions, TreeSource, damaged_items
 
 __all__ = ["Item", "Source", "open_source", "training_source"]

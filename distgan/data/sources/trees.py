@@ -17,10 +17,10 @@ from distgan.data.labels import sidecars
 from distgan.data.labels.class_folders import CHUNKS, COMPANIONS, is_wrapper, other_meaning
 from distgan.data.labels.columns import Choice, Labels, interpret, named_classes
 from distgan.data.labels.tables import read_labels
-from distgan.data.sources.file_names import printable, refuse_undecoded
+from distgan.data.layouts.file_names import printable, refuse_undecoded
+from distgan.data.layouts.listing import Layout, Listing
+from distgan.data.layouts.splits import split_of
 from distgan.data.sources.items import DamagedImage, Item, Source, digest, some, suffix_of
-from distgan.data.sources.layout import Layout, Listing
-from distgan.data.sources.splits import split_of
 
 MOST_STRAYS = 3
 _FOLDER_COLUMN = "folder"

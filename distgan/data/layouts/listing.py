@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distgan.core.errors import UserError
-from distgan.data.remote.locations import INDEX, MANIFEST
-from distgan.data.shards.names import TarFiles
-from distgan.data.sources.file_names import refuse_undecoded
-from distgan.data.sources.items import is_image, some, suffix_of
-from distgan.data.sources.samples import group
-from distgan.data.sources.splits import (
+from distgan.data.layouts.file_names import refuse_undecoded
+from distgan.data.layouts.samples import group
+from distgan.data.layouts.splits import (
     ANNOTATION,
     SeveralSplits,
     annotation_folders,
@@ -23,6 +20,9 @@ from distgan.data.sources.splits import (
     splits_named,
     steps_of,
 )
+from distgan.data.layouts.tar_names import TarFiles
+from distgan.data.remote.locations import INDEX, MANIFEST
+from distgan.data.sources.items import is_image, some, suffix_of
 
 STYLEGAN_TABLE = "dataset.json"
 

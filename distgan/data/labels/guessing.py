@@ -11,8 +11,8 @@ import numpy as np
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import FLAGS, clean, is_blank, is_class_column, is_list, number_in, text_of
 from distgan.data.labels.tags import is_tag_column, listing_among_numbers, listing_in
+from distgan.data.layouts.splits import split_of
 from distgan.data.sources.items import some
-from distgan.data.sources.splits import split_of
 
 if TYPE_CHECKING:
     from distgan.data.labels.columns import Kind, LabelTable

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from distgan.core.errors import UserError
+from distgan.data.layouts.splits import ANNOTATION
 from distgan.data.shards.library import webdataset
 from distgan.data.sources.items import some, suffix_of
-from distgan.data.sources.splits import ANNOTATION
 
 CLASS_MEMBERS = ("cls", "cls2", "class", "label")
 _WORDS = re.compile(r"(?!v\d+$)[a-z][\w-]*(\.[\w-]+)*", re.IGNORECASE)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from distgan.core.errors import UserError
+from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.sources.items import some
-from distgan.data.sources.splits import split_of, splits_named
 
 _TITLE = re.compile(r"(data[ _-]?)?(splits?|(sub)?set|partition|usage|phase|fold|mode)", re.IGNORECASE)
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from distgan.data.layouts.splits import SeveralSplits, choose, rival_splits, splits_named, steps_of
 from distgan.data.remote.locations import shown
 from distgan.data.sources.items import some
-from distgan.data.sources.splits import SeveralSplits, choose, rival_splits, splits_named, steps_of
 
 _SUFFIX = re.compile(r"\.t[a-z0-9]{2,3}(\.\w{2,3})?$", re.IGNORECASE)
 _COUNTER = re.compile(r"(.*[-_. ])?(shard|part|chunk|batch|data|train)?\d+", re.IGNORECASE)
