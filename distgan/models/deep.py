@@ -1,6 +1,8 @@
 """BigGAN-deep: bottleneck blocks whose shortcuts keep the identity, and all of z in every BN."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise, starmap
 
 import torch
 import torch.nn.functional as F
@@ -9,12 +11,11 @@ from torch import Tensor, nn
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.models.discriminator import Trunk
-from distgan.models.generator import Generator
-from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample, upsample
+from distgan.models.layers import Conv, Linear, Resample, upsample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, modulations
-from distgan.models.resnet import ResNetTrunk, ToImage, centre, generator_layout
-from distgan.models.stages import Stage, attending_stages, doublings
-from distgan.runtime.groups import Group
+from distgan.models.resnet import DoublingGenerator, ResNetTrunk
+from distgan.models.stages import attended_stages, doublings
+from distgan.runtime.groups import BatchGroup
 
 BOTTLENECK = 4
 
@@ -33,7 +34,7 @@ class DeepGeneratorBlock(nn.Module):
         learned = settings.learned_shortcuts or outputs > inputs
         self.shortcut = Conv(inputs, outputs, 1, settings) if learned else nn.Identity()
 
-    def forward(self, x: Tensor, code: Tensor, group: Group | None) -> Tensor:
+    def forward(self, x: Tensor, code: Tensor, group: BatchGroup | None) -> Tensor:
         h, norms = x, (self.norm1, self.norm2, self.norm3, self.norm4)
         convs = (self.conv1, self.conv2, self.conv3, self.conv4)
         for norm, modulation, conv in zip(norms, modulations(norms, code), convs, strict=True):
@@ -42,40 +43,22 @@ class DeepGeneratorBlock(nn.Module):
         return h + (upsample(kept) if self.up else kept)
 
 
-class DeepGenerator(Generator):
+class DeepGenerator(DoublingGenerator):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
-        count, widths, self.first_side = generator_layout(settings, spec.size)
+        code_width = self.embedded_width * self.encode.kind.conditional + self.z_dim
+        projection = partial(Linear, code_width, settings=settings, bias=False)
+        norm = partial(ConditionalBatchNorm, eps=settings.bn_eps, projection=projection)
 
-        self.codes_condition = self.encode.kind.conditional
-        shared = settings.embedding > 0 and self.codes_condition
-        self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False) if shared else None
-        code_width = (settings.embedding if shared else self.encode.width) * self.codes_condition + self.z_dim
+        def stage(inputs: int, outputs: int) -> list[nn.Module]:
+            level = (DeepGeneratorBlock(inputs, inputs, settings, norm, up=False) for _ in range(settings.depth - 1))
+            return [*level, DeepGeneratorBlock(inputs, outputs, settings, norm, up=True)]
 
-        def norm(channels: int) -> BatchNorm:
-            return ConditionalBatchNorm(
-                channels, settings.bn_eps, lambda n: Linear(code_width, n, settings, bias=False)
-            )
+        self.add_stages(settings, code_width, starmap(stage, pairwise(self.widths)))
 
-        self.stem = Linear(code_width, widths[0] * self.first_side**2, settings)
-        self.stages = nn.ModuleList()
-        self.resolutions = [8 << index for index in range(count)]
-        attending = attending_stages(settings, self.resolutions)
-        for index in range(count):
-            inputs, outputs = widths[index : index + 2]
-            stage = Stage(DeepGeneratorBlock(inputs, inputs, settings, norm, False) for _ in range(settings.depth - 1))
-            stage.append(DeepGeneratorBlock(inputs, outputs, settings, norm, True))
-            self.stages.append(stage.append(Attention(outputs, settings)) if index in attending else stage)
-        self.output = ToImage(widths[-1], settings, spec)
-
-    def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
-        embedded = y if self.embedding is None else self.embedding(y)
-        code = torch.cat([embedded, z], 1) if self.codes_condition else z
-        x = self.stem(code).unflatten(1, (-1, self.first_side, self.first_side))
-        x = x.contiguous(memory_format=torch.channels_last)
-        for stage in self.stages:
-            x = stage(x, code, group)
-        return centre(self.output(x, group), self.spec.size)
+    def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
+        [code] = self.codes(y, [z])
+        return self.grow(code, [code] * len(self.stages), group)
 
 
 class DeepDiscriminatorBlock(nn.Module):
@@ -112,11 +95,12 @@ class DeepTrunk(Trunk):
         middle = len(pooling) // 2
         self.middle_width, self.width = widths[middle] if middle else spec.channels, widths[-1]
         self.resolutions = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
-        attending = attending_stages(settings, self.resolutions)
-        self.stages = nn.ModuleList()
-        for index, down in enumerate(pooling):
+
+        def stage(index: int, down: bool) -> list[nn.Module]:
             joined, outputs = at_middle * (index == middle), widths[index + 1]
-            stage = Stage([] if index else [Conv(spec.channels + at_input + joined, widths[0], 3, settings)])
-            stage.append(DeepDiscriminatorBlock(widths[index] + joined * bool(index), outputs, settings, down))
-            stage.extend(DeepDiscriminatorBlock(outputs, outputs, settings, False) for _ in range(settings.depth - 1))
-            self.stages.append(stage.append(Attention(outputs, settings)) if index in attending else stage)
+            opening = [] if index else [Conv(spec.channels + at_input + joined, widths[0], 3, settings)]
+            first = DeepDiscriminatorBlock(widths[index] + joined * bool(index), outputs, settings, down)
+            level = (DeepDiscriminatorBlock(outputs, outputs, settings, False) for _ in range(settings.depth - 1))
+            return [*opening, first, *level]
+
+        self.stages = attended_stages(settings, starmap(stage, enumerate(pooling)), widths[1:], self.resolutions)

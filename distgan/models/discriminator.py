@@ -11,7 +11,7 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.core.errors import UserError
 from distgan.models.conditioning import ConditionEncoder
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import full_precision, widen
 
 Place = Literal["input", "middle"] | None
@@ -68,7 +68,7 @@ class Head(nn.Module):
         """The map that the trunk goes on with, and a term to add to the logits."""
         raise NotImplementedError
 
-    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: BatchGroup) -> Tensor:
         """Added to D's loss for its `real` and its `fake` images, and to the `generator`'s."""
         raise NotImplementedError
 

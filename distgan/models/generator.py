@@ -8,14 +8,14 @@ from distgan.config.data import DataSpec
 from distgan.config.model import GeneratorSettings
 from distgan.models.conditioning import ConditionEncoder
 from distgan.models.spectral import weighted_layers
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import widen
 
 
 class Generator(nn.Module):
     """An architecture subclasses this and writes `synthesise`."""
 
-    bn_group: Group | None = None
+    bn_group: BatchGroup | None = None
     """The trainer's BN groups, for calls that pass none."""
 
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
@@ -25,7 +25,7 @@ class Generator(nn.Module):
         self.encode = ConditionEncoder(spec.condition)
         self.register_load_state_dict_post_hook(_prepare_again)
 
-    def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
+    def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
         """Images before the tanh, from noise and the encoded condition. `group` is for the BN layers."""
         raise NotImplementedError
 
@@ -33,7 +33,7 @@ class Generator(nn.Module):
         """Of one sample's z."""
         return (self.z_dim,)
 
-    def forward(self, z: Tensor, labels: Tensor | None = None, group: Group | None = None) -> Tensor:
+    def forward(self, z: Tensor, labels: Tensor | None = None, group: BatchGroup | None = None) -> Tensor:
         if labels is None and self.encode.kind.conditional:
             raise ValueError("This generator is conditional: call it with z and labels.")
         if group is None and self.training and self.bn_group and len(z) % self.bn_group.share == 0:

@@ -12,7 +12,7 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.models.discriminator import Head, Place, Role, Trunk, Verdict
 from distgan.models.layers import Conv, Embedding, Linear, area_resize
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import widen
 
 
@@ -123,7 +123,7 @@ class AuxiliaryClassifier(Unconditional):
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
         return Verdict(self.realness(features), self.classifier(features))
 
-    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: BatchGroup) -> Tensor:
         if role == "fake":
             return extra.new_zeros(())
         return self.loss_weight * self.kind.prediction_loss(extra, y)
@@ -135,7 +135,7 @@ class DiscriminativeClassifier(AuxiliaryClassifier):
     kinds = ("class",)
     outputs_per_class = 2
 
-    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: BatchGroup) -> Tensor:
         as_real, as_fake = -(extra.log_softmax(1).unflatten(1, (-1, 2)) * y[..., None]).sum(1).mean(0)
         return self.loss_weight * {"real": as_real, "fake": as_fake, "generator": as_real - as_fake}[role]
 
@@ -156,7 +156,7 @@ class RebootedClassifier(Unconditional):
         pair = torch.stack([self.projector(features), self.embedding(y)], 1)
         return Verdict(self.realness(features), F.normalize(pair, dim=2))
 
-    def loss(self, extra: Tensor, y: Tensor, role: Role, group: Group) -> Tensor:
+    def loss(self, extra: Tensor, y: Tensor, role: Role, group: BatchGroup) -> Tensor:
         if role == "fake":
             return extra.new_zeros(())
         images, proxies = extra.unbind(1)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distgan.models.layers import Embedding, project_together
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import widen
 
 Modulation = tuple[Tensor, Tensor]
@@ -34,13 +34,13 @@ class BatchNorm(nn.Module):
     def modulation(self, code: Tensor | None) -> Modulation:
         raise NotImplementedError
 
-    def forward(self, x: Tensor, code: Tensor | Modulation | None = None, group: Group | None = None) -> Tensor:
+    def forward(self, x: Tensor, code: Tensor | Modulation | None = None, group: BatchGroup | None = None) -> Tensor:
         gain, bias = code if isinstance(code, tuple) else self.modulation(code)
         if not self.training:
             return self._normalise(x, self.mean, self.variance, gain, bias)
         if self.momentum:  # apart from the graph, which DDP would spoil by writing to the buffers between two passes
             F.batch_norm(x.detach(), self.mean, self.variance, training=True, momentum=self.momentum)
-        group = group or Group(len(x))
+        group = group or BatchGroup(len(x))
         if group.ranks > 1 or torch.compiler.is_compiling():
             wide = widen(x)
             moments = group.mean(torch.stack([wide.mean((2, 3)), wide.square().mean((2, 3))], 1))

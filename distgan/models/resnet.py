@@ -1,6 +1,8 @@
 """The residual networks of SNGAN and BigGAN, which differ only in their settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +13,10 @@ from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
-from distgan.models.layers import Attention, Conv, Embedding, Linear, Resample
+from distgan.models.layers import Conv, Embedding, Linear, Resample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, PlainBatchNorm, modulations
-from distgan.models.stages import Stage, attending_stages, doublings, stretch
-from distgan.runtime.groups import Group
+from distgan.models.stages import attended_stages, doublings, stretch
+from distgan.runtime.groups import BatchGroup
 
 # BigGAN's widths by the number of doublings: G's from its first map on, D's for each block's output.
 G_MULTIPLIERS = {
@@ -33,13 +35,6 @@ D_MULTIPLIERS = {
 }
 
 
-def generator_layout(settings: GeneratorSettings, size: int) -> tuple[int, list[int], int]:
-    """The number of doublings, the widths from the first map on, and that map's side."""
-    count = doublings(size)
-    multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
-    return count, [settings.width * multiplier for multiplier in multipliers], -(-size // 2**count)
-
-
 class GeneratorBlock(nn.Module):
     def __init__(
         self, inputs: int, outputs: int, settings: GeneratorSettings, norm: Callable[[int], BatchNorm], up: bool = True
@@ -52,7 +47,7 @@ class GeneratorBlock(nn.Module):
         self.conv2 = Conv(outputs, outputs, 3, settings, residual=True)
         self.shortcut = Conv(inputs, outputs, 1, settings, resample) if up or inputs != outputs else nn.Identity()
 
-    def forward(self, x: Tensor, code: Tensor | None, group: Group | None) -> Tensor:
+    def forward(self, x: Tensor, code: Tensor | None, group: BatchGroup | None) -> Tensor:
         first, second = modulations((self.norm1, self.norm2), code)
         h = self.conv1(self.norm1(x, first, group).relu_())
         return self.conv2(self.norm2(h, second, group).relu_()) + self.shortcut(x)
@@ -64,61 +59,70 @@ class ToImage(nn.Module):
         self.norm = PlainBatchNorm(inputs, settings.output_bn_eps or settings.bn_eps)
         self.conv = Conv(inputs, spec.channels, 3, settings)
 
-    def forward(self, x: Tensor, group: Group | None) -> Tensor:
+    def forward(self, x: Tensor, group: BatchGroup | None) -> Tensor:
         return self.conv(self.norm(x, None, group).relu_())
 
 
-class ResNetGenerator(Generator):
+class DoublingGenerator(Generator):
+    """A linear map makes a small feature map, and each stage doubles its side under conditional BN."""
+
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
-        count, widths, self.first_side = generator_layout(settings, spec.size)
-        self.chunk = settings.z_dim // (count + 1) if settings.split_z else 0
-        if settings.split_z and not self.chunk:
-            raise UserError(f"generator.z_dim={settings.z_dim} cannot be split into {count + 1} chunks. Raise it.")
-        self.z_dim = self.chunk * (count + 1) or settings.z_dim
-
-        self.codes_condition = self.encode.kind.conditional or not self.chunk
+        count = doublings(spec.size)
+        multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
+        self.widths = [settings.width * multiplier for multiplier in multipliers]
+        self.resolutions = [8 << index for index in range(count)]
+        self.first_side = -(-spec.size // 2**count)
         shared = settings.embedding > 0 and self.encode.kind.conditional
         self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False) if shared else None
-        code_width = (settings.embedding if shared else self.encode.width) * self.codes_condition + self.chunk
+        self.embedded_width = settings.embedding if shared else self.encode.width
+
+    def add_stages(self, settings: GeneratorSettings, seed_width: int, blocks: Iterable[Sequence[nn.Module]]) -> None:
+        self.stem = Linear(seed_width, self.widths[0] * self.first_side**2, settings)
+        self.stages = attended_stages(settings, blocks, self.widths[1:], self.resolutions)
+        self.output = ToImage(self.widths[-1], settings, self.spec)
+
+    def codes(self, y: Tensor, noises: Sequence[Tensor]) -> list[Tensor]:
+        """What BN is conditioned on: each of the noises behind the embedded condition, or that alone."""
+        embedded = y if self.embedding is None else self.embedding(y)
+        return [torch.cat([embedded, z], 1) if self.encode.kind.conditional else z for z in noises] or [embedded]
+
+    def grow(self, seed: Tensor, codes: Sequence[Tensor], group: BatchGroup | None) -> Tensor:
+        x = self.stem(seed).unflatten(1, (-1, self.first_side, self.first_side))
+        x = x.contiguous(memory_format=torch.channels_last)
+        for stage, code in zip(self.stages, codes, strict=True):
+            x = stage(x, code, group)
+        images, size = self.output(x, group), self.spec.size
+        margin = (images.shape[-1] - size) // 2  # a size that no doubling reaches, such as 50, is cut from the next
+        return images if images.shape[-1] == size else images[..., margin : margin + size, margin : margin + size]
+
+
+class ResNetGenerator(DoublingGenerator):
+    def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
+        super().__init__(settings, spec)
+        chunks = len(self.widths)
+        self.chunk = settings.z_dim // chunks if settings.split_z else 0
+        if settings.split_z and not self.chunk:
+            raise UserError(f"generator.z_dim={settings.z_dim} cannot be split into {chunks} chunks. Raise it.")
+        self.z_dim = self.chunk * chunks or settings.z_dim
+        code_width = self.embedded_width * self.encode.kind.conditional + self.chunk or 1  # no condition is a constant
 
         def projection(channels: int) -> nn.Module:
-            if shared or self.chunk:
+            if self.embedding or self.chunk:
                 return Linear(code_width, channels, settings, bias=False)
             table = Embedding(code_width, channels, settings, spectral=settings.spectral_tables)
             table.glorot_gain = float(settings.spectral_tables)  # SNGAN's tables start as plain BN
             return table
 
-        def norm(channels: int) -> BatchNorm:
-            return ConditionalBatchNorm(channels, settings.bn_eps, projection)
+        norm = partial(ConditionalBatchNorm, eps=settings.bn_eps, projection=projection)
+        blocks = ([GeneratorBlock(inputs, outputs, settings, norm)] for inputs, outputs in pairwise(self.widths))
+        self.add_stages(settings, self.chunk or self.z_dim, blocks)
 
-        self.stem = Linear(self.chunk or self.z_dim, widths[0] * self.first_side**2, settings)
-        self.stages = nn.ModuleList()
-        self.resolutions = [8 << index for index in range(count)]
-        attending = attending_stages(settings, self.resolutions)
-        for index in range(count):
-            stage = Stage([GeneratorBlock(widths[index], widths[index + 1], settings, norm)])
-            self.stages.append(stage.append(Attention(widths[index + 1], settings)) if index in attending else stage)
-        self.output = ToImage(widths[-1], settings, spec)
-
-    def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
-        embedded = y if self.embedding is None else self.embedding(y)
-        if self.chunk:
-            z, *chunks = z.split(self.chunk, 1)
-            codes = [torch.cat([embedded, chunk], 1) for chunk in chunks] if self.codes_condition else chunks
-        else:
-            codes = [embedded] * len(self.stages)
-        x = self.stem(z).unflatten(1, (-1, self.first_side, self.first_side))
-        x = x.contiguous(memory_format=torch.channels_last)
-        for stage, code in zip(self.stages, codes, strict=True):
-            x = stage(x, code, group)
-        return centre(self.output(x, group), self.spec.size)
-
-
-def centre(images: Tensor, size: int) -> Tensor:
-    """A size that no doubling reaches, such as 50, is cut from the next one that does."""
-    margin = (images.shape[-1] - size) // 2
-    return images if images.shape[-1] == size else images[..., margin : margin + size, margin : margin + size]
+    def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
+        if not self.chunk:
+            return self.grow(z, self.codes(y, []) * len(self.stages), group)
+        seed, *chunks = z.split(self.chunk, 1)
+        return self.grow(seed, self.codes(y, chunks), group)
 
 
 class DiscriminatorBlock(nn.Module):
@@ -146,12 +150,11 @@ class ResNetTrunk(Trunk):
         middle = len(multipliers) // 2
         self.middle_width, self.width = widths[middle], widths[-1]
         self.resolutions = [4 << doublings(spec.size) >> sum(pooling[: index + 1]) for index in range(len(pooling))]
-        attending = attending_stages(settings, self.resolutions)
-        self.stages = nn.ModuleList()
-        for index, down in enumerate(pooling):
-            inputs, outputs = widths[index] + at_middle * (index == middle), widths[index + 1]
-            stage = Stage([DiscriminatorBlock(inputs, outputs, settings, down, first=index == 0)])
-            self.stages.append(stage.append(Attention(outputs, settings)) if index in attending else stage)
+        blocks = (
+            [DiscriminatorBlock(widths[at] + at_middle * (at == middle), widths[at + 1], settings, down, first=at == 0)]
+            for at, down in enumerate(pooling)
+        )
+        self.stages = attended_stages(settings, blocks, widths[1:], self.resolutions)
 
     @staticmethod
     def layout(settings: DiscriminatorSettings, spec: DataSpec) -> tuple[list[int], list[bool]]:

@@ -1,11 +1,12 @@
 """How many stages an image size takes, how wide they are, and where attention goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from distgan.config.model import NetworkSettings
+from distgan.models.layers import Attention
 
 
 def doublings(size: int) -> int:
@@ -16,12 +17,6 @@ def doublings(size: int) -> int:
 def stretch(from_small_end: Sequence[int], length: int) -> list[int]:
     """Fit multipliers to another image size by repeating or dropping the one at the 4×4 end."""
     return ([from_small_end[0]] * length + list(from_small_end))[-length:]
-
-
-def attending_stages(settings: NetworkSettings, resolutions: Sequence[int]) -> set[int]:
-    """`resolutions` are the stages' outputs, as they would be at the power of two below the image size."""
-    reached = {resolutions.index(side) for side in settings.attention if side in resolutions}
-    return reached | set(settings.attention_stages)
 
 
 class Stage(nn.ModuleList):
@@ -36,6 +31,20 @@ class Stage(nn.ModuleList):
             else:
                 x = block(x, *context)
         return x
+
+
+def attended_stages(
+    settings: NetworkSettings, blocks: Iterable[Sequence[nn.Module]], widths: Sequence[int], resolutions: Sequence[int]
+) -> nn.ModuleList:
+    """A stage for each list of blocks, which ends in self-attention where the settings say.
+
+    `widths` and `resolutions` are of the stages' outputs, the latter as at the power of two below the image size.
+    """
+    attending = {*settings.attention_stages, *(resolutions.index(n) for n in settings.attention if n in resolutions)}
+    return nn.ModuleList(
+        Stage([*stage, Attention(widths[index], settings)] if index in attending else stage)
+        for index, stage in enumerate(blocks)
+    )
 
 
 def set_recompute(network: nn.Module, recompute: bool) -> None:

@@ -1,5 +1,7 @@
 """The projection paper's super-resolution, where the condition is the image at a quarter of its side."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,10 +11,10 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
 from distgan.models.generator import Generator
-from distgan.models.normalisation import BatchNorm, PlainBatchNorm
+from distgan.models.normalisation import PlainBatchNorm
 from distgan.models.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.stages import Stage, stretch
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 
 
 class SuperResolutionGenerator(Generator):
@@ -23,9 +25,7 @@ class SuperResolutionGenerator(Generator):
         if spec.size % FACTOR or spec.size < 32:
             raise UserError(f"Super-resolution trains on sizes from 32 that {FACTOR} divides. Set data.size to one.")
         small, middle, large = (settings.width * m for m in stretch(settings.multipliers or (4, 2, 1), 3))
-
-        def norm(channels: int) -> BatchNorm:
-            return PlainBatchNorm(channels, settings.bn_eps)
+        norm = partial(PlainBatchNorm, eps=settings.bn_eps)
 
         def doubling(inputs: int, outputs: int) -> Stage:
             grow = GeneratorBlock(inputs + self.z_dim, outputs, settings, norm)
@@ -39,7 +39,7 @@ class SuperResolutionGenerator(Generator):
     def noise_shape(self, conditions: Tensor) -> tuple[int, ...]:
         return (5 * self.z_dim, *conditions.shape[2:])
 
-    def synthesise(self, z: Tensor, y: Tensor, group: Group | None) -> Tensor:
+    def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
         x = self.body(y.contiguous(memory_format=torch.channels_last), None, group)
         for stage, noise in zip(self.stages, (z[:, : self.z_dim], F.pixel_shuffle(z[:, self.z_dim :], 2)), strict=True):
             x = stage(torch.cat([x, noise.to(x.dtype)], 1).contiguous(memory_format=torch.channels_last), None, group)

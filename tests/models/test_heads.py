@@ -12,7 +12,7 @@ from distgan.models.build import build_discriminator
 from distgan.models.discriminator import Discriminator, Trunk
 from distgan.models.heads import Projection
 from distgan.objectives.adversarial import Softplus
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from tests.networks import spec_of
 
 LABELS = torch.tensor([0, 1, 2, 0, 0, 1])
@@ -53,14 +53,14 @@ def test_concatenations_tile_the_embedding(name, stage, width):
 def test_acgan():
     head, verdict, seen = judged("acgan", head_weight=0.3)
     expected = -0.3 * (seen[-1] @ head.classifier.weight.T).softmax(1)[range(6), LABELS].log().mean()
-    losses = [head.loss(verdict.extra, ONE_HOT, role, Group(6)) for role in ("real", "generator", "fake")]
+    losses = [head.loss(verdict.extra, ONE_HOT, role, BatchGroup(6)) for role in ("real", "generator", "fake")]
     assert_close(losses, [expected, expected, torch.zeros(())])
 
 
 def test_adcgan():
     head, verdict, _ = judged("adcgan")
     as_real, as_fake = (F.cross_entropy(verdict.extra, 2 * LABELS + fake) for fake in (0, 1))
-    losses = [head.loss(verdict.extra, ONE_HOT, role, Group(6)) for role in ("real", "fake", "generator")]
+    losses = [head.loss(verdict.extra, ONE_HOT, role, BatchGroup(6)) for role in ("real", "fake", "generator")]
     assert_close(losses, [as_real, as_fake, as_real - as_fake])
 
 
@@ -73,7 +73,7 @@ def test_reacgan(group):
         others = [j for j in range(6) if LABELS[j] != y and j // group == i // group]
         positive = math.exp(min(f[i] @ v[y] - 0.98, 0) / 0.5)
         terms.append(-math.log(positive / (positive + sum(math.exp(max(f[i] @ f[j] - 0.02, 0) / 0.5) for j in others))))
-    assert head.loss(verdict.extra, ONE_HOT, "real", Group(group)).item() == pytest.approx(0.5 * sum(terms) / 6)
+    assert head.loss(verdict.extra, ONE_HOT, "real", BatchGroup(group)).item() == pytest.approx(0.5 * sum(terms) / 6)
 
 
 class PointTrunk(Trunk):

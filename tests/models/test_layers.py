@@ -7,7 +7,7 @@ from distgan.config.model import NetworkSettings
 from distgan.models.layers import Attention, Conv, Embedding, Linear, area_resize, box
 from distgan.models.normalisation import ConditionalBatchNorm, PlainBatchNorm, modulations, take_standing_statistics
 from distgan.models.spectral import converge_spectral_vectors, weighted_layers
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 
 SPECTRAL, PLAIN = NetworkSettings(), NetworkSettings(spectral_norm=False)
 
@@ -101,7 +101,7 @@ def test_each_group_has_its_own_statistics(compiling, monkeypatch):
     for part in x.split(2):
         variance, mean = torch.var_mean(part, (0, 2, 3), correction=0, keepdim=True)
         parts.append((part - mean) / (variance + 1e-5).sqrt() * layer.gain[:, None, None] + layer.bias[:, None, None])
-    assert_same_function(layer(x, None, Group(2)), torch.cat(parts), [x, layer.gain, layer.bias])
+    assert_same_function(layer(x, None, BatchGroup(2)), torch.cat(parts), [x, layer.gain, layer.bias])
 
 
 def test_standing_statistics_average_the_batches():

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
-from distgan.runtime.groups import Group
+from distgan.runtime.groups import BatchGroup
 from distgan.training.trainer import describe
 from tests.networks import spec_of
 
@@ -70,6 +70,6 @@ def test_a_generator_keeps_to_its_bn_group_where_the_batch_allows():
     generator, labels = build_generator(settings, spec_of()), torch.arange(4) % 3
     z = torch.randn(4, generator.z_dim)
     halves, odd = torch.cat([generator(z[:2], labels[:2]), generator(z[2:], labels[2:])]), generator(z[:3], labels[:3])
-    generator.bn_group = Group(2)
+    generator.bn_group = BatchGroup(2)
     assert_close(generator(z, labels), halves)
     assert_close(generator(z[:3], labels[:3]), odd)
