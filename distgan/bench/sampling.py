@@ -29,9 +29,8 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     precision = sampling_precision(settings.run.precision, runtime.device)
     render = Renderer(generator, size, precision)
 
-    def make(count: int) -> None:
-        plan = make_plan(subsets, count)
-        render(plan.noise(render.noise_shape), plan.conditions())
+    def make(count: int) -> object:
+        return make_plan(subsets, count).images(render)
 
     make(render.pass_size)
     passes = max(1, round((5 if large else 0.5) / median_seconds(lambda: make(render.pass_size))))

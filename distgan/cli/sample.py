@@ -1,23 +1,17 @@
 """`distgan sample`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(help="A run (its newest snapshot), a snapshot folder or a Hugging Face Hub name.")]
-
-
-class Precision(StrEnum):
-    auto = "auto"
-    bf16 = "bf16"
-    fp16 = "fp16"
-    fp32 = "fp32"
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 def sample(
+    context: typer.Context,
     model: Model,
     out: Annotated[Path, Option(help="A .png grid, a .gif or .webp animation, an .npz, or a new folder.")],
     classes: Annotated[list[str] | None, Option(help="Names, numbers or ranges: cat,dog or 3,5 or 0-9.")] = None,
@@ -41,7 +35,7 @@ def sample(
     batch_size: Annotated[
         int | None, Option(min=1, help="Images that a rank holds between writes. It never changes them.")
     ] = None,
-    precision: Annotated[Precision, Option(help="auto is 16 bits on CUDA and fp32 elsewhere.")] = Precision.auto,
+    precision: Annotated[Precision, Option(help="auto is 16 bits on CUDA and fp32 elsewhere.")] = "auto",
     compile: Annotated[bool, Option("--compile", help="Compile the generator first; pays on large sets.")] = False,
 ) -> None:
     """Make images: a grid, a strip, an animation, or a set to score."""
@@ -50,20 +44,7 @@ def sample(
     from distgan.sampling.request import SampleRequest, write_samples
 
     request = SampleRequest(
-        model=model,
-        out=out.expanduser(),
-        classes=classes or (),
-        values=values or (),
-        count=count,
-        seed=seed,
-        truncation=truncation,
-        walk=walk,
-        morph=morph,
-        sweep=sweep,
-        frames=frames,
-        batch_size=batch_size,
-        precision=precision.value,
-        compile=compile,
+        **context.params | {"out": out.expanduser(), "classes": classes or (), "values": values or ()}
     )
     runtime = start_runtime()
     if runtime.device.type == "cpu":  # on CUDA, a search for the fastest kernels would change bits from run to run

@@ -64,8 +64,7 @@ def class_strips(snapshot_folder: Path, names: Sequence[str], seconds: float) ->
     for start in range(0, len(known), stride):
         part = known[start : start + stride]
         subsets = kind_of(spec.condition).select(snapshot.prior, [f"#{indices[name]}" for name in part], [])
-        plan = make_plan(subsets, SAMPLES_PER_CLASS * len(subsets))
-        images = render(plan.noise(render.noise_shape), plan.conditions())
+        images = make_plan(subsets, SAMPLES_PER_CLASS * len(subsets)).images(render)
         for member, name in enumerate(part):
             strip = as_picture(np.hstack(list(images[member :: len(subsets)])))
             strip.thumbnail((THUMBNAIL * SAMPLES_PER_CLASS, THUMBNAIL))

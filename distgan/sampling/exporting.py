@@ -34,8 +34,7 @@ def export_generator(model: str, out: Path) -> str:
         _keep_only_the_kernel(layer)
     description = json.dumps({"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")})
     with _quiet(), atomic(out) as partial:
-        program = torch.export.export(snapshot.generator, inputs, dynamic_shapes=free)
-        _forget_source_paths(program)
+        program = _traced(snapshot.generator, inputs, free)
         if suffix == ".pt2":
             stream = io.BytesIO()  # torch aborts the process when a write to a file fails
             torch.export.save(program, stream, extra_files={"distgan.json": description})
@@ -76,10 +75,18 @@ def _keep_only_the_kernel(layer: Any) -> None:
     layer.u = None
 
 
-def _forget_source_paths(program: ExportedProgram) -> None:
-    """Each node remembers the file that made it, and an exported model gets published."""
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)
+def _traced(generator: torch.nn.Module, inputs: tuple[torch.Tensor, ...], free: tuple[Any, ...]) -> ExportedProgram:
+    # Only the strict tracer keeps the batch free through `len(z)`, and only the other runs any Python.
+    for strict in (False, True):
+        try:
+            program = torch.export.export(generator, inputs, dynamic_shapes=free, strict=strict)
+        except Exception as error:  # a user's module may raise anything
+            cause = str(error).strip().partition("\n")[0]
+            continue
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # it names the source files, and an exported model gets published
+        return program
+    raise UserError(f"torch.export cannot trace this generator ({cause}). Export it to a folder instead.")
 
 
 def _save_onnx(program: ExportedProgram, free: tuple[Any, ...], description: str, path: Path) -> None:

@@ -36,9 +36,9 @@ def noise(seed: int, indices: Iterable[int] | Tensor, shape: Sequence[int]) -> T
     return torch.special.ndtri(torch.from_numpy(uniform)).float().reshape(len(wanted), *shape)
 
 
-def noise_indices(groups: Tensor, numbers: Tensor) -> Tensor:
-    """The noise index of image `number` of a class: each class has a sequence of its own."""
-    return (groups << 32) + numbers
+def noise_indices(streams: Tensor, numbers: Tensor) -> Tensor:
+    """The noise index of image `number` of a subset: each has a sequence of its own."""
+    return (streams << 32) + numbers
 
 
 def truncate(z: Tensor, threshold: float | None) -> Tensor:
@@ -63,9 +63,9 @@ class _SteadyRounding(TorchFunctionMode):
     """Keeps a CPU's rounding from depending on an image's place in the pass, or on the number of threads."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (F.linear, Tensor.matmul, Tensor.__matmul__) and args[0].dtype == torch.float32 and not kwargs:
+        if func in (F.linear, Tensor.matmul, Tensor.__matmul__) and not kwargs and args[0].dtype == torch.float32:
             return func(*(None if part is None else part.double() for part in args)).float()
-        if func is F.conv2d and len(args) <= 3 and args[1].shape[2:] == (1, 1):
+        if func is F.conv2d and len(args) in (2, 3) and args[1].shape[2:] == (1, 1):
             # With one thread torch would pick another kernel for a 1×1, unless it is dilated, which changes nothing.
             kwargs = (kwargs or {}) | {"dilation": 2}
         return func(*args, **kwargs or {})

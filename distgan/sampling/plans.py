@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from distgan.conditions.base import Subset
-from distgan.sampling.generation import noise, noise_indices, truncate
+from distgan.sampling.generation import Renderer, noise, noise_indices, truncate
 
 _CONDITION_STREAM = 2**30  # beyond every class
 
@@ -41,6 +41,9 @@ class Plan:
         draws = torch.special.ndtr(noise(self.seed, indices, ()).double()).tolist()
         drawn = [rows[int(draw * len(rows)) % len(rows)] for rows, draw in zip(choices, draws, strict=True)]
         return torch.from_numpy(np.stack(drawn))
+
+    def images(self, render: Renderer) -> np.ndarray:
+        return render(self.noise(render.noise_shape), self.conditions()) if len(self) else np.empty(0, np.uint8)
 
 
 def make_plan(subsets: Sequence[Subset], count: int, seed: int = 0, truncation: float | None = None) -> Plan:

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from distgan.conditions import kind_of
 from distgan.conditions.base import Subset
 from distgan.core.errors import UserError
@@ -61,6 +63,7 @@ def write_samples(request: SampleRequest, runtime: Runtime) -> int:
         )
     precision = sampling_precision(request.precision, runtime.device)
     render = Renderer(snapshot.generator, snapshot.spec.size, precision, request.compile)
+    torch.manual_seed(hash((request.seed, runtime.rank)))  # for a user's generator that draws noise of its own
     if request.moves:
         return runtime.on_main(lambda: _write_sweep(request, snapshot, subsets, render))
     if request.suffix in PICTURES:
@@ -131,6 +134,13 @@ def _write_sweep(request: SampleRequest, snapshot: Snapshot, subsets: list[Subse
             raise UserError("--morph needs a conditional model and two or more --classes or --values to go between.")
         held = dataclasses.replace(stops[0], name="", prefix="")
         sweep = sweeps.morph(plan_for([held]), render.noise_shape, kind, stops, animated)
+        try:
+            render(*sweep.at(0, 0.5)[1:])
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:  # from a user's module
+            raise UserError(
+                f"--morph mixes labels as rows of floats, which this generator does not take ({error}). Use --walk, "
+                "or look its labels up with distgan.nn.Embedding."
+            ) from None
     else:
         usual = kind.overview(prior, 10) if kind.has_classes else kind.subsets(prior)
         plan = plan_for(subsets or usual)

@@ -74,7 +74,7 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
         with ThreadPoolExecutor(threads) as pool:
             pending: list[Future[None]] = []
             for part in _shares(plan, runtime, batch_size):
-                images = _make(render, part)
+                images = part.images(render)
                 for earlier in pending:
                     earlier.result()
                 pending = [pool.submit(write, part[i::threads], images[i::threads]) for i in range(threads)]
@@ -107,11 +107,8 @@ def save_npz(
     render: Renderer, plan: Plan, class_names: Sequence[str], path: Path, runtime: Runtime, batch_size: int
 ) -> None:
     """`arr_0` is uint8 NHWC and `arr_1` holds the conditions, as guided-diffusion's evaluator reads them."""
-    batches = (
-        piece
-        for part in _shares(plan, runtime, batch_size)
-        for piece in runtime.on_each(functools.partial(_make, render, part))
-    )
+    shares = _shares(plan, runtime, batch_size)
+    batches = (piece for part in shares for piece in runtime.on_each(functools.partial(part.images, render)))
     if not runtime.is_main:
         collections.deque(batches, maxlen=0)  # the other ranks only make their shares
         return
@@ -142,7 +139,3 @@ def _shares(plan: Plan, runtime: Runtime, batch_size: int) -> Iterator[Plan]:
             own = start + runtime.rank * batch_size
             yield plan[own : own + batch_size]
             progress.update(min(stride, len(plan) - start))
-
-
-def _make(render: Renderer, part: Plan) -> np.ndarray:
-    return render(part.noise(render.noise_shape), part.conditions()) if len(part) else np.empty(0, np.uint8)

@@ -2,11 +2,11 @@
 
 import html
 from collections.abc import Sequence
-from importlib import resources
 
 import jinja2
 from torch import nn
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.model import GeneratorSettings
 
@@ -22,14 +22,14 @@ def model_card(
     origin: str | None,
     real_rows: bool,
 ) -> str:
-    source = (resources.files("distgan.snapshots") / "card.md.j2").read_text(encoding="utf-8")
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("distgan.snapshots", "."), trim_blocks=True, keep_trailing_newline=True
+    )
     environment.filters["text"] = _as_text
-    return environment.from_string(source).render(
+    return environment.get_template("card.md.j2").render(
         settings=settings,
         spec=spec,
-        kind=spec.condition.kind,
-        names=spec.condition.names,
+        kind=kind_of(spec.condition),
         listed=_NAMES_LISTED,
         step=step,
         networks=networks,

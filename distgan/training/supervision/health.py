@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
@@ -49,8 +50,8 @@ class CollapseAlarm:
     """A class whose real images vary by less has no variety to lose."""
 
     def __init__(self, spec: DataSpec, prior: ConditionPrior, device: torch.device) -> None:
-        self._kind, self._device = spec.condition.kind, device
-        self._names = spec.condition.names if self._kind == "class" else ("all samples",)
+        self._kind, self._device = kind_of(spec.condition), device
+        self._names = spec.condition.names if self._kind.has_classes else ("all samples",)
         self._counts = torch.zeros(len(self._names), dtype=torch.float64)
         self._sums = torch.zeros(len(self._names), spec.channels * self.SIDE**2, dtype=torch.float64)
         self._squares = torch.zeros_like(self._counts)
@@ -61,14 +62,14 @@ class CollapseAlarm:
         """Take in one item of the stream."""
         images, conditions = images.flatten(0, 1)[: self.OBSERVED], conditions.flatten(0, 1)[: self.OBSERVED]
         real = self._thumbnails(images.permute(0, 3, 1, 2) / 127.5 - 1)
-        groups = conditions.cpu() if self._kind == "class" else torch.zeros(len(real), dtype=torch.int64)
+        groups = conditions.cpu() if self._kind.has_classes else torch.zeros(len(real), dtype=torch.int64)
         self._counts.index_add_(0, groups, real.new_ones(len(real)))
         self._sums.index_add_(0, groups, real)
         self._squares.index_add_(0, groups, real.square().mean(1))
 
     @torch.no_grad()
     def collapsed(self, generator: Generator) -> list[str]:
-        if self._kind == "image" or self._counts.sum() < 2:
+        if self._kind.spatial or self._counts.sum() < 2:
             return []
         limits, deadline = self.SHARE**2 * self._real_variances(), time.monotonic() + self.SECONDS
         for _ in range(len(self._batches)):
@@ -83,7 +84,7 @@ class CollapseAlarm:
 
     def _plan(self, prior: ConditionPrior) -> list[tuple[Tensor, Tensor]]:
         """For each batch, its groups and the conditions of their samples."""
-        if prior.class_weights is None or self._kind != "class":
+        if prior.class_weights is None or not self._kind.has_classes:
             return [(torch.zeros(1, dtype=torch.int64), prior.draw(self.BATCH, torch.Generator().manual_seed(0)))]
         parts = prior.class_weights.nonzero().flatten().split(self.BATCH // self.SAMPLES)
         return [(classes, classes.repeat_interleave(self.SAMPLES)) for classes in parts]
