@@ -22,7 +22,7 @@ from distgan.training.outputs.checkpoint import read_tensors
 from tests.cluster.runs import contents, lines, status
 from tests.cluster.warm import succeed
 from tests.helpers import REPOSITORY
-from tests.inference.models import arrays
+from tests.snapshots.making import arrays
 
 
 @pytest.fixture

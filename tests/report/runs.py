@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from distgan.config.loading import load_settings, to_yaml
-from tests.inference.models import ANIMALS, make_snapshot
+from tests.snapshots.making import ANIMALS, make_snapshot
 
 LINE = (
     '{"step": %d, "d_loss": %.5f, "g_loss": %.5f, "real_logit": 0.6, "fake_logit": -0.7, "g_sigma_max": %.4f, '

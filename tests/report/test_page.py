@@ -15,8 +15,8 @@ from distgan.report import charts, pictures
 from distgan.report.page import write_report
 from distgan.report.runs import step_files
 from tests.helpers import distgan
-from tests.inference.models import arrays
 from tests.report.runs import make_run
+from tests.snapshots.making import arrays
 
 
 def readings(page, title):

@@ -10,7 +10,7 @@ from distgan.config import plugins
 from distgan.config.plugin_code import running_code
 from distgan.core.errors import UserError
 from distgan.snapshots.snapshot import is_model, load_snapshot
-from tests.inference.models import make_snapshot
+from tests.snapshots.making import make_snapshot
 
 PLUGIN = """
 from pathlib import Path

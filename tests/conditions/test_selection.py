@@ -7,7 +7,7 @@ import pytest
 
 from distgan.conditions.parsing import parse_indices
 from distgan.core.errors import UserError
-from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample
+from tests.snapshots.making import ANIMALS, arrays, files_in, make_snapshot, sample
 
 NUMBERS = ("1", "10", "2")
 

@@ -8,7 +8,7 @@ from distgan.core.errors import UserError
 from distgan.sampling.exporting import export_generator
 from distgan.snapshots.snapshot import load_snapshot
 from tests.helpers import REPOSITORY, distgan, run
-from tests.inference.models import make_snapshot
+from tests.snapshots.making import make_snapshot
 
 MODELS = {
     "biggan": {"attention": (16,), "width": 4},

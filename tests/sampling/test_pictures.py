@@ -12,7 +12,7 @@ from distgan.sampling import sweeps
 from distgan.sampling.grids import draw_sheet, save_sample_grid
 from distgan.sampling.plans import make_plan
 from distgan.snapshots.snapshot import load_snapshot
-from tests.inference.models import arrays, make_snapshot, sample
+from tests.snapshots.making import arrays, make_snapshot, sample
 
 
 def cells(path, rows, columns):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.inference.models import make_snapshot
+from tests.snapshots.making import make_snapshot
 
 
 @pytest.fixture(scope="session")

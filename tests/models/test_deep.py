@@ -1,4 +1,4 @@
-"""BigGAN-deep. Its numbers are checked against BigGAN-PyTorch's in test_import_numbers."""
+"""BigGAN-deep. Its numbers are checked against BigGAN-PyTorch's in tests/importers."""
 
 import pytest
 import torch

@@ -15,7 +15,7 @@ from distgan.sampling.generation import noise, noise_indices
 from distgan.sampling.writers import folder_names
 from tests.cluster.warm import fail
 from tests.helpers import distgan, refusal
-from tests.inference.models import ANIMALS, arrays, files_in, make_snapshot, sample
+from tests.snapshots.making import ANIMALS, arrays, files_in, make_snapshot, sample
 
 
 def test_the_npz_holds_the_generators_images(model, tmp_path):
