@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 from distgan import load_generator
 from distgan.core.errors import UserError
 from distgan.data.sources.registry import open_source
-from distgan.sampling import writers
 from distgan.sampling.generation import noise, noise_indices
+from distgan.sampling.plans import Plan
 from distgan.sampling.writers import folder_names
 from tests.cluster.warm import fail
 from tests.helpers import distgan, refusal
@@ -100,7 +100,7 @@ def test_a_failed_write_names_its_path(model, tmp_path, out):
 
 
 def test_a_second_command_into_the_same_folder_is_refused_and_costs_the_first_nothing(model, tmp_path, monkeypatch):
-    make, refusals = writers._make, []
+    make, refusals = Plan.images, []
 
     def make_beside_a_rival(render, part):
         with pytest.raises(UserError, match="Another `distgan sample` is writing") as refusal:
@@ -108,7 +108,7 @@ def test_a_second_command_into_the_same_folder_is_refused_and_costs_the_first_no
         refusals.append(refusal)
         return make(render, part)
 
-    monkeypatch.setattr(writers, "_make", make_beside_a_rival)
+    monkeypatch.setattr(Plan, "images", make_beside_a_rival)
     assert len(files_in(sample(model, tmp_path / "out", count=200, batch_size=1))) == 200
     assert len(refusals) > 1 and not list((tmp_path / "out").glob(".*"))
 
