@@ -53,13 +53,17 @@ def training_script(job: Job, root: Path, runs: list[Path], array: list[int] | N
     return _script("train", replace(job, sbatch=job.sbatch | options), root, runs, array, lines)
 
 
-def scoring_script(job: Job, root: Path, runs: list[Path], array: list[int] | None, words: list[list[str]]) -> str:
-    """`words` has the arguments of `distgan eval` for each run."""
+def scoring_script(
+    job: Job, root: Path, runs: list[Path], array: list[int] | None, words: list[list[str]], plugins: set[str]
+) -> str:
+    """`words` has the arguments of `distgan eval` for each run, and `plugins` what their snapshots may load."""
     seconds_of(job.time)
     cases = [f"{index}) ARGUMENTS=({shlex.join(own)}) ;;" for index, own in enumerate(words)]
     options = for_scoring(job.sbatch, job.nodes, job.gpus_per_node)
     options["job-name"] = f"{options.get('job-name') or root.name}-eval"
     lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in", *cases, "esac"]
+    if plugins:
+        lines.append(f"export DISTGAN_PLUGINS={shlex.quote(','.join(sorted(plugins)))},${{DISTGAN_PLUGINS:-}}")
     return _script("score", replace(job, nodes=1, sbatch=options), root, runs, array, lines)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from distgan.config.batches import plan_batches
 from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import load_settings
+from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
 from distgan.core.credentials import write_guarded
 from distgan.core.errors import UserError, notify
@@ -52,7 +53,10 @@ class Submission:
     def scoring_script(self, job: Job, after_training: bool) -> str:
         indices = self.todo if after_training else self.with_snapshots()
         words = [[_real_images(settings, after_training), *scoring_options(settings)] for settings in self.runs]
-        return scoring_script(job, self.root, [folder.root for folder in self.folders], self._array(indices), words)
+        plugins = {name for settings in self.runs for name in plugin_names(settings).values()}
+        return scoring_script(
+            job, self.root, [folder.root for folder in self.folders], self._array(indices), words, plugins
+        )
 
     def with_snapshots(self) -> list[int]:
         found = [index for index, folder in enumerate(self.folders) if folder.snapshot_folders()]
@@ -106,6 +110,9 @@ def check_inputs(submission: Submission) -> None:
     for reference in {settings.eval.reference for settings in submission.runs}:
         if reference and not any(mark in reference for mark in ":*{") and not Path(reference).expanduser().exists():
             raise UserError(f"eval.reference={reference} does not exist. Check the path.")
+    for key, name in {part for settings in submission.runs for part in plugin_names(settings).items()}:
+        if (source := name.rpartition(":")[0]).endswith(".py") and not Path(source).is_file():
+            raise UserError(f"{key}={name}: there is no {source}. Paths start at the folder that you submit from.")
 
 
 def check_trainable(submission: Submission, job: Job) -> None:
@@ -133,7 +140,7 @@ def queue_training(submission: Submission, script: str) -> slurm.Queued:
     folders = submission.folders
     for index in submission.todo:
         write_config(submission.runs[index], submission.origin)
-    queued = _queue(submission.root / "train.sbatch", script)
+    queued = _queue(RunFolder(submission.root), "train", script)
     for index in submission.todo:
         own = queued._replace(id=f"{queued.id}_{index}") if submission.is_sweep else queued
         write_json(folders[index].job, own._asdict())
@@ -145,11 +152,11 @@ def queue_scoring(submission: Submission, script: str, after: slurm.Queued | Non
     if after:  # its id means something only on the cluster that took it
         dependency = f"--dependency={'aftercorr' if submission.is_sweep else 'afterok'}:{after.id}"
         options = [dependency, "--kill-on-invalid-dep=yes", *after.cluster_option]
-    return _queue(submission.root / "score.sbatch", script, *options)
+    return _queue(RunFolder(submission.root), "score", script, *options)
 
 
-def _queue(path: Path, script: str, *options: str) -> slurm.Queued:
-    folder = RunFolder(path.parent)
+def _queue(folder: RunFolder, job: str, script: str, *options: str) -> slurm.Queued:
+    path = folder.batch_script(job)
     folder.logs.mkdir(parents=True, exist_ok=True)
     with Ledger(folder).writing(path) as partial:
         write_guarded(partial, script, private=True)  # a line of set-up may export a token

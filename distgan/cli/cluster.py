@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from distgan.cli.train import Config, Overrides
 from distgan.core.errors import UserError, notify
+from distgan.runs.folder import RunFolder
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 
@@ -92,7 +93,7 @@ def submit(
             print(f"Submitted batch job {queued}")
         if scoring:
             print(f"Submitted scoring job {submission.queue_scoring(plan, scoring, after=queued)}")
-        notify(f"The logs are in {plan.root / 'logs'}; `distgan status` shows the progress.")
+        notify(f"The logs are in {RunFolder(plan.root).logs}; `distgan status` shows the progress.")
 
 
 def status(
@@ -113,7 +114,6 @@ def status(
 
 def rollback(run: Run, step: Annotated[int, Argument(help="The step of one of its checkpoints.")]) -> None:
     """Take a run back to an earlier checkpoint. Its next start may change rates, losses and augmentation."""
-    from distgan.runs.folder import RunFolder
     from distgan.runs.history import roll_back
 
     refuge = roll_back(RunFolder(run), step)

@@ -6,16 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-
-class Check(StrEnum):
-    versions = "versions"
-    devices = "devices"
-    precision = "precision"
-    compiler = "compiler"
-    storage = "storage"
-    weights = "weights"
-    slurm = "slurm"
-    ranks = "ranks"
+Check = StrEnum("Check", "versions devices precision compiler storage weights slurm ranks")
 
 
 def doctor(

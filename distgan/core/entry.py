@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -72,9 +73,8 @@ def _say_once(message: str) -> None:
     if not own or not os.access(shared := Path(own).parent.parent, os.W_OK):
         sys.stderr.write(message)
         return
-    record, entry = shared / "distgan-errors", f"{message!a}\n"
-    with locked(record):  # until it is out: the launcher ends all ranks as soon as one has left
-        if entry not in record.read_text():
+    said = shared / f"distgan-error-{zlib.crc32(message.encode(errors='replace'))}"
+    with locked(shared / "distgan-errors"):  # until it is out: the launcher ends all ranks as soon as one has left
+        if not said.exists():
             print(message, end="", file=sys.stderr, flush=True)
-            with record.open("a") as file:
-                file.write(entry)
+            said.touch()

@@ -20,6 +20,11 @@ def ended_in_error() -> bool:
     return hasattr(sys, "last_value")
 
 
+def is_interactive() -> bool:
+    """In a notebook or at a prompt, where ending the process would lose all else that the user has in it."""
+    return hasattr(sys, "ps1")
+
+
 def notify(message: str) -> None:
     """Tell the user something on standard error, above any progress bar."""
     from tqdm import tqdm

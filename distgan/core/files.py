@@ -1,7 +1,6 @@
 """Writes that are checked first and are whole or absent, locks, and the root of all caches."""
 
 import errno
-import fcntl
 import hashlib
 import json
 import os
@@ -9,7 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +77,19 @@ def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
 
     A second process waits for the first, or ends with the message `refusal` if there is one.
     """
+    from filelock import FileLock, Timeout
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "ab") as file:
+    lock = FileLock(path, blocking=not refusal, poll_interval=0.01, fallback_to_soft=False, preserve_lock_file=True)
+    with ExitStack() as held:
         try:
             with waiting_for("outside"):
-                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
-        except BlockingIOError:
+                held.enter_context(lock)
+        except Timeout:
             raise UserError(refusal) from None
-        except OSError:
-            pass
+        except OSError as error:
+            if error.filename:  # the file could not be made, which is no lack of locks
+                raise
         yield
 
 

@@ -1,6 +1,7 @@
-"""What this process is waiting for on purpose, so that the watchdog can tell a wait from a hang."""
+"""Waits on purpose, which the watchdog must tell from hangs, and threads that keep time beside them."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -21,3 +22,21 @@ def waiting_for(what: Wait) -> Iterator[None]:
 
 def current_wait() -> Wait | None:
     return next(reversed(_waits), None)
+
+
+@contextmanager
+def repeating(seconds: float, work: Callable[[], object]) -> Iterator[None]:
+    """Do work after each pause, in a thread that ends with the block. Work that ends the process is a deadline."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(min(seconds, threading.TIMEOUT_MAX)):
+            work()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +18,9 @@ import torch
 
 from distgan.config.batches import plan_batches
 from distgan.config.settings import Settings
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, first_line
 from distgan.core.files import cache_root, nearest_existing
+from distgan.core.waits import repeating
 from distgan.doctor.layers import layer_errors, tolerance
 from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime, start_runtime
@@ -166,10 +166,7 @@ def ranks(settings: Settings, runtime: Runtime) -> Finding:
 def _trial_launch() -> Finding:
     """A rank for each GPU, or two on the CPU, started on this machine as users start them."""
     gpus = torch.cuda.device_count()
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = f"--multi_gpu --num_processes {max(gpus, 2)} --num_machines 1 --machine_rank 0 --main_process_port {port}"
+    options = f"--multi_gpu --num_processes {max(gpus, 2)} --num_machines 1 --machine_rank 0 --main_process_port 0"
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--main_process_ip", "127.0.0.1", *options.split()]
     environment = {} if gpus > 1 else {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
     done = _run([*launcher, "-m", "distgan", "doctor", "--only", "ranks"], 2 * PATIENCE_SECONDS, environment)
@@ -223,11 +220,8 @@ def _giving_up() -> Iterator[None]:
         )
         os._exit(1)
 
-    timer = threading.Timer(PATIENCE_SECONDS, give_up, [f"no answer in {PATIENCE_SECONDS} s"])
-    timer.start()
     try:
-        yield
+        with repeating(PATIENCE_SECONDS, lambda: give_up(f"no answer in {PATIENCE_SECONDS} s")):
+            yield
     except RuntimeError as error:
-        give_up(str(error).strip().splitlines()[0][:200])
-    finally:
-        timer.cancel()
+        give_up(first_line(error)[:200])

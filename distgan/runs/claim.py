@@ -9,16 +9,16 @@ import os
 import re
 import signal
 import socket
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from distgan.core.errors import UserError, notify
+from distgan.core.waits import repeating
 from distgan.runs.folder import RunFolder, numbered, read_object
 
 BEAT_SECONDS = 2.0
@@ -37,8 +37,8 @@ class Claim:
         self.holder = read_object(self._previous)
 
     def wait_until_free(self) -> None:
-        deadline = time.monotonic() + ORPHAN_SECONDS
-        while self._holder_is_orphan() and time.monotonic() < deadline:
+        deadline, launcher = time.monotonic() + ORPHAN_SECONDS, self.holder.get("launcher")
+        while launcher and self.holder_alive() and not _is_running(launcher) and time.monotonic() < deadline:
             time.sleep(0.1)  # it has lost its launcher, and is saving
         alive = self.holder_alive()
         if alive is None:
@@ -80,16 +80,14 @@ class Claim:
         except OSError:
             self._path.unlink()  # an empty claim would keep the next job waiting
             raise
-        ended = threading.Event()
         try:
             self.check()
             for number, path in numbered(self._folder.claims).items():
                 if number < self._number:
                     path.unlink(missing_ok=True)
-            threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
-            yield
+            with repeating(BEAT_SECONDS, self._beat):
+                yield
         finally:
-            ended.set()
             with suppress(OSError), self._path.open("r+") as released:  # in place, so that it works on a full disk
                 released.write('{"released": true}')
                 released.truncate()
@@ -99,10 +97,9 @@ class Claim:
         if _highest(self._folder) != self._number:
             raise self._lost()
 
-    def _beat(self, ended: threading.Event) -> None:
-        while not ended.wait(BEAT_SECONDS):
-            with suppress(OSError):
-                os.utime(self._path)
+    def _beat(self) -> None:
+        with suppress(OSError):
+            os.utime(self._path)
 
     def _holder_beats(self) -> bool:
         first, deadline = _last_beat(self._previous), time.monotonic() + SILENCE_SECONDS
@@ -118,10 +115,6 @@ class Claim:
             return self._previous.stat().st_ino != self.holder["inode"]
         return False
 
-    def _holder_is_orphan(self) -> bool:
-        launcher = self.holder.get("launcher")
-        return bool(launcher and self.holder_alive() and not _is_running(launcher))
-
     def _describe_holder(self) -> str:
         if "host" not in self.holder:
             return "another job"
@@ -136,18 +129,20 @@ class Claim:
         return UserError(f"Another job has claimed {self._folder.root}, so this one stops without writing to it.")
 
 
-def end_with_launcher() -> None:
+def ending_with_launcher() -> AbstractContextManager[None]:
     """A killed launcher leaves its ranks running. They would hold the claim, or join the next job's rendezvous."""
     launcher = os.getppid()
 
     def follow() -> None:
         adopted = launcher == 1 and not re.search("accelerate|torch", " ".join(psutil.Process(1).cmdline()))
-        while os.getppid() == launcher and not adopted:
-            time.sleep(0.25)
-        os.kill(os.getpid(), signal.SIGTERM)
+        if adopted or os.getppid() != launcher:
+            os.kill(os.getpid(), signal.SIGTERM)
 
-    if _has_launcher():
-        threading.Thread(target=follow, daemon=True).start()
+    return repeating(0.25, follow) if _has_launcher() else nullcontext()
+
+
+def end_with_launcher(held: ExitStack = ExitStack()) -> None:  # noqa: B008
+    held.enter_context(ending_with_launcher())
 
 
 def _has_launcher() -> bool:

@@ -5,6 +5,7 @@ import functools
 import gc
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from distgan.core.errors import ended_in_error
+from distgan.core.waits import repeating
+
+LEAVING_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,19 @@ def free_groups_at_exit() -> None:
 
 
 def _free_groups() -> None:
-    if dist.is_initialized() and dist.get_backend() == "nccl" and ended_in_error():
-        # NCCL would wait for the other ranks, which wait for this one. The launcher ends them once it has left.
+    def leave() -> None:
         sys.stdout.flush()
         os._exit(1)
-    neighbours.cache_clear()
-    gc.collect()  # NCCL waits for each CUDA graph that uses it to be freed
-    if dist.is_initialized():
-        dist.destroy_process_group()
+
+    # After an error the other ranks may wait for this one, and NCCL for them. The launcher ends them once it has left.
+    failed = dist.is_initialized() and ended_in_error()
+    if failed and dist.get_backend() == "nccl":
+        leave()
+    with repeating(LEAVING_SECONDS, leave) if failed else nullcontext():
+        neighbours.cache_clear()
+        gc.collect()  # NCCL waits for each CUDA graph that uses it to be freed
+        if dist.is_initialized():
+            dist.destroy_process_group()
 
 
 # As an operator, the collective is differentiable, runs on any backend and stays inside a compiled graph.

@@ -1,4 +1,4 @@
-"""Short news between ranks, which needs neither a collective nor a file."""
+"""Signs of life between ranks, which need neither a collective nor a file."""
 
 import json
 import os
@@ -19,33 +19,25 @@ class Heartbeats:
 
     def __init__(self, runtime: Runtime, patience: float) -> None:
         self._runtime, self._patience = runtime, patience
-        self._news: dict[int, Heartbeat] = {}
+        self._known: dict[int, Heartbeat] = {}
         self._store: dist.Store | None = None
-        self._errand: threading.Thread | None = None
-        self._closed = runtime.world_size == 1
-        self._lock = threading.Lock()
+        self._request: threading.Thread | None = None
 
     def swap(self, own: Heartbeat, ranks: Iterable[int]) -> dict[int, Heartbeat]:
         """Post `own` and ask about `ranks`. Gives the last that is known of each rank: {} if it has posted nothing."""
-        with self._lock:
-            self._news[self._runtime.rank] = own
-            if not self._closed and not (self._errand and self._errand.is_alive()):
-                self._errand = threading.Thread(target=self._visit, args=(own, ranks), daemon=True)
-                self._errand.start()
-                self._errand.join(self._patience)
-            return dict(self._news)
+        self._known[self._runtime.rank] = own
+        if self._runtime.world_size > 1 and not (self._request and self._request.is_alive()):
+            self._request = threading.Thread(target=self._exchange, args=(own, ranks), daemon=True)
+            self._request.start()
+            self._request.join(self._patience)
+        return dict(self._known)
 
-    def close(self) -> None:
-        """After a visit that is under way: a thread inside torch must not outlive Python."""
-        with self._lock:
-            self._closed = True
-
-    def _visit(self, own: Heartbeat, ranks: Iterable[int]) -> None:
+    def _exchange(self, own: Heartbeat, ranks: Iterable[int]) -> None:
         try:
             store = self._store = self._store or _connect()
             store.set(str(self._runtime.rank), json.dumps(own))
             for rank in ranks:
-                self._news[rank] = json.loads(store.get(str(rank))) if store.check([str(rank)]) else {}
+                self._known[rank] = json.loads(store.get(str(rank))) if store.check([str(rank)]) else {}
         except dist.DistError:
             self._store = None
 

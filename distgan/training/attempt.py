@@ -40,7 +40,7 @@ from distgan.training.outputs.telemetry import Telemetry
 from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start
 from distgan.training.supervision.health import Diverged
-from distgan.training.supervision.interruption import Interrupted
+from distgan.training.supervision.preemption import Interrupted
 from distgan.training.supervision.requeue import forbid_requeue
 
 

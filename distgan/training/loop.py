@@ -14,8 +14,7 @@ from distgan.training.outputs.scores import MakeEvaluator
 from distgan.training.outputs.telemetry import Meter
 from distgan.training.outputs.writer import Outputs
 from distgan.training.supervision.health import Diverged, check_metrics
-from distgan.training.supervision.interruption import agreed_stop, compiler_may_be_killed
-from distgan.training.supervision.preemption import SharedFlags, StopRequests
+from distgan.training.supervision.preemption import SharedFlags, StopRequests, agreed_stop, compiler_may_be_killed
 from distgan.training.supervision.requeue import no_requeue_on
 from distgan.training.supervision.watchdog import Watchdog, meeting_deadline
 from distgan.training.trainer import Trainer

@@ -5,7 +5,7 @@ import pytest
 
 from distgan.core.files import locked
 from distgan.runs.folder import RunFolder
-from distgan.training.supervision.watchdog import note_failure
+from distgan.runs.history import note_failure
 from tests.cluster.runs import assert_same_outcome, at_step, signal_at
 from tests.cluster.warm import Command, fail, succeed
 from tests.helpers import free_port

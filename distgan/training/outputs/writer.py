@@ -25,8 +25,7 @@ from distgan.training.outputs.saving import BackgroundSaver
 from distgan.training.outputs.schedule import Due, due_after
 from distgan.training.outputs.scores import Evaluator, Scoreboard
 from distgan.training.supervision.health import CollapseAlarm, check_tensors
-from distgan.training.supervision.interruption import abandoned_on_request
-from distgan.training.supervision.preemption import StopRequests
+from distgan.training.supervision.preemption import StopRequests, abandoned_on_request
 from distgan.training.supervision.watchdog import Watchdog
 from distgan.training.trainer import Trainer
 

@@ -5,15 +5,21 @@ import signal
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 import torch
 from torch import Tensor
 
+from distgan.core.errors import is_interactive
 from distgan.runtime.ranks import Runtime
 
 STOP_FILE = "DISTGAN_STOP_FILE"
+
+
+class Interrupted(BaseException):
+    """The run ends at its newest checkpoint. No `except Exception` in a library may swallow this."""
 
 
 class StopRequests:
@@ -21,15 +27,16 @@ class StopRequests:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._interrupted_at: float | None = None
+        self._interrupted_at = 0.0
         self._next_look = 0.0
+        self.at_once = False
+        """While set, the next Ctrl-C or SIGTERM raises `Interrupted`."""
 
     def __enter__(self) -> "StopRequests":
         heard = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             heard.append(signal.SIGHUP)
-        may_listen = threading.current_thread() is threading.main_thread()
-        self._handlers = {number: signal.signal(number, self._hear) for number in heard if may_listen}
+        self._handlers = {number: signal.signal(number, self._hear) for number in heard if _may_handle(number)}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -45,14 +52,50 @@ class StopRequests:
 
     def _hear(self, number: int, _: FrameType | None) -> None:
         self.reason = signal.Signals(number).name
-        if number != signal.SIGINT:
-            return
-        if self._interrupted_at is None:
+        if number == signal.SIGINT and not self._interrupted_at:
             self._interrupted_at = time.monotonic()
             with suppress(OSError):  # not `print`: the handler may have interrupted one
                 os.write(2, b"\nSaving after this step. Press Ctrl-C again to quit without.\n")
-        elif time.monotonic() - self._interrupted_at > 1:  # sooner, it is the first one, passed on by a parent
+        elif number == signal.SIGINT and time.monotonic() - self._interrupted_at > 1:  # sooner, a parent passed it on
+            if is_interactive():
+                raise KeyboardInterrupt
             os._exit(128 + number)
+        if self.at_once and number in (signal.SIGINT, signal.SIGTERM):
+            self.at_once = False  # the way out is not interrupted again
+            raise Interrupted(self.reason)
+
+
+@contextmanager
+def abandoned_on_request(requests: StopRequests, runtime: Runtime) -> Iterator[None]:
+    """For work right after a checkpoint. Several ranks finish what they have begun, since they must leave together."""
+    if reason := agreed_stop(requests, runtime):
+        raise Interrupted(reason)
+    try:
+        requests.at_once = runtime.world_size == 1
+        yield
+    finally:
+        requests.at_once = False
+
+
+@contextmanager
+def compiler_may_be_killed(requests: StopRequests, compiling: bool) -> Iterator[None]:
+    """A signal to the whole job also ends the C++ compiler, and with it the step."""
+    try:
+        yield
+    except Exception:
+        if compiling and requests.reason:
+            raise Interrupted(requests.reason) from None
+        raise
+
+
+def agreed_stop(requests: StopRequests, runtime: Runtime) -> str | None:
+    """Collective. The reason to stop that any rank has heard."""
+    return next(filter(None, runtime.gather(requests.reason if requests.pending() else None)), None)
+
+
+def _may_handle(number: int) -> bool:
+    """A handler that a program around Python has set could not be put back."""
+    return threading.current_thread() is threading.main_thread() and signal.getsignal(number) is not None
 
 
 class SharedFlags:

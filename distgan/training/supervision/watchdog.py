@@ -7,15 +7,18 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 import psutil
 
-from distgan.core.waits import Wait, current_wait
+from distgan.core.errors import is_interactive
+from distgan.core.waits import Wait, current_wait, repeating
+from distgan.runs.claim import ending_with_launcher
 from distgan.runs.folder import RunFolder
 from distgan.runs.history import note_failure
 from distgan.runtime.heartbeats import Heartbeat, Heartbeats
-from distgan.runtime.ranks import Runtime
+from distgan.runtime.ranks import Runtime, start_runtime
+from distgan.runtime.tuning import tuning_undone
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
 MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
@@ -38,20 +41,21 @@ class Watchdog:
         self._phase = ("starting", 0, 0, True)
         self._longest = self._last_step = 0
         self._wait: Wait | None = None  # as of the last tick
-        self._ended = threading.Event()
         self._heartbeats = Heartbeats(runtime, patience=max(self._tick, 2))
+        self._neighbour = (runtime.rank + 1) % runtime.world_size
+        self._heard: Heartbeat | None = None
+        self._heard_at = self._busy_at = 0
+        self._used = 0.0
+        self._thread = ExitStack()
 
     def __enter__(self) -> "Watchdog":
-        if self._limit:
-            threading.Thread(target=self._watch, daemon=True).start()
+        if self._limit and not (is_interactive() and self._runtime.world_size == 1):  # there the user is watching
+            self._heard = self._swap([self._neighbour]).get(self._neighbour)
+            self._thread.enter_context(repeating(self._tick, self._look))
         return self
 
-    def __exit__(self, error_type: object, *_: object) -> None:
-        if error_type is None or self._runtime.world_size == 1:
-            self._ended.set()
-        else:  # leaving a process group can hang too
-            self.enter("leaving after an error", self._phase[1])
-        self._heartbeats.close()
+    def __exit__(self, *_: object) -> None:
+        self._thread.close()
 
     def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
         was_doing, _, since, was_unhurried = self._phase
@@ -61,29 +65,25 @@ class Watchdog:
             self._longest = max(self._longest, self._ticks - since)
         self._phase = (doing, step, self._ticks, unhurried)
 
-    def _watch(self) -> None:
-        everyone = range(self._runtime.world_size)
-        neighbour = (self._runtime.rank + 1) % len(everyone)
-        heard, heard_at = self._swap([neighbour]).get(neighbour), 0
-        used, busy_at = _cpu_seconds(), 0
-        while not self._ended.wait(self._tick):
-            self._ticks += 1
-            _, step, since, unhurried = self._phase
-            before, used = used, _cpu_seconds()
-            waited, self._wait = self._wait, current_wait()
-            computes = abs(used - before) > IDLE_SHARE * self._tick and self._wait != "ranks"  # NCCL spins as it waits
-            if computes or self._wait != waited:  # the end of a long wait is progress too
-                busy_at = self._ticks
-            idle = unhurried and self._overdue(max(busy_at, since))
-            news = self._swap(everyone if idle else [neighbour], idle)
-            if news.get(neighbour) != heard:
-                heard, heard_at = news.get(neighbour), self._ticks
-            if heard is not None and self._overdue(heard_at + 2):
-                self._end(f"{_name(neighbour, heard)} has stopped responding; it was {_activity(heard)}")
-            if idle and _is_stalled([news.get(rank, {}) for rank in everyone]):
-                self._end(f"no rank has computed anything for {self._limit:.0f} s")
-            if not unhurried and self._overdue(since + 3 * max(self._longest, self._last_step) + 4):
-                self._end(f"step {step} is more than {self._limit:.0f} s late")
+    def _look(self) -> None:
+        self._ticks += 1
+        everyone, neighbour = range(self._runtime.world_size), self._neighbour
+        _, step, since, unhurried = self._phase
+        used, self._used = self._used, _cpu_seconds()
+        waited, self._wait = self._wait, current_wait()
+        computes = abs(self._used - used) > IDLE_SHARE * self._tick and self._wait != "ranks"  # NCCL spins as it waits
+        if computes or self._wait != waited:  # the end of a long wait is progress too
+            self._busy_at = self._ticks
+        idle = unhurried and self._overdue(max(self._busy_at, since))
+        news = self._swap(everyone if idle else [neighbour], idle)
+        if news.get(neighbour) != self._heard:
+            self._heard, self._heard_at = news.get(neighbour), self._ticks
+        if self._heard is not None and self._overdue(self._heard_at + 2):
+            self._end(f"{_name(neighbour, self._heard)} has stopped responding; it was {_activity(self._heard)}")
+        if idle and _is_stalled([news.get(rank, {}) for rank in everyone]):
+            self._end(f"no rank has computed anything for {self._limit:.0f} s")
+        if not unhurried and self._overdue(since + 3 * max(self._longest, self._last_step) + 4):
+            self._end(f"step {step} is more than {self._limit:.0f} s late")
 
     def _overdue(self, tick: int) -> bool:
         return (self._ticks - tick) * self._tick > self._limit
@@ -114,7 +114,17 @@ class Watchdog:
 
 
 @contextmanager
-def meeting_deadline(minutes: float) -> Iterator[None]:
+def supervised(minutes: float) -> Iterator[tuple[Runtime, Watchdog]]:
+    """Meet the other ranks and watch for hangs. Afterwards the process is as it was, but for its process group."""
+    with ending_with_launcher(), tuning_undone():
+        with meeting_deadline(minutes):
+            runtime = start_runtime(training=True)
+            runtime.barrier()
+        with Watchdog(runtime, minutes) as watchdog:
+            yield runtime, watchdog
+
+
+def meeting_deadline(minutes: float) -> AbstractContextManager[None]:
     """Around the first collective, which hangs for good where ranks cannot reach each other."""
     minutes = max(minutes, MEETING_MINUTES)
 
@@ -128,12 +138,7 @@ def meeting_deadline(minutes: float) -> Iterator[None]:
         )
         os._exit(1)
 
-    timer = threading.Timer(min(minutes * 60, threading.TIMEOUT_MAX), give_up)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+    return repeating(minutes * 60, give_up)
 
 
 def _is_stalled(everyone: list[Heartbeat]) -> bool:
