@@ -1,94 +1,59 @@
 """`distgan eval` and `distgan-eval`."""
 
+import inspect
 import sys
+from collections.abc import Callable
+from dataclasses import fields
+from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
 from distgan.core.entry import comma_list, new_app, run_app
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, write_json
+from distgan.evaluation.options import Options
 
-SIDES = "A run or snapshot, a folder, an archive, shards, an .npz of images, or saved statistics."
-
-Protocol = Annotated[str | None, Option(help="clean (the default), legacy_pytorch, legacy_tensorflow or adm.")]
-Seed = Annotated[int, Option(help="Of a model's samples, and of the images that a count picks.")]
-Size = Annotated[int | None, Option(help="Centre-crop and resize to this side first, as `distgan pack` does.")]
-AnySize = Annotated[
-    bool, Option("--any-size", help="Let sizes differ: each image goes to the extractor whole, as in clean-fid.")
-]
-Channels = Annotated[int | None, Option(help="1 makes all images grey first.")]
-Range = Annotated[
-    str | None,
-    Option("--range", "--intensity-range", metavar="LOW,HIGH", help="Black and white of float or 16-bit images."),
-]
-Bands = Annotated[str | None, Option(metavar="R,G,B", help="One or three bands of the real images, counted from 0.")]
-Labels = Annotated[Path | None, Option(help="A label table for the real images.")]
-Condition = Annotated[str | None, Option(help="What those labels mean: class, multilabel, vector or none.")]
-Columns = Annotated[str | None, Option(metavar="A,B", help="The columns, keys or members that hold them.")]
-Split = Annotated[str | None, Option(help="The split or sub-folder of the real images, such as train.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of a label table and of file names that are not UTF-8, such as gbk.")
-]
-Precision = Annotated[str, Option(help="Of the extractor: fp32, or the faster and less exact tf32, fp16 or bf16.")]
-BatchSize = Annotated[int | None, Option(help="Images in one pass of the extractor. It does not change the score.")]
-Workers = Annotated[int | None, Option(help="Processes that decode images. By default none on a CPU.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default the fastest.")]
 
 
+def _takes_options(but: tuple[str, ...] = ()) -> Callable[[Any], Any]:
+    """Shows Typer the fields of `Options` as a command's keywords. What is no number or flag arrives as text."""
+
+    def decorate(command: Any) -> Any:
+        *parameters, keywords = inspect.signature(command).parameters.values()
+        for field in fields(Options):
+            kind, option = get_args(field.type)
+            if field.name not in but:
+                annotation = Annotated[kind if kind in (bool, int, int | None, float | None) else str | None, option]  # type: ignore[valid-type]
+                default = None if field.default == () else field.default
+                parameters.append(
+                    inspect.Parameter(field.name, keywords.KEYWORD_ONLY, default=default, annotation=annotation)
+                )
+        command.__signature__ = inspect.Signature(parameters)
+        return command
+
+    return decorate
+
+
+@_takes_options()
 def score(
-    generated: Annotated[str, Argument(help=SIDES)],
+    generated: Annotated[str, Argument(help="A run or snapshot, a folder, an archive, shards, an .npz or statistics.")],
     real: Annotated[str, Argument(help="The same, or published statistics: clean-fid:cifar10_clean_train_32.")],
-    metrics: Annotated[
-        str | None,
-        Option(
-            help="fid (the default), is, kid, precision, recall, density, coverage, intra_fid, diversity, agreement, "
-            "memorisation, sfid, fd_dinov2, psnr, ms_ssim, or all."
-        ),
-    ] = None,
-    count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None,
     json: Annotated[Path | None, Option(help="Also write the result here; - prints it in place of the table.")] = None,
-    protocol: Protocol = None,
-    size: Size = None,
-    seed: Seed = 0,
     all_snapshots: Annotated[
         bool, Option("--all-snapshots", help="Score each snapshot of a run into RUN/eval, skipping those done.")
     ] = False,
-    truncation: Annotated[float | None, Option(help="Cut a model's noise off at this many deviations.")] = None,
-    model_frequencies: Annotated[
-        bool, Option("--model-frequencies", help="Draw conditions as the training data had them, not the reference.")
-    ] = False,
-    real_count: Annotated[int | None, Option(help="Use a random subset of the real images.")] = None,
-    any_size: AnySize = False,
-    channels: Channels = None,
-    intensity_range: Range = None,
-    real_range: Annotated[
-        str | None, Option(metavar="LOW,HIGH", help="The real images' range, where it is another.")
-    ] = None,
-    bands: Bands = None,
-    labels: Labels = None,
-    condition: Condition = None,
-    columns: Columns = None,
-    split: Split = None,
-    encoding: Encoding = None,
-    picture: Annotated[
-        Path | None, Option(help="Where memorisation draws the nearest real images: memorisation-grid.png.")
-    ] = None,
-    precision: Precision = "fp32",
-    batch_size: BatchSize = None,
-    workers: Workers = None,
     device: Device = None,
-    cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True,
+    **given: Any,
 ) -> None:
-    """Score generated images against real ones: FID, IS, KID, precision and recall, and each class."""
-    options = _options(locals())
-    if all_snapshots and picture:
+    """Score generated images against real ones: FID by default, IS, KID, precision and recall, and each class."""
+    options = _options(given)
+    if all_snapshots and options.picture:
         raise UserError("--picture names one file, and --all-snapshots draws one for each in RUN/eval. Leave it out.")
     if json and str(json) != "-":
         _check_result_file(json)
-
-    from json import dumps
 
     from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.history import score_snapshots
@@ -98,7 +63,7 @@ def score(
     runtime = choose_runtime(device)
     scorer = scorer_for(generated, real, options, runtime)
     beside = (json or Path()).parent / "memorisation-grid.png"
-    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated, picture or beside)
+    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated, beside)
     if not runtime.is_main:
         return
     if str(json) == "-":
@@ -109,32 +74,18 @@ def score(
         write_json(json, result)
 
 
+@_takes_options(but=("cross_check", "real_count", "truncation", "model_frequencies", "real_range", "picture", "cache"))
 def stats(
     source: Annotated[str, Argument(help="A run or snapshot, a folder, an archive, shards or an .npz of images.")],
     out: Annotated[Path, Argument(help="The .npz to write.")],
-    metrics: Annotated[
-        str | None, Option(help="What the file must serve. Beyond fid, sfid and fd_dinov2 it takes 8 KB an image.")
-    ] = None,
-    count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None,
-    protocol: Protocol = None,
-    size: Size = None,
-    seed: Seed = 0,
-    any_size: AnySize = False,
-    channels: Channels = None,
-    intensity_range: Range = None,
-    bands: Bands = None,
-    labels: Labels = None,
-    condition: Condition = None,
-    columns: Columns = None,
-    split: Split = None,
-    encoding: Encoding = None,
-    precision: Precision = "fp32",
-    batch_size: BatchSize = None,
-    workers: Workers = None,
     device: Device = None,
+    **given: Any,
 ) -> None:
-    """Write a set's statistics, to score against on any machine without the images."""
-    options = _options(locals())
+    """Write a set's statistics, to score against on any machine without the images.
+
+    --metrics names what the file must serve. Beyond fid, sfid and fd_dinov2 it takes 8 KB an image.
+    """
+    options = _options(given)
 
     from distgan.evaluation.devices import choose_runtime
     from distgan.evaluation.statistics.storing import store_statistics
@@ -155,15 +106,15 @@ def _check_result_file(path: Path) -> None:
                 raise UserError(f"--json would overwrite '{path}', which is no earlier result. Name another file.")
 
 
-def _options(arguments: dict[str, Any]) -> Any:
-    from distgan.evaluation.options import Options
-
-    values = {name: value for name, value in arguments.items() if name in Options.__dataclass_fields__}
+def _options(values: dict[str, Any]) -> Options:
     for name, option in (("intensity_range", "--range"), ("real_range", "--real-range")):
         values[name] = comma_list(values.get(name), float, option)
     values["columns"] = comma_list(values["columns"], str.strip, "--columns") or ()
     values["bands"] = comma_list(values["bands"], int, "--bands")
-    return Options(**values)
+    values["labels"] = values["labels"] and Path(values["labels"])
+    options = Options(**values)
+    options.asked_metrics()  # a misspelt name need not wait for torch
+    return options
 
 
 def main() -> None:

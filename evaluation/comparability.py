@@ -1,23 +1,23 @@
 """What must hold before two sides are compared, checked before the long pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import psutil
 
+from distgan.conditions import kind_of
+from distgan.config.metrics import ALL, METRICS, Metric, needs_of
 from distgan.core.errors import UserError
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.extractors.weights import how_to_get_inception
-from distgan.evaluation.inputs.fitting import Framing, size_text
 from distgan.evaluation.inputs.image_sets import StoredImages
-from distgan.evaluation.inputs.opening import Side
-from distgan.evaluation.inputs.samples import Enlargements, Samples
-from distgan.evaluation.metrics.classes import Pairing, has_classes
-from distgan.evaluation.metrics.neighbours import NEIGHBOURS
-from distgan.evaluation.protocols import ALL, BY_CLASS, METRICS, PAIRED, needs_real_rows
+from distgan.evaluation.inputs.opening import Input
+from distgan.evaluation.inputs.preprocessing import Preprocessing, size_text
+from distgan.evaluation.inputs.samples import Samples
+from distgan.evaluation.metrics.comparison import Comparison
 from distgan.evaluation.statistics.summary import Statistics
+from distgan.evaluation.tables import listed
 
 BYTES_PER_ROW = 4 * 2048
-_BY_NEIGHBOURS = ("precision", "recall", "density", "coverage", "agreement", "memorisation")
 
 
 def check_statistics(stored: Statistics, extractors: Extractors) -> None:
@@ -46,56 +46,53 @@ def check_statistics(stored: Statistics, extractors: Extractors) -> None:
         )
 
 
-def check_framing(generated: Side, real: Side, framing: Framing) -> list[str]:
+def check_preprocessing(generated: Input, real: Input, preprocessing: Preprocessing) -> list[str]:
     """Refuse sets that were sized or scaled differently. Returns notes on what is only doubtful."""
     ours, theirs = generated.provenance, real.provenance
-    notes = []
-    for side in (generated, real):
-        if side.stored and framing.size and (shape := _stored_shape(side)) not in (None, (framing.size,) * 2):
+    size, notes = preprocessing.size, []
+    for opened in (generated, real):
+        if opened.stored and size and (shape := _stored_shape(opened)) not in (None, (size, size)):
             raise UserError(
-                f"The statistics '{side.name}' are of images {_of_size(shape)}, not {framing.size}×{framing.size}. "
-                f"Compute them again with `distgan-eval stats --size {framing.size}`"
+                f"The statistics '{opened.name}' are of images {_of_size(shape)}, not {size}×{size}. "
+                f"Compute them again with `distgan-eval stats --size {size}`"
                 + (f", or add --size {shape[0]}." if isinstance(shape, tuple) else ".")
             )
-        if side.stored and not side.images and side.provenance.shape is None:
-            notes.append(f"'{side.name}' does not say what size its images had; check that it matches.")
+        if opened.stored and not opened.images and opened.provenance.shape is None:
+            notes.append(f"'{opened.name}' does not say what size its images had; check that it matches.")
     if ours.shape and theirs.shape and (ours.shape != theirs.shape or ours.shape == "mixed"):
         difference = (
             f"The images of '{generated.name}' are {size_text(ours.shape)}, "
             f"and those of '{real.name}' are {size_text(theirs.shape)}"
         )
-        if ours.shape != theirs.shape and not framing.any_size:
-            shapes = [side.provenance.shape for side in (generated, real) if not side.images] or [
-                ours.shape,
-                theirs.shape,
-            ]
-            sides = [min(shape) for shape in shapes if isinstance(shape, tuple)]
+        if ours.shape != theirs.shape and not preprocessing.any_size:
+            limiting = [opened for opened in (generated, real) if not opened.images] or [generated, real]
+            sides = [min(shape) for opened in limiting if isinstance(shape := opened.provenance.shape, tuple)]
             remedy = f"Crop and resize both with --size {min(sides)}" if sides else "Compute the statistics with --size"
             raise UserError(f"{difference}, which alone moves the scores. {remedy}, or add --any-size.")
         notes.append(f"{difference}; each went to the extractor whole. --size crops and resizes them alike.")
-    model = next((side for side in (generated, real) if isinstance(side.images, Samples)), None)
+    model = next((opened for opened in (generated, real) if isinstance(opened.images, Samples)), None)
     for field, option in (("intensity_range", "--range"), ("bands", "--bands")):
-        wanted = getattr(framing, field)
-        for side in (generated, real):
-            fixed = side.stored or (isinstance(side.images, StoredImages) and side.images.source.spec)
-            if model and fixed and wanted and (found := getattr(side.provenance, field)) not in (None, wanted):
+        wanted = getattr(preprocessing, field)
+        for opened in (generated, real):
+            fixed = opened.stored or (isinstance(opened.images, StoredImages) and opened.images.source.spec)
+            if model and fixed and wanted and (found := getattr(opened.provenance, field)) not in (None, wanted):
                 raise UserError(
-                    f"'{side.name}' was made with {option} {_commas(found)}, but the model's data with "
+                    f"'{opened.name}' was made with {option} {_commas(found)}, but the model's data with "
                     f"{_commas(wanted)}. Score against the original images, or add {option} {_commas(found)}."
                 )
     if {ours.grey, theirs.grey} == {True, False}:
         grey, colour = (generated, real) if ours.grey else (real, generated)
-        if framing.channels == 1:
+        if preprocessing.channels == 1:
             raise UserError(f"The statistics '{colour.name}' are of colour images. Compute them with --channels 1.")
         notes.append(f"'{grey.name}' looks grey and '{colour.name}' has colour. --channels 1 makes both grey.")
     return notes
 
 
-def _stored_shape(side: Side) -> tuple[int, int] | str | None:
+def _stored_shape(opened: Input) -> tuple[int, int] | str | None:
     """Statistics cannot be resized. Those that come with images are of those images' size."""
-    if isinstance(side.images, StoredImages):
-        return side.images.usual_shape
-    return side.provenance.shape
+    if isinstance(opened.images, StoredImages):
+        return opened.images.usual_shape
+    return opened.provenance.shape
 
 
 def _commas(values: Sequence[float]) -> str:
@@ -106,61 +103,62 @@ def _of_size(shape: object) -> str:
     return f"of {size_text(shape)}" if isinstance(shape, tuple) else size_text(shape)
 
 
-def choose_metrics(
-    asked: Sequence[str], generated: Side, real: Side, extractors: Extractors, pairing: Pairing
-) -> tuple[list[str], list[str]]:
-    """The metrics to compute, and notes on those that `all` has to leave out."""
-    candidates = [name for name in asked if name != ALL]
-    if ALL in asked:
-        candidates = [name for name in METRICS if name != "fd_dinov2" or name in asked]
-    metrics: list[str] = []
+def choose_metrics(asked: Mapping[str, Metric], comparison: Comparison) -> None:
+    """Give the comparison its metrics, and notes on those that `all` has to leave out."""
+    implied = {name: metric for name, metric in METRICS.items() if ALL in asked and (metric.in_all or name in asked)}
     left_out: dict[str, list[str]] = {}
-    for name in candidates:
-        obstacle = _obstacle(name, generated, real, extractors, pairing)
-        if obstacle is None:
-            metrics.append(name)
+    for name, metric in {**implied, **asked}.items():
+        if name == ALL:
+            continue
+        if not (obstacle := _obstacle(name, metric, comparison)):
+            comparison.metrics[name] = metric
         elif name in asked:
             raise UserError(f"Cannot compute {name}. {obstacle}")
-        elif name not in PAIRED:
+        elif metric.reads != "pixels":
             left_out.setdefault(obstacle, []).append(name)
-    if not metrics:
+    if not comparison.metrics:
         raise UserError(f"No metric can be computed. {next(iter(left_out))}")
-    rows = generated.rows + real.rows * needs_real_rows(metrics)
-    if any(METRICS[name].rows for name in metrics) and rows * BYTES_PER_ROW > 0.8 * psutil.virtual_memory().total:
+    inputs, metrics = (comparison.generated, comparison.real), comparison.metrics
+    rows = sum(opened.rows for opened in inputs if "features" in needs_of(metrics, opened.is_real))
+    size = rows * BYTES_PER_ROW * (1 + any(metric.is_users for metric in metrics.values()))
+    if size > 0.8 * psutil.virtual_memory().total:
         raise UserError(
-            f"These metrics keep the features of {rows:,} images, {rows * BYTES_PER_ROW / 1e9:.0f} GB, which this "
+            f"These metrics keep the features of {rows:,} images, {size / 1e9:.0f} GB, which this "
             "machine cannot hold. Lower --count or --real-count; FID alone has no such limit."
         )
-    return metrics, [f"Left out {', '.join(names)}. {obstacle}" for obstacle, names in left_out.items()]
+    comparison.notes += [f"Left out {', '.join(names)}. {obstacle}" for obstacle, names in left_out.items()]
 
 
-def _obstacle(name: str, generated: Side, real: Side, extractors: Extractors, pairing: Pairing) -> str | None:
-    metric = METRICS[name]
-    if name in PAIRED:
-        return None if isinstance(generated.images, Enlargements) else "GENERATED must be a super-resolution model."
-    for side in (generated,) if name == "is" else (generated, real):
-        if not side.rows if metric.rows else side.stored and metric.space not in side.stored.moments:
+def _obstacle(name: str, metric: Metric, comparison: Comparison) -> str | None:
+    generated, real, inception = comparison.generated, comparison.real, comparison.extractors.inception
+    if metric.reads == "pixels":
+        return None if generated.enlarges else "GENERATED must be a super-resolution model."
+    for opened in (generated, real) if metric.reads_real else (generated,):
+        stored, space = opened.stored, "inception" if metric.reads == "clean_fid" else metric.reads
+        remedy = f"`distgan-eval stats --metrics {name if space == 'dinov2' else ALL}`"
+        if not opened.rows if space == "features" else stored and space not in stored.moments:
+            lacking = "each image's features" if space == "features" else "its mean and covariance"
+            return f"The statistics '{opened.name}' lack what it needs: {lacking}. Use the images, or {remedy}."
+        if stored and space in stored.outdated:
             return (
-                f"The statistics '{side.name}' lack what it needs. Use the images, or write statistics with "
-                f"`distgan-eval stats --metrics {ALL if metric.space != 'dinov2' else name}`."
+                f"The statistics '{opened.name}' are from another release of distgan, whose DINOv2 features differ "
+                f"from dgm-eval's. Compute them again with {remedy}."
             )
-        if name == "fd_dinov2" and side.stored and "dinov2" in side.stored.outdated:
-            return (
-                f"The statistics '{side.name}' are from another release of distgan, whose DINOv2 features differ from "
-                "dgm-eval's. Compute them again with `distgan-eval stats --metrics fd_dinov2`."
-            )
-    if name == "is" and extractors.inception and extractors.inception.classifier is None:
-        return f"The weights '{extractors.inception.weights.path}' have no classifier. Use the official file."
-    if name in _BY_NEIGHBOURS and min(generated.rows, real.rows) <= NEIGHBOURS:
-        return f"Each side needs more than {NEIGHBOURS} images."
-    if pairing.doubt and (name in BY_CLASS or name == "diversity"):
-        return pairing.doubt
-    if name in BY_CLASS:
-        for side in (generated, real):
-            if not has_classes(side.provenance.condition):
-                return f"'{side.name}' has no classes: give a folder for each class, or a model with classes."
-        if not pairing.shared:
-            return pairing.difference(generated.name, real.name)
-    if (name in BY_CLASS or (name == "diversity" and pairing.shared)) and not pairing.measurable:
+        if space == "features" and opened.rows < metric.fewest_images:
+            return f"Each side needs more than {metric.fewest_images - 1} images."
+    if metric.needs_classifier and inception and inception.classifier is None:
+        return f"The weights '{inception.weights.path}' have no classifier. Use the official file."
+    matching = comparison.matching
+    if metric.classes and matching.doubt:
+        return matching.doubt
+    if metric.classes == "needed" and not matching.shared:
+        for opened in (generated, real):
+            if not kind_of(opened.provenance.condition).countable:
+                return f"'{opened.name}' has no classes: give a folder for each class, or a model with classes."
+        return (
+            f"Classes match by name, but '{generated.name}' has {listed(generated.provenance.condition.names)} and "
+            f"'{real.name}' has {listed(real.provenance.condition.names)}. Rename one side's."
+        )
+    if metric.classes and matching.shared and not matching.measurable:
         return "No class has 2 images on each side. Raise --count."
     return None

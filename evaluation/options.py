@@ -3,49 +3,59 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any
+
+from typer import Option
 
 from distgan.config.evaluation import MAX_COUNT
+from distgan.config.metrics import METRICS, Metric, parse_metrics
 from distgan.core.errors import UserError
 from distgan.data.labels.text import is_text_encoding
-from distgan.evaluation.protocols import DEFAULT_PROTOCOL, PRECISIONS, PROTOCOLS, check_protocol, parse_metrics
+from distgan.evaluation.protocols import PROTOCOLS, protocol_named
 
 DEFAULT_COUNT = 50_000
 MAX_SIZE = 4096
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+Range = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
 class Options:
-    """The command's options, under the same names."""
+    """The keywords of `score`, from which the commands take their options."""
 
-    metrics: str | tuple[str, ...] | list[str] | None = None
-    protocol: str | None = None
+    metrics: Annotated[Any, Option(help=f"Of {', '.join(METRICS)}, all, and your own as file.py:function.")] = None
+    protocol: Annotated[str | None, Option(help="clean (the default), legacy_pytorch, legacy_tensorflow or adm.")] = (
+        None
+    )
     """None is `clean`, but does not vouch for statistics that name no protocol."""
-    count: int | None = None
-    real_count: int | None = None
-    seed: int = 0
-    truncation: float | None = None
-    model_frequencies: bool = False
-    size: int | None = None
-    any_size: bool = False
-    channels: int | None = None
-    intensity_range: tuple[float, float] | None = None
-    real_range: tuple[float, float] | None = None
-    bands: tuple[int, ...] | None = None
-    labels: str | Path | None = None
-    condition: Literal["class", "multilabel", "vector", "none"] | None = None
-    columns: tuple[str, ...] = ()
-    split: str | None = None
-    encoding: str | None = None
-    picture: str | Path | None = None
-    precision: str = "fp32"
-    batch_size: int | None = None
-    workers: int | None = None
-    cache: bool = True
+    cross_check: Annotated[bool, Option("--cross-check", help="Add the FID that clean-fid's own code gives.")] = False
+    count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None
+    real_count: Annotated[int | None, Option(help="Use a random subset of the real images.")] = None
+    seed: Annotated[int, Option(help="Of a model's samples, and of the images that a count picks.")] = 0
+    truncation: Annotated[float | None, Option(help="Cut a model's noise off at this many deviations.")] = None
+    model_frequencies: Annotated[
+        bool, Option("--model-frequencies", help="Draw conditions as the training data had them, not the reference.")
+    ] = False
+    size: Annotated[int | None, Option(help="Centre-crop and resize to this side first, as `pack` does.")] = None
+    any_size: Annotated[bool, Option("--any-size", help="Let sizes differ: images go whole, as in clean-fid.")] = False
+    channels: Annotated[int | None, Option(help="1 makes all images grey first.")] = None
+    intensity_range: Annotated[
+        Range, Option("--range", "--intensity-range", metavar="LOW,HIGH", help="Black and white of deep images.")
+    ] = None
+    real_range: Annotated[Range, Option(metavar="LOW,HIGH", help="The real images' range, if it is another.")] = None
+    bands: Annotated[tuple[int, ...] | None, Option(metavar="R,G,B", help="Of the real images, counted from 0.")] = None
+    labels: Annotated[str | Path | None, Option(help="A label table for the real images.")] = None
+    condition: Annotated[Any, Option(help="What those labels mean: class, multilabel, vector or none.")] = None
+    columns: Annotated[tuple[str, ...], Option(metavar="A,B", help="The columns, keys or members that hold them.")] = ()
+    split: Annotated[str | None, Option(help="The split or sub-folder of the real images, such as train.")] = None
+    encoding: Annotated[str | None, Option(help="Of a label table and file names, if not UTF-8: gbk, say.")] = None
+    picture: Annotated[str | Path | None, Option(help="For memorisation, in place of memorisation-grid.png.")] = None
+    precision: Annotated[str, Option(help="Of the extractor: fp32, or the less exact tf32, fp16 or bf16.")] = "fp32"
+    batch_size: Annotated[int | None, Option(help="Images in a pass of the extractor. It changes no score.")] = None
+    workers: Annotated[int | None, Option(help="Processes that decode images. By default none on a CPU.")] = None
+    cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True
 
     def __post_init__(self) -> None:
-        check_protocol(self.protocol_name)
-        _ = self.metric_names
         for name, value, least, most in (
             ("count", self.count, 2, MAX_COUNT),
             ("real-count", self.real_count, 2, MAX_COUNT),
@@ -74,8 +84,8 @@ class Options:
 
     @property
     def protocol_name(self) -> str:
-        return self.protocol or DEFAULT_PROTOCOL
+        return protocol_named(self.protocol)
 
-    @property
-    def metric_names(self) -> tuple[str, ...]:
-        return parse_metrics(PROTOCOLS[self.protocol_name].default_metrics if self.metrics is None else self.metrics)
+    def asked_metrics(self) -> dict[str, Metric]:
+        default = PROTOCOLS[self.protocol_name].default_metrics
+        return parse_metrics([default if self.metrics is None else self.metrics, "fid,clean_fid" * self.cross_check])

@@ -1,10 +1,10 @@
 """Options that would change nothing about the inputs at hand."""
 
+from distgan.conditions import kind_of
+from distgan.config.metrics import ALL, needs_of
 from distgan.core.errors import UserError
 from distgan.evaluation.inputs.opening import Input
 from distgan.evaluation.options import Options
-from distgan.evaluation.protocols import ALL, spaces_of
-from distgan.evaluation.statistics.summary import Provenance
 
 _SPELLINGS = {"intensity_range": "--range"}
 
@@ -22,23 +22,26 @@ def refuse_idle_options(options: Options, real: Input, generated: Input | None) 
         _refuse(options, ["encoding"], "is for label tables and file names, and none are read")
     if not real.source:
         _refuse(options, ["real_range"], f"is for real images, and '{real.name}' is not that")
-    if not any(opened.snapshot or opened.sampler for opened in inputs):
+    if not any(opened.is_model for opened in inputs):
         _refuse(options, ["truncation"], f"applies to a model's noise, and '{inputs[-1].name}' is no model")
     if generated is None:
         _refuse(options, ["real_count", "model_frequencies", "picture"], "is for scores, not for statistics")
         return
     if not _draws_conditions(generated):
         _refuse(options, ["model_frequencies"], f"is for a model with labels, and '{generated.name}' is none")
-    if not {"memorisation", ALL} & set(options.metric_names):
+    if not {"memorisation", ALL} & set(options.asked_metrics()):
         _refuse(options, ["picture"], "is for `--metrics memorisation`")
     if any(opened.stored and not opened.source for opened in inputs):
         _refuse(options, ["picture"], "needs the images of both sides, not statistics")
+    if real.stored and generated.stored:
+        _refuse(options, ["cross_check"], "needs images, and both sets are statistics")
 
 
-def idle_option_notes(options: Options, real: Input, generated: Input, sets: list[Provenance]) -> list[str]:
-    """For options that a script may give to every call. `sets` is what both sides were found to be."""
-    inputs, spaces = (real, generated), spaces_of(options.metric_names)
-    has_model = any(opened.snapshot or opened.sampler for opened in inputs)
+def idle_option_notes(options: Options, real: Input, generated: Input) -> list[str]:
+    """For options that a script may give to every call."""
+    inputs, spaces = (real, generated), needs_of(options.asked_metrics())
+    sets = [opened.statistics.provenance for opened in inputs]
+    has_model = any(opened.is_model for opened in inputs)
     ranged, shapes = any(found.intensity_range for found in sets), {found.shape for found in sets}
     idle = {
         "seed": not (has_model or options.count or options.real_count) and "nothing is drawn at random",
@@ -61,7 +64,7 @@ def _is_read_from_files(opened: Input) -> bool:
 
 def _draws_conditions(opened: Input) -> bool:
     if opened.snapshot:
-        return opened.snapshot.spec.condition.kind not in ("none", "image")
+        return kind_of(opened.snapshot.spec.condition).conditional and not opened.enlarges
     return bool(opened.sampler and opened.sampler.classes)
 
 

@@ -1,42 +1,32 @@
 """One reference, and any number of generated sets scored against it."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from distgan.config.metrics import needs_of, spaces_of
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file
 from distgan.data.sources.items import digest
-from distgan.evaluation.comparability import check_framing, check_statistics, choose_metrics
-from distgan.evaluation.extractors.extraction import Needs, extract
+from distgan.evaluation.comparability import check_preprocessing, check_statistics, choose_metrics
+from distgan.evaluation.extractors.extraction import extract
 from distgan.evaluation.extractors.networks import Extractors
-from distgan.evaluation.inputs.fitting import Framing, size_text
 from distgan.evaluation.inputs.image_sets import StoredImages
-from distgan.evaluation.inputs.opening import Input, Side, framing_for
+from distgan.evaluation.inputs.opening import Input, preprocessing_for
+from distgan.evaluation.inputs.preprocessing import Preprocessing, size_text
 from distgan.evaluation.inputs.samples import Enlargements, Samples
-from distgan.evaluation.metrics.classes import Pairing, has_classes, matching_doubt
-from distgan.evaluation.metrics.measures import Comparison, duplicate_notes, overlap_notes
-from distgan.evaluation.metrics.memorisation import draw_closest
+from distgan.evaluation.metrics.comparison import Comparison
+from distgan.evaluation.metrics.functions import describe_users
+from distgan.evaluation.metrics.matching import class_doubt
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.protocols import needs_real_rows, spaces_of
 from distgan.evaluation.relevance import idle_option_notes, refuse_idle_options
 from distgan.evaluation.statistics.cache import cached_statistics
-from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statistics
+from distgan.evaluation.statistics.summary import REVISIONS, Statistics
 from distgan.runtime.ranks import Runtime
 
 RESULT_VERSION = 1
 _PICTURES = (".png", ".jpg", ".jpeg")
-_NOT_DECIDING = ("metrics", "picture", "batch_size", "workers", "cache")
-
-
-class _Arrangement(NamedTuple):
-    opened: Input
-    generated: Side
-    real: Side
-    framing: Framing
-    metrics: list[str]
-    pairing: Pairing
-    notes: list[str]
+_NOT_DECIDING = ("metrics", "cross_check", "picture", "batch_size", "workers", "cache")
 
 
 class Scorer:
@@ -44,128 +34,92 @@ class Scorer:
 
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
-        self.asked = options.metric_names
+        self.asked = options.asked_metrics()
+        self.user_metrics = describe_users(self.asked)
         if options.picture:
             check_output_file(Path(options.picture), "--picture", _PICTURES)
-        self.real = Input(real, options, runtime.device, real=True, features=needs_real_rows(self.asked))
-        self.extractors = Extractors(spaces_of(self.asked), options.protocol_name, runtime.device, options.precision)
-        self._wants_rows = needs_real_rows(self.asked) or "is" in self.asked
-        self._references: dict[Framing, Side] = {}
-        self._statistics: dict[tuple[Framing, Needs], Statistics] = {}
+        self.real = Input(real, options, runtime.device, real=True, needs=needs_of(self.asked, real=True))
+        spaces = spaces_of(needs_of(self.asked))
+        self.extractors = Extractors(spaces, options.protocol_name, runtime.device, options.precision)
+        self._preprocessing: Preprocessing | None = None
+        self._real_statistics: dict[frozenset[str], Statistics] = {}
         if self.real.stored:
             check_statistics(self.real.stored, self.extractors)
 
-    def check(self, generated: Any) -> None:
-        """Raise what a call would, short of looking at every image."""
-        self._arrange(generated)
-
-    def __call__(self, generated: Any, picture: Path | None = None) -> dict[str, Any]:
-        opened, ours, real, framing, metrics, pairing, notes = self._arrange(generated)
-        picture = picture or (Path(self.options.picture) if self.options.picture else None)
-        if picture and "memorisation" in metrics:
-            check_output_file(picture, "--picture", _PICTURES)
-        theirs = self._real_statistics(real, framing, Needs.of([name for name in metrics if name != "is"]))
-        statistics = self._statistics_of(ours, Needs.of(metrics))
+    def __call__(self, target: Any, picture: Path | None = None) -> dict[str, Any]:
+        """The option `picture` goes before this one."""
+        comparison = self.prepare(target)
+        generated, real, metrics = comparison.generated, self.real, comparison.metrics
+        comparison.picture = Path(self.options.picture) if self.options.picture else picture
+        if comparison.picture and "memorisation" in metrics:
+            check_output_file(comparison.picture, "--picture", _PICTURES)
+        if (needs := needs_of(metrics, real=True)) not in self._real_statistics:
+            # A cross-check looks at the images itself.
+            cached = self.options.cache and "clean_fid" not in needs
+            self._real_statistics = {needs: self._statistics_of(real, needs, cached)}
+        real.statistics = self._real_statistics[needs]
+        generated.statistics = self._statistics_of(generated, needs_of(metrics))
 
         def conclude() -> dict[str, Any]:
-            comparison = Comparison(statistics, theirs, pairing, self.extractors)
-            scores = comparison.measure(metrics)
-            if "memorisation" in metrics and ours.images and real.images:
-                scores["closest"] = draw_closest(comparison.search, ours.images, real.images, picture)
-                if picture:
-                    comparison.notes.append(f"The samples nearest to real images are drawn in '{picture}'.")
-            all_notes = [
-                *statistics.provenance.notes,
-                *theirs.provenance.notes,
-                *duplicate_notes(statistics, ours.images),
-                *duplicate_notes(theirs, real.images),
-                *overlap_notes(statistics, theirs),
-                *notes,
-                *idle_option_notes(self.options, self.real, opened, [statistics.provenance, theirs.provenance]),
-                *comparison.notes,
-            ]
-            method = self._method(opened, statistics.provenance, theirs.provenance, ours, real)
-            return {**scores, "metrics": metrics, **method, "notes": list(dict.fromkeys(all_notes))}
+            comparison.notes += idle_option_notes(self.options, real, generated)
+            return comparison.result(self._method(generated))
 
         return self.runtime.on_main(conclude)
 
-    def _arrange(self, target: Any) -> _Arrangement:
-        """Open both sides, and refuse what cannot be compared."""
-        opened = self.runtime.together(
-            lambda: Input(target, self.options, self.runtime.device, real=False, features=self._wants_rows)
+    def prepare(self, target: Any) -> Comparison:
+        """Open both sets and refuse what cannot be compared, short of looking at every image."""
+        options, real, extractors = self.options, self.real, self.extractors
+        generated = self.runtime.together(
+            lambda: Input(target, options, self.runtime.device, real=False, needs=needs_of(self.asked))
         )
-        refuse_idle_options(self.options, self.real, opened)
-        framing = framing_for(self.options, opened, self.real)
-        if framing not in self._references:
-            made = self.real.snapshot or self.real.sampler
-            count = self.options.real_count or (self.options.count if made else None)
-            self._references[framing] = self.real.side(framing, count)
-        real = self._references[framing]
-        generated = self._generated_side(opened, real, framing)
+        refuse_idle_options(options, real, generated)
+        preprocessing = preprocessing_for(options, generated, real)
+        if preprocessing != self._preprocessing:
+            real.images = real.read(preprocessing, options.real_count or (options.count if real.is_model else None))
+            self._preprocessing, self._real_statistics = preprocessing, {}
+        if generated.enlarges:
+            generated.images = self._enlargements(generated, preprocessing)
+        else:
+            generated.images = generated.read(preprocessing, options.count)
         if generated.stored:
-            check_statistics(generated.stored, self.extractors)
-        doubt = _class_doubt(opened, generated, real)
+            check_statistics(generated.stored, extractors)
+        doubt = class_doubt(generated, real)
         if isinstance(generated.images, Samples):
             # A reference batch's images are a sample, and its labels not the set's frequencies.
-            conditions = real.stored.conditions if real.stored else real.conditions
-            generated.images.follow(real.provenance, conditions, doubt)
-        notes = [] if self.asked == ("is",) else check_framing(generated, real, framing)
-        pairing = Pairing(
-            generated.provenance.condition, generated.conditions, real.provenance.condition, real.conditions, doubt
-        )
-        metrics, left_out = choose_metrics(self.asked, generated, real, self.extractors, pairing)
-        for side in (generated, real):
-            if side.stored and side.images:
-                notes.append(f"FID and sFID use the statistics in '{side.name}'; the rest its {side.rows:,} images.")
-            if side.stored and (precision := side.stored.provenance.precision) not in (None, self.options.precision):
-                notes.append(f"The statistics '{side.name}' were computed in {precision}.")
-            if side.stored and side.stored.provenance.count and "reading" in side.stored.outdated:
-                notes.append(
-                    f"The statistics '{side.name}' are from another release, which read colour profiles and some "
-                    "kinds of TIFF differently. Compute them again if their images had those."
-                )
-        if self.real.snapshot:
-            notes.append(f"'{real.name}' is a model, so the reference is its samples, not real images.")
-        if self.extractors.inception and not self.extractors.inception.is_standard:
-            notes.append("These weights are not the 2015 Inception's: the scores compare with no published ones.")
-        return _Arrangement(opened, generated, real, framing, metrics, pairing, notes + left_out)
+            generated.images.follow(real.provenance, real.stored.conditions if real.stored else real.conditions, doubt)
+        comparison = Comparison(generated, real, extractors, doubt)
+        if any(metric.reads_real for metric in self.asked.values()):
+            comparison.notes += check_preprocessing(generated, real, preprocessing)
+        choose_metrics(self.asked, comparison)
+        return comparison
 
     def identity(self, generated_fingerprint: str | None) -> str:
-        """Equal for two results whose common metrics are the same numbers."""
-        return digest([self._way_of_scoring(), self.extractors.config_sha256, generated_fingerprint])
+        """Equal for two results whose common built-in metrics are the same numbers."""
+        return digest([self._options_digest(), self.extractors.config_sha256, generated_fingerprint])
 
-    def _way_of_scoring(self) -> str:
-        """Equal for results whose scores can be ranked against each other."""
+    def _options_digest(self) -> str:
         options = replace(self.options, protocol=self.options.protocol_name, count=self.options.count or DEFAULT_COUNT)
-        deciding = {name: value for name, value in asdict(options).items() if value and name not in _NOT_DECIDING}
+        deciding = {name: value for name, value in vars(options).items() if name not in _NOT_DECIDING and value}
         return digest([RESULT_VERSION, REVISIONS, sorted(deciding.items()), self.real.fingerprint])
 
-    def _generated_side(self, opened: Input, real: Side, framing: Framing) -> Side:
-        if not opened.snapshot or opened.snapshot.spec.condition.kind != "image":
-            return opened.side(framing, self.options.count)
+    def _enlargements(self, model: Input, preprocessing: Preprocessing) -> Enlargements:
+        assert model.snapshot
         if not self.real.source:
-            raise UserError(f"'{opened.name}' enlarges images, so REAL must be images, not statistics or a model.")
-        framing = replace(
-            framing, size=framing.size or opened.snapshot.spec.size, channels=opened.snapshot.spec.channels
-        )
-        count = self.options.count or min(DEFAULT_COUNT, real.rows)
-        originals = self.real.side(framing, count).images
-        assert isinstance(originals, StoredImages)
-        return Side(opened.name, Enlargements(opened.name, opened.snapshot, originals, self.options))
+            raise UserError(f"'{model.name}' enlarges images, so REAL must be images, not statistics or a model.")
+        spec, count = model.snapshot.spec, self.options.count or min(DEFAULT_COUNT, self.real.rows)
+        preprocessing = replace(preprocessing, size=preprocessing.size or spec.size, channels=spec.channels)
+        originals = self.real.read(preprocessing, count)
+        assert originals
+        return Enlargements(model.name, model.snapshot.generator, originals, self.options)
 
-    def _real_statistics(self, real: Side, framing: Framing, needs: Needs) -> Statistics:
-        if (framing, needs) not in self._statistics:
-            self._statistics = {(framing, needs): self._statistics_of(real, needs, cached=self.options.cache)}
-        return self._statistics[framing, needs]
-
-    def _statistics_of(self, side: Side, needs: Needs, cached: bool = False) -> Statistics:
-        images, stored = side.images, side.stored
+    def _statistics_of(self, opened: Input, needs: frozenset[str], cached: bool = False) -> Statistics:
+        images, stored = opened.images, opened.stored
         if stored:
-            needs = Needs(features=needs.features)
-        if images is None or not (needs or isinstance(images, Enlargements)):
-            return stored or Statistics(side.name, side.provenance)
+            needs &= {"features"}
+        if images is None or not (needs or opened.enlarges):
+            return stored or Statistics(opened.name, opened.provenance)
 
-        def from_images(needs: Needs) -> Statistics:
+        def from_images(needs: frozenset[str]) -> Statistics:
             return extract(images, needs, self.extractors, self.options.batch_size, self.runtime)
 
         if cached and isinstance(images, StoredImages):
@@ -175,43 +129,29 @@ class Scorer:
             found = from_images(needs)
         return replace(found, moments=stored.moments, provenance=stored.provenance) if stored else found
 
-    def _method(
-        self, opened: Input, ours: Provenance, theirs: Provenance, generated: Side, real: Side
-    ) -> dict[str, Any]:
-        shapes = ours.shape or generated.provenance.shape, theirs.shape or real.provenance.shape
+    def _method(self, generated: Input) -> dict[str, Any]:
+        shapes = (opened.statistics.provenance.shape or opened.provenance.shape for opened in (generated, self.real))
         sizes = list(dict.fromkeys(_size_label(shape) for shape in shapes if shape))
-        snapshot = {}
-        if opened.snapshot:
-            digests = {"identity": self.identity(opened.fingerprint), "method": self._way_of_scoring()}
-            snapshot = {"step": opened.snapshot.step, **digests}
-        return {
+        method = {
             "protocol": self.options.protocol_name,
             "weights_sha256": self.extractors.hashes,
             "generated": generated.name,
-            "reference": real.name,
+            "reference": self.real.name,
             "reference_fingerprint": self.real.fingerprint,
-            "count": ours.count,
-            "real_count": theirs.count,
+            "count": generated.statistics.provenance.count,
+            "real_count": self.real.statistics.provenance.count,
             "size": sizes[0] if len(sizes) == 1 else " against ".join(map(str, sizes)) or None,
             "seed": self.options.seed,
             "truncation": self.options.truncation,
             "arithmetic": self.options.precision,
             "device": self.runtime.device.type,
-            **snapshot,
+            "user_metrics": self.user_metrics,
             "version": RESULT_VERSION,
         }
-
-
-def _class_doubt(opened: Input, generated: Side, real: Side) -> str | None:
-    ours, theirs = generated.provenance.condition, real.provenance.condition
-    if not has_classes(ours) or not has_classes(theirs):
-        return None
-    # Class numbers in shards or arrays are indices to every tool. Those of folders are names, which other tools sort.
-    imported = bool(opened.snapshot and opened.file and opened.snapshot.origin)
-    if imported and theirs.kind == "class" and isinstance(real.images, StoredImages):
-        in_folders = real.images.names([0])[0].startswith(f"{theirs.names[real.images.conditions[0]]}/")
-        return matching_doubt(ours.names, theirs.names, in_folders)
-    return matching_doubt(ours.names, theirs.names)
+        if generated.snapshot:
+            identity = self.identity(generated.fingerprint)
+            method |= {"step": generated.snapshot.step, "identity": identity, "method": self._options_digest()}
+        return method
 
 
 def _size_label(shape: tuple[int, int] | str) -> int | str:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from distgan.evaluation.protocols import METRICS
+from distgan.data.sources.items import some
+from distgan.runs.scores import is_scored, scores_of, titles, worst_classes
 
 WORST_SHOWN = 10
 _CLASS_COLUMNS = {
@@ -19,9 +20,9 @@ _CLASS_COLUMNS = {
 
 
 def describe(result: dict[str, Any]) -> str:
-    scores = [(METRICS[name].title, _number(result[name]), _beside(name, result)) for name in result["metrics"]]
+    scores = [(titles(result)[name], _number(result[name]), _beside(name, result)) for name in result["metrics"]]
     parts = [_aligned(scores, left=(0, 2))]
-    if classes := worst_classes(result.get("classes", ())):
+    if classes := list(filter(is_scored, worst_classes(result.get("classes", ())))):
         columns = [key for key in _CLASS_COLUMNS if key in classes[0]]
         rows = [[_number(row[key], 2) for key in columns] for row in classes[:WORST_SHOWN]]
         title = f"The worst {len(rows)} of {len(classes)} classes" if len(rows) < len(classes) else "Worst class first"
@@ -34,7 +35,7 @@ def describe(result: dict[str, Any]) -> str:
 def describe_history(results: Sequence[dict[str, Any]]) -> str:
     metrics = results[-1]["metrics"]
     rows = [[str(result["step"]), *(_number(result.get(name)) for name in metrics)] for result in results]
-    header = ["step", *(METRICS[name].title for name in metrics)]
+    header = ["step", *(titles(results[-1])[name] for name in metrics)]
     return _aligned([header, *rows], left=()) + "\n\n" + describe_method(results[-1])
 
 
@@ -52,29 +53,13 @@ def describe_method(result: dict[str, Any]) -> str:
     return "\n".join(map(_printable, lines))
 
 
-def worst_classes(classes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those that have a score, by excess over the floor if there is one. One too rare for that comes last."""
-    signs = {"excess": -1, "agreement": 1, "fid": -1, "diversity": 1}
-    column = next((name for name in signs if any(row.get(name) is not None for row in classes)), "diversity")
-    scored = [row for row in classes if any(row.get(name) is not None for name in signs)]
-    return sorted(scored, key=lambda row: (row[column] is None, signs[column] * (row[column] or 0)))
-
-
 def listed(names: Sequence[str], most: int = 5) -> str:
-    shown = ", ".join(f"'{name}'" for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+    return some([f"'{name}'" for name in names], most)
 
 
 def _beside(name: str, result: dict[str, Any]) -> str:
-    for suffix, words in (
-        ("std", "±"),
-        ("bicubic", "bicubic:"),
-        ("excess", "excess over the floor:"),
-        ("real", "real:"),
-    ):
-        if (value := result.get(f"{name}_{suffix}")) is not None:
-            return f"{words} {_number(value, 6 if name == 'kid' else 4)}"
-    return ""
+    others = {key.removeprefix(f"{name}_"): value for key, value in scores_of(result, name).items() if key != name}
+    return "  ".join(f"{'±' if key == 'std' else key + ':'} {_number(value)}" for key, value in others.items())
 
 
 def _number(value: Any, digits: int = 4) -> str:

@@ -6,10 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from distgan.config.metrics import parse_metrics
 from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
 from distgan.runs.claim import Claim
 from distgan.runs.folder import RunFolder, read_records, runs_in
 from distgan.runs.history import newest_records, scored_records
+from distgan.runs.scores import deciding_metric
 
 RECENT_LINES = 9
 SHOWN_ATTEMPTS = 5
@@ -90,7 +92,7 @@ def _read_run(folder: RunFolder, job: Queued | None, job_state: str | None) -> d
 def _read_best(folder: RunFolder, metric: str) -> dict[str, Any] | None:
     scored = {line["step"]: line for line in scored_records(folder)}
     best = scored.get(scored[max(scored)]["best_step"], {}) if scored else {}
-    metric = "fid" if metric.lower() == "all" else metric.lower().replace("-", "_")
+    metric = deciding_metric(parse_metrics(metric))
     return {"metric": metric, "value": best[metric], "step": best["step"]} if metric in best else None
 
 

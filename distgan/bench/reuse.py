@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 from distgan.config.data import READING_KEYS, DataSettings
 from distgan.config.evaluation import EvalSettings
 from distgan.config.plugin_code import code_digests
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials_in
-from distgan.runs.folder import RunFolder, read_object, read_records
+from distgan.runs.folder import RunFolder, read_records
 from distgan.runs.resuming import differences, recorded_settings
+from distgan.runs.scores import results_at
 
 # These change neither the networks nor their scores.
 _HARMLESS = (
@@ -42,15 +44,16 @@ def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
                 yield "train.init_from: its weights are others"
     scored = [line["step"] for line in read_records(run.metrics) if "best_step" in line]
     for step in scored if attempts else ():
-        newest = read_object(run.eval / f"{step}.json")
-        logged = [newest, *newest.get("earlier", ())][-1]  # any others come from `distgan eval`, afterwards
+        logged = results_at(run, step)[-1]  # any others come from `distgan eval`, afterwards
         if not logged:
             continue
-        reference, weights = _yardstick(settings.eval, settings.data)
+        reference, weights, users = _yardstick(settings.eval, settings.data)
         if logged["reference_fingerprint"] != reference:
             yield "eval.reference: the images or statistics are others"
         if differences(logged["weights_sha256"], weights):
             yield "the scoring weights are others"
+        if differences(logged.get("user_metrics", {}), users):
+            yield "eval.metrics: a function was edited"
 
 
 @functools.cache
@@ -61,8 +64,8 @@ def _data_fingerprint(data: DataSettings) -> str:
 
 
 @functools.cache
-def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[str, str]]:
-    """The fingerprint of the reference, and the hashes of the extractors' weights."""
+def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[str, str], dict[str, Any]]:
+    """The fingerprint of the reference, the hashes of the extractors' weights, and the user's metrics' code."""
     import torch
 
     from distgan.evaluation.inputs.run_data import run_scorer
@@ -71,4 +74,4 @@ def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[
 
     options, runtime = Options(metrics=way.metrics, protocol=way.protocol), Runtime(torch.device("cpu"))
     scorer = run_scorer(way.reference, data, options, runtime)
-    return scorer.real.fingerprint, scorer.extractors.hashes
+    return scorer.real.fingerprint, scorer.extractors.hashes, scorer.user_metrics

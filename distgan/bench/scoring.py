@@ -54,7 +54,7 @@ def _distances(device: torch.device, large: bool) -> Iterator[Timing]:
 def _from_folders(size: int, scratch: Path, runtime: Runtime, large: bool) -> Iterator[Timing]:
     on_gpu = runtime.device.type == "cuda"
     count = (2000 if on_gpu else 32) * (10 if large else 1)
-    options = Options(cache=False)
+    options = Options(metrics="fid", cache=False)
     generated, real = (_noise_folder(scratch / f"score-{side}", count, size, side) for side in range(2))
     cases = [options, replace(options, metrics="all")]
     cases += [replace(options, precision=precision) for precision in (("tf32", "fp16") if on_gpu else ())]
@@ -62,7 +62,7 @@ def _from_folders(size: int, scratch: Path, runtime: Runtime, large: bool) -> It
         start = time.perf_counter()
         fid = Scorer(real, case, runtime)(generated)["fid"]
         rate = 2 * count / (time.perf_counter() - start)
-        title = f"{case.metric_names[0]} of 2 × {count:,} PNGs of {size} px, {case.precision}"
+        title = f"{case.metrics} of 2 × {count:,} PNGs of {size} px, {case.precision}"
         yield Timing("score", title, rate, "images/s", {"fid": fid, "GFLOP/s": rate * INCEPTION_GFLOP})
 
 

@@ -15,7 +15,7 @@ class EvalSettings(Section):
     count: int = Field(50_000, ge=2, le=MAX_COUNT)
     """Samples for each score."""
     metrics: tuple[str, ...] = Field(("fid",), min_length=1)
-    """What to measure. The first one decides which snapshot is the best."""
+    """What to measure; your own as `file.py:function`. The first one decides which snapshot is the best."""
     protocol: str | None = None
     """The scoring protocol. By default `clean`; statistics that name no protocol need it set."""
     reference: str | None = None

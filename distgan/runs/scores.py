@@ -1,32 +1,74 @@
-"""Which of a run's snapshots score best, by the results in its folder: those of training and of `distgan eval`."""
+"""The results in a run's folder, of training and of `distgan eval`: which of them compare, and which is best."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from distgan.config.metrics import ALL, METRICS
 from distgan.runs.folder import RunFolder, read_object
 
-HIGHER_IS_BETTER = frozenset(
-    {"is", "precision", "recall", "density", "coverage", "diversity", "agreement", "psnr", "ms_ssim"}
-)
+Result = dict[str, Any]
 # `method` covers the others, but results of release 0.1.0 have none.
 _METHOD = ("method", "protocol", "reference_fingerprint", "count", "real_count", "seed", "truncation", "arithmetic")
 
 
-def way_of_scoring(result: dict[str, Any], metric: str) -> str:
+def results_at(folder: RunFolder, step: int) -> list[Result]:
+    """Of one snapshot, newest first. Where there is none, one empty result."""
+    newest = read_object(folder.result(step))
+    return [newest, *newest.pop("earlier", ())]
+
+
+def way_of_scoring(result: Result, metric: str) -> str:
     """Equal for results that can be ranked by the metric."""
     extractor = result.get("weights_sha256", {}).get("dinov2" if metric == "fd_dinov2" else "inception")
-    return repr([metric, extractor, *map(result.get, _METHOD)])
+    return repr([metric, result.get("user_metrics", {}).get(metric), extractor, *map(result.get, _METHOD)])
+
+
+def deciding_metric(asked: Iterable[str]) -> str:
+    first = next(iter(asked), ALL)
+    return "fid" if first == ALL else first
+
+
+def rank(result: Result, scores: Mapping[str, Any]) -> tuple[str, float]:
+    """The result's way of scoring, and a number that is lower for better `scores` of that way."""
+    metric = deciding_metric(result.get("asked", ()))
+    users = result.get("user_metrics", {}).get(metric)
+    higher_is_better = users["higher_is_better"] if users else metric in METRICS and METRICS[metric].higher_is_better
+    way, score = way_of_scoring(result, metric), scores.get(metric)
+    if not isinstance(score, int | float) or not math.isfinite(score):
+        return way, math.inf
+    return way, -score if higher_is_better else score
 
 
 def best_scored_steps(folder: RunFolder) -> set[int]:
-    """For each method of scoring, the best snapshot by the first metric that was asked for."""
+    """For each way of scoring, the best snapshot by the first metric that was asked for."""
     best: dict[str, tuple[float, int]] = {}
     for step in folder.snapshot_folders():
-        newest = read_object(folder.eval / f"{step}.json")
-        for result in (newest, *newest.get("earlier", ())):
-            metric = next((name for name in result.get("asked", ()) if name != "all"), "fid")
-            if isinstance(score := result.get(metric), float) and math.isfinite(score):
-                method = way_of_scoring(result, metric)
-                entry = (-score if metric in HIGHER_IS_BETTER else score, step)
-                best[method] = min(entry, best.get(method, entry))
-    return {step for _, step in best.values()}
+        for way, loss in (rank(result, result) for result in results_at(folder, step)):
+            best[way] = min((loss, step), best.get(way, (loss, step)))
+    return {step for loss, step in best.values() if loss < math.inf}
+
+
+def scores_of(result: Result, metric: str) -> dict[str, float]:
+    """A metric's score and the numbers that come with it, such as `kid` and `kid_std`."""
+    keys = (key for key in result if key == metric or (key.startswith(f"{metric}_") and key not in result["metrics"]))
+    return {key: result[key] for key in keys if isinstance(result[key], float)}
+
+
+def titles(result: Result) -> dict[str, str]:
+    """Of the built-in metrics that the result holds, and of every number from the user's own."""
+    users = {key: key for metric in result.get("user_metrics", ()) for key in (metric, *scores_of(result, metric))}
+    return {name: metric.title for name, metric in METRICS.items() if name in result} | users
+
+
+def worst_classes(classes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Worst first, by excess over the floor if there is one. Those too rare for that follow, and the unscored last."""
+    signs = {"excess": -1, "agreement": 1, "fid": -1, "diversity": 1}
+    column = next((name for name in signs if any(row.get(name) is not None for row in classes)), "diversity")
+    return sorted(
+        classes, key=lambda row: (not is_scored(row), row.get(column) is None, signs[column] * (row.get(column) or 0))
+    )
+
+
+def is_scored(class_row: dict[str, Any]) -> bool:
+    return any(class_row.get(name) is not None for name in ("fid", "agreement", "diversity"))

@@ -4,6 +4,7 @@ import math
 import pickle
 import warnings
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
 from distgan.evaluation.extractors import inception
+from distgan.evaluation.extractors.clean_fid import CleanFidExtractor
 from distgan.evaluation.extractors.resizing import resize
 from distgan.evaluation.extractors.weights import (
     INCEPTION_SHA256,
@@ -21,10 +23,21 @@ from distgan.evaluation.extractors.weights import (
     find_inception,
     how_to_get_inception,
 )
-from distgan.evaluation.protocols import PROTOCOLS, Space
+from distgan.evaluation.protocols import PROTOCOLS
 from distgan.runtime.precision import plain_float32
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def _read_state(path: Path) -> dict[str, Tensor]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError):
+        raise damaged_inception(path) from None
+    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise damaged_inception(path)
+    return state
 
 
 class InceptionExtractor:
@@ -32,16 +45,10 @@ class InceptionExtractor:
     RAMP_SUM, RAMP_NORM = 408.9421, 16.53389  # of the 2015 network's features for the image arange(…) % 256
 
     def __init__(self, protocol: str, device: torch.device, precision: str) -> None:
-        self.protocol, self.device, self.precision = PROTOCOLS[protocol], device, precision
+        self.protocol, self.device = PROTOCOLS[protocol], device
         self.weights = find_inception()
-        self.widths: dict[Space, int] = {"inception": 2048, "spatial": 17 * 17 * inception.SPATIAL_CHANNELS}
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                state = torch.load(self.weights.path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError):
-            raise damaged_inception(self.weights.path) from None
-        if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
-            raise damaged_inception(self.weights.path)
+        self.widths: dict[str, int] = {"inception": 2048, "spatial": 17 * 17 * inception.SPATIAL_CHANNELS}
+        state = _read_state(self.weights.path)
         try:
             self.classifier: Tensor | None = state["fc.weight"].float() if "fc.weight" in state else None
             if self.classifier is not None and len(self.classifier) != self.CLASSES:
@@ -55,7 +62,7 @@ class InceptionExtractor:
         resized = resize(images, inception.SIDE, self.protocol.filter)
         return resized.sub_(self.protocol.centre).div_(self.protocol.centre).expand(-1, 3, -1, -1)
 
-    def __call__(self, prepared: Tensor) -> dict[Space, Tensor]:
+    def __call__(self, prepared: Tensor) -> dict[str, Tensor]:
         pooled, spatial = self.network(prepared)
         return {"inception": pooled, "spatial": spatial}
 
@@ -101,7 +108,7 @@ class Dinov2Extractor:
         embeddings.position_embeddings = torch.nn.Parameter(positions)
         self.config_sha256 = sha256_of(folder / "config.json")
         self.model: Any = model.to(device, DTYPES[precision]).eval()
-        self.widths: dict[Space, int] = {"dinov2": model.config.hidden_size}
+        self.widths: dict[str, int] = {"dinov2": model.config.hidden_size}
         self.mean, self.std = 255 * torch.tensor([self.MEAN, self.STD], device=device).view(2, 3, 1, 1)
 
     def _positions(self, trained: Tensor, patch: int) -> Tensor:
@@ -116,27 +123,30 @@ class Dinov2Extractor:
     def prepare(self, images: Tensor) -> Tensor:
         return (resize(images, self.SIDE, "bicubic", rounded=True) - self.mean) / self.std
 
-    def __call__(self, prepared: Tensor) -> dict[Space, Tensor]:
+    def __call__(self, prepared: Tensor) -> dict[str, Tensor]:
         return {"dinov2": self.model(prepared.to(self.model.dtype)).pooler_output.float()}
 
 
 class Extractors:
     """The networks that some spaces of features need, and no others."""
 
-    def __init__(self, spaces: Collection[Space], protocol: str, device: torch.device, precision: str) -> None:
+    def __init__(self, spaces: Collection[str], protocol: str, device: torch.device, precision: str) -> None:
         self.protocol, self.device, self.precision = protocol, device, precision
         self.inception = InceptionExtractor(protocol, device, precision) if set(spaces) - {"dinov2"} else None
         dinov2 = Dinov2Extractor(device, precision) if "dinov2" in spaces else None
-        self.networks = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
+        named = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
         self.config_sha256 = dinov2.config_sha256 if dinov2 else None
-        self.hashes = {name: network.weights.sha256 for name, network in self.networks.items()}
-        self.widths = {space: width for network in self.networks.values() for space, width in network.widths.items()}
+        self.hashes = {name: network.weights.sha256 for name, network in named.items()}
+        self.networks: list[Any] = list(named.values())
+        if self.inception and "clean_fid" in spaces:
+            self.networks.append(CleanFidExtractor(_read_state(self.inception.weights.path), protocol, device))
+        self.widths = {space: width for network in self.networks for space, width in network.widths.items()}
 
-    def __call__(self, groups: list[Tensor], spaces: Collection[Space]) -> dict[Space, Tensor]:
+    def __call__(self, groups: list[Tensor], spaces: Collection[str]) -> dict[str, Tensor]:
         """One batch, as groups of uint8 NCHW images that may differ in size and channels."""
-        features: dict[Space, Tensor] = {}
+        features: dict[str, Tensor] = {}
         groups = [group.to(self.device, non_blocking=True) for group in groups]
-        for network in self.networks.values():
+        for network in self.networks:
             if network.widths.keys().isdisjoint(spaces):
                 continue
             with plain_float32(self.device):

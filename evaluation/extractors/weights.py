@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.evaluation import EvalSettings
+from distgan.config.metrics import needs_of, parse_metrics, spaces_of
 from distgan.core.errors import PassingFault, UserError
 from distgan.core.files import cache_root, sha256_of
 from distgan.core.waits import waiting_for
 from distgan.evaluation.extractors.downloads import download_once
-from distgan.evaluation.protocols import DEFAULT_PROTOCOL, check_protocol, needs_real_rows, parse_metrics, spaces_of
+from distgan.evaluation.protocols import protocol_named
 from distgan.evaluation.statistics import published
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
@@ -33,12 +34,12 @@ def check_weights_present(settings: EvalSettings) -> None:
     """Fail now, not hours into a job, if scoring in training could not start. Downloads what is missing."""
     if not settings.every:
         return
-    check_protocol(settings.protocol or DEFAULT_PROTOCOL)
+    protocol_named(settings.protocol)
     metrics = parse_metrics(settings.metrics)
     if settings.reference and settings.reference.startswith(published.PREFIX):
-        for with_features in {False, needs_real_rows(metrics)}:
+        for with_features in {False, "features" in needs_of(metrics, real=True)}:
             published.fetch_published(settings.reference, with_features)
-    spaces = spaces_of(metrics)
+    spaces = spaces_of(needs_of(metrics))
     if spaces - {"dinov2"}:
         find_inception()
     if "dinov2" in spaces:

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from distgan.data.images import survey
 from distgan.data.images.fitting import load
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.sources.items import Item, Source, is_grid
-from distgan.evaluation.inputs.fitting import Decoder, Framing
+from distgan.evaluation.inputs.preprocessing import Decoder, Preprocessing
 from distgan.evaluation.options import Options
 from distgan.evaluation.statistics.summary import Provenance
 from distgan.evaluation.tables import listed
@@ -25,7 +24,6 @@ from distgan.runtime.ranks import Runtime
 
 SURVEYED = 24
 MOST_GRIDS = 64  # more files than this with "grid" in their names are pictures of grids
-FEW_ODD_SIZES = 5
 PIXELS_PER_BATCH = 2**25
 MOST_WORKERS, FEWEST_FOR_WORKERS = 12, 1000
 
@@ -36,6 +34,8 @@ class Batch:
 
     start: int
     groups: list[np.ndarray]
+    odd_sizes: list[str] = field(default_factory=list)
+    """The names of those whose size is not the set's."""
     paired_scores: dict[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -44,6 +44,7 @@ class Batch:
 
 class ImageSet(ABC):
     name: str
+    preprocessing: Preprocessing
     provenance: Provenance
     conditions: Tensor
     """One row an image."""
@@ -61,22 +62,15 @@ class ImageSet(ABC):
     @abstractmethod
     def names(self, rows: Collection[int]) -> dict[int, str]: ...
 
-    def odd_sizes(self) -> list[str]:
-        """The first few images of this rank's last pass whose size was not the set's."""
-        return []
-
-    def findings(self, odd_sizes: list[str]) -> dict[str, Any]:
-        """What all ranks' odd sizes change in the provenance."""
-        return {}
-
 
 class StoredImages(ImageSet):
-    def __init__(self, name: str, source: Source, framing: Framing, count: int | None, options: Options) -> None:
-        self.name, self.source, self.framing = name, source, framing
-        self.reading = survey.Reading.of(source.items(), framing.intensity_range, framing.bands)
-        self.workers, self._decode = options.workers, Decoder(name, framing, self.reading).unframed
+    def __init__(
+        self, name: str, source: Source, preprocessing: Preprocessing, count: int | None, options: Options
+    ) -> None:
+        self.name, self.source, self.preprocessing = name, source, preprocessing
+        self.reading = survey.Reading.of(source.items(), preprocessing.intensity_range, preprocessing.bands)
+        self.workers, self._decode = options.workers, Decoder(name, preprocessing, self.reading).decode
         self._is_cleared = False
-        self._odd: list[str] = []
         conditions = []
         grids: dict[int, Item] = {}
         first: list[Item] = []
@@ -101,11 +95,11 @@ class StoredImages(ImageSet):
         elif count:
             self.positions = np.sort(np.random.RandomState(options.seed % 2**32).permutation(self.positions)[:count])
         self.conditions = torch.from_numpy(np.array(conditions)[self.positions])
-        recorded = source.spec or framing
+        recorded = source.spec or preprocessing
         self.provenance = Provenance(
             source=name,
             count=len(self.positions),
-            shape=(framing.size, framing.size) if framing.size else self.usual_shape or "mixed",
+            shape=(preprocessing.size, preprocessing.size) if preprocessing.size else self.usual_shape or "mixed",
             grey=self._grey,
             intensity_range=recorded.intensity_range if self._scaled or source.spec else None,
             bands=recorded.bands,
@@ -119,31 +113,19 @@ class StoredImages(ImageSet):
         own = rows // size % runtime.world_size == runtime.rank
         items = self._items(rows[own])
         starts = range(runtime.rank * size, len(self), runtime.world_size * size)
-        self._odd.clear()
-        decoder, seen = Decoder(self.name, self.framing, self.reading, self.usual_shape), [survey.table([])]
+        decoder, seen = Decoder(self.name, self.preprocessing, self.reading, self.usual_shape), [survey.table([])]
         with Workers(decoder, self._worker_count(runtime)) as workers:
             decoded = workers.map(list(itertools.islice(items, size)) for _ in starts)
             for start, (groups, odd, traits) in zip(starts, decoded, strict=True):
-                self._odd += odd[: SURVEYED - len(self._odd)]
                 seen.append(survey.table(traits))
-                yield Batch(start, groups)
+                yield Batch(start, groups, odd)
         self._judge(np.concatenate(seen))
 
     def pictures(self, rows: Collection[int]) -> dict[int, np.ndarray]:
-        return {row: self.framing(self._decode(item)[0]) for row, item in self._by_row(rows)}
+        return {row: self.preprocessing(self._decode(item)[0]) for row, item in self._by_row(rows)}
 
     def names(self, rows: Collection[int]) -> dict[int, str]:
         return {row: item.name for row, item in self._by_row(rows)}
-
-    def odd_sizes(self) -> list[str]:
-        return self._odd
-
-    def findings(self, odd_sizes: list[str]) -> dict[str, Any]:
-        changes: dict[str, Any] = {"shape": "mixed"} if odd_sizes and not self.framing.size else {}
-        if 0 < len(odd_sizes) <= FEW_ODD_SIZES:
-            note = f"Counted in '{self.name}', though its other images have another size: {listed(odd_sizes)}."
-            changes["notes"] = (*self.provenance.notes, note)
-        return changes
 
     def _worker_count(self, runtime: Runtime) -> int:
         """On the CPU the extractor needs every core, and decoding is a small part of the work."""
@@ -174,21 +156,21 @@ class StoredImages(ImageSet):
             pixels, traits = self._decode(item)
             seen.append(traits)
             shapes[pixels.shape[0], pixels.shape[1]] += 1
-            self._grey &= self.framing.channels == 1 or bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
-            if self.framing.intensity_range and traits.deep:
-                values = load(item, self.framing.bands).colours
+            self._grey &= self.preprocessing.channels == 1 or bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
+            if self.preprocessing.intensity_range and traits.deep:
+                values = load(item, self.preprocessing.bands).colours
                 samples.append(values.ravel()[:: 1 + values.size // 4096].copy())
         self._judge(survey.table(seen))
-        self._scaled = bool(samples) or (self.reading.scales_8_bits and self.framing.intensity_range != (0, 255))
+        self._scaled = bool(samples) or (self.reading.scales_8_bits and self.preprocessing.intensity_range != (0, 255))
         shape, times = shapes.most_common(1)[0]
         self.usual_shape = shape if 3 * times > 2 * len(items) else None
-        self._most_pixels = self.framing.size**2 if self.framing.size else max(h * w for h, w in shapes)
-        if self.framing.size and max(map(min, shapes)) < self.framing.size:
-            notes = [f"The images of '{self.name}' were enlarged to {self.framing.size}, which adds no detail."]
+        self._most_pixels = self.preprocessing.size**2 if self.preprocessing.size else max(h * w for h, w in shapes)
+        if self.preprocessing.size and max(map(min, shapes)) < self.preprocessing.size:
+            notes = [f"The images of '{self.name}' were enlarged to {self.preprocessing.size}, which adds no detail."]
         else:
             notes = []
-        if samples and self.framing.intensity_range:
-            notes += range_doubts(self.name, np.concatenate(samples), self.framing.intensity_range)
+        if samples and self.preprocessing.intensity_range:
+            notes += range_doubts(self.name, np.concatenate(samples), self.preprocessing.intensity_range)
         if any(traits.profiled for traits in seen):
             notes.append(
                 f"Images of '{self.name}' were converted from their colour profiles, which other tools ignore."

@@ -1,10 +1,10 @@
-"""From whatever a user names or passes to one side of a comparison."""
+"""From whatever a user names or passes to one of the two sets that a score compares."""
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
@@ -23,11 +24,11 @@ from distgan.data.remote.locations import shown
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import Held, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
-from distgan.evaluation.inputs.fitting import Framing
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.inputs.models import model_fingerprint
+from distgan.evaluation.inputs.preprocessing import Preprocessing
 from distgan.evaluation.inputs.sampler import Sampler
-from distgan.evaluation.inputs.samples import Samples, channels_last, function_maker, model_maker
+from distgan.evaluation.inputs.samples import FunctionSamples, ModelSamples, channels_last
 from distgan.evaluation.options import Options
 from distgan.evaluation.statistics import foreign, published
 from distgan.evaluation.statistics.summary import Provenance, Statistics, is_statistics, read_statistics
@@ -36,13 +37,52 @@ from distgan.snapshots import hub
 from distgan.snapshots.snapshot import Snapshot, is_model, load_snapshot
 
 
-@dataclass(frozen=True)
-class Side:
-    """Images, statistics, or both, as in guided-diffusion's reference batches."""
+class Input:
+    """An opened model, function, source or statistics file.
 
-    name: str
-    images: ImageSet | None
-    stored: Statistics | None = None
+    It has `images`, `stored` statistics, or both, as guided-diffusion's reference batches do.
+    """
+
+    images: ImageSet | None = None
+    """From `read`, once the preprocessing is known."""
+    statistics: Statistics
+    """Those that are compared, after the pass over the images."""
+
+    def __init__(
+        self, target: Any, options: Options, device: torch.device, real: bool, needs: Container[str] = ()
+    ) -> None:
+        self.options, self.device, self.is_real = options, device, real
+        self.is_named = isinstance(target, str | PathLike)
+        self.name = "the real images" if real else "the generated images"
+        self.snapshot: Snapshot | None = None
+        self.sampler: Sampler | None = None
+        self.source: Source | None = None
+        self.stored: Statistics | None = None
+        self.file: Path | None = None
+        self.spec: DataSpec | None = None
+        if isinstance(target, str | PathLike):
+            self._open_named(target, real, "features" in needs)
+        elif isinstance(target, Snapshot):
+            self.name, self.snapshot, self.spec = "the model", target, target.spec
+        elif isinstance(target, Source):
+            self.source = target
+        elif isinstance(target, Generator) and not ((kind := kind_of(target.spec.condition)).has_rows or kind.spatial):
+            self.name, self.spec = "the generator", target.spec
+            self.sampler = Sampler(target, target.z_dim, target.spec.condition.names, (-1, 1))
+        elif isinstance(target, Sampler):
+            self.name, self.sampler = "the generator function", target
+        elif callable(target):
+            raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
+        else:
+            self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
+        self.is_model = bool(self.snapshot or self.sampler)
+        self.enlarges = bool(self.snapshot and kind_of(self.snapshot.spec.condition).spatial)
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        if self.source:
+            return self.source.fingerprint()
+        return sha256_of(self.file) if self.file else None
 
     @property
     def provenance(self) -> Provenance:
@@ -56,62 +96,20 @@ class Side:
     @property
     def rows(self) -> int:
         """How many images' features can be had."""
-        if self.images:
-            return len(self.images)
-        return len(self.stored.features) if self.stored and self.stored.features is not None else 0
+        return len(self.images or self.stored.features)  # type: ignore[union-attr]
 
-
-class Input:
-    """An opened model, function, source or statistics file. It becomes a `Side` once the framing is known."""
-
-    def __init__(self, target: Any, options: Options, device: torch.device, real: bool, features: bool) -> None:
-        self.options, self.device, self.is_real = options, device, real
-        self.is_named = isinstance(target, str | PathLike)
-        self.name = "the real images" if real else "the generated images"
-        self.snapshot: Snapshot | None = None
-        self.sampler: Sampler | None = None
-        self.source: Source | None = None
-        self.stored: Statistics | None = None
-        self.file: Path | None = None
-        self.spec: DataSpec | None = None
-        if isinstance(target, str | PathLike):
-            self._open_named(target, real, features)
-        elif isinstance(target, Snapshot):
-            self.name, self.snapshot, self.spec = "the model", target, target.spec
-        elif isinstance(target, Source):
-            self.source = target
-        elif isinstance(target, Generator) and target.spec.condition.kind in ("class", "none"):
-            self.name, self.spec = "the generator", target.spec
-            self.sampler = Sampler(target, target.z_dim, target.spec.condition.names, (-1, 1))
-        elif isinstance(target, Sampler):
-            self.name, self.sampler = "the generator function", target
-        elif callable(target):
-            raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
-        else:
-            self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
-
-    @functools.cached_property
-    def fingerprint(self) -> str | None:
-        if self.source:
-            return self.source.fingerprint()
-        return sha256_of(self.file) if self.file else None
-
-    def side(self, framing: Framing, count: int | None) -> Side:
-        if self.snapshot and self.snapshot.spec.condition.kind == "image":
+    def read(self, preprocessing: Preprocessing, count: int | None) -> ImageSet | None:
+        if self.enlarges:
             raise UserError(f"'{self.name}' enlarges images, so it can only be GENERATED, against real images.")
-        images: ImageSet | None = None
         if self.snapshot:
-            images = Samples(
-                self.name, model_maker(self.name, self.snapshot, self.options), framing, count, self.options
-            )
-        elif self.sampler:
-            maker = function_maker(self.name, self.sampler, self.options, self.device)
-            images = Samples(self.name, maker, framing, count, self.options)
-        elif self.source:
-            images = StoredImages(self.name, self.source, self._own_framing(framing), count, self.options)
-        elif count and self.stored and count != self.stored.provenance.count:
+            return ModelSamples(self.name, self.snapshot, preprocessing, count, self.options)
+        if self.sampler:
+            return FunctionSamples(self.name, self.sampler, preprocessing, count, self.options, self.device)
+        if self.source:
+            return StoredImages(self.name, self.source, self._own_preprocessing(preprocessing), count, self.options)
+        if count and self.stored and count != self.stored.provenance.count:
             raise UserError(f"'{self.name}' holds statistics, of which no subset can be taken. Leave the count out.")
-        return Side(self.name, images, self.stored)
+        return None
 
     def _open_named(self, target: str | PathLike, real: bool, features: bool) -> None:
         text, path = str(target), Path(target).expanduser()
@@ -135,15 +133,15 @@ class Input:
         else:
             self.source = _open_generated(text, self.options)
 
-    def _own_framing(self, framing: Framing) -> Framing:
+    def _own_preprocessing(self, preprocessing: Preprocessing) -> Preprocessing:
         if self.is_real:
-            return replace(framing, intensity_range=self.options.real_range or framing.intensity_range)
+            return replace(preprocessing, intensity_range=self.options.real_range or preprocessing.intensity_range)
         # Samples have the chosen bands already, in their new order; choosing again would swap them.
         if self.options.bands and self.source:
             with suppress(UserError):
                 if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
-                    return replace(framing, bands=None)
-        return framing
+                    return replace(preprocessing, bands=None)
+        return preprocessing
 
 
 def _open_generated(location: str, options: Options) -> Source:
@@ -193,13 +191,13 @@ class _InMemory(Source):
         return digest([self.images.shape, self.images.dtype, self.condition, self.labels, *self.images])
 
 
-def framing_for(options: Options, *inputs: Input) -> Framing:
+def preprocessing_for(options: Options, *inputs: Input) -> Preprocessing:
     """Images that meet a model get what its training data got, unless an option says otherwise."""
     specs = [opened.spec for opened in inputs if opened.spec]
     if not specs:
-        return Framing(options.size, options.channels, options.intensity_range, options.bands, options.any_size)
+        return Preprocessing(options.size, options.channels, options.intensity_range, options.bands, options.any_size)
     spec, alone = specs[0], len(specs) == 1
-    return Framing(
+    return Preprocessing(
         options.size or (spec.size if alone and not options.any_size else None),
         options.channels or (spec.channels if alone else None),
         options.intensity_range or spec.intensity_range,

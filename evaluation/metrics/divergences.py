@@ -5,11 +5,29 @@ import torch
 from torch import Tensor
 
 from distgan.evaluation.extractors.arithmetic import inner_products
+from distgan.evaluation.metrics.comparison import Comparison
+from distgan.evaluation.options import DEFAULT_COUNT
 
 # torch-fidelity's seed and generator: with them the same images in the same order give its very splits and subsets.
 SHUFFLE_SEED = 2020
-IS_SPLITS = 10
+IS_SPLITS, ADM_SPLIT_SIZE = 10, 5000
 KID_SUBSETS, KID_SUBSET_SIZE = 100, 1000
+
+
+def inception(comparison: Comparison) -> dict[str, float | None]:
+    features, extractors = comparison.generated.statistics.features, comparison.extractors
+    assert extractors.inception and extractors.inception.classifier is not None
+    if len(features) < DEFAULT_COUNT:
+        comparison.notes.append(f"IS is biased downwards with fewer than the usual {DEFAULT_COUNT:,} samples.")
+    splits = len(features) // ADM_SPLIT_SIZE if extractors.protocol == "adm" else IS_SPLITS
+    mean, deviation = inception_score(features, extractors.inception.classifier, splits)
+    return {"is": mean, "is_std": deviation}
+
+
+def kid(comparison: Comparison) -> dict[str, float | None]:
+    search = comparison.search
+    mean, deviation = kernel_distance(search.generated, search.real, search.device)
+    return {"kid": mean, "kid_std": deviation}
 
 
 def inception_score(features: Tensor, classifier: Tensor, splits: int = IS_SPLITS) -> tuple[float, float | None]:

@@ -49,6 +49,10 @@ class Moments:
         return Gaussian(torch.tensor(self.mean, dtype=torch.float64), torch.from_numpy(factor))
 
 
+def fid(generated: Moments, real: Moments) -> float:
+    return frechet_distance(generated.gaussian, real.gaussian)
+
+
 def frechet_distance(a: Gaussian, b: Gaussian) -> float:
     small, large = sorted((a.factor, b.factor), key=len)
     common = torch.promote_types(small.dtype, large.dtype)

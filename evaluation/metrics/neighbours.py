@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +13,13 @@ from distgan.evaluation.progress import progress
 
 PRECISION_K = 3  # Kynkäänniemi et al. (2019)
 NEIGHBOURS = 5  # Naeem et al. (2020), for density and coverage
-COPY_RATIO = 2 / 3  # recompressed, noisy, shifted and mirrored copies fall below it
 BLOCK = 2048
+
+
+def manifold(comparison: Any) -> dict[str, float]:
+    asked = comparison.built_in
+    scores = comparison.search.manifold_scores("recall" in asked, "agreement" in asked or "memorisation" in asked)
+    return {name: score for name, score in scores.items() if name in asked}
 
 
 class Nearest:
@@ -59,11 +65,6 @@ class Neighbourhoods:
             "coverage": int(samples_inside.count_nonzero()) / len(self.real),
         }
         return scores | ({"recall": int(recalled.sum()) / len(self.real)} if with_recall else {})
-
-    def closeness(self) -> Tensor:
-        """Each sample's distance to its nearest real image over that to its fifth: near 0 for a copy, else near 1."""
-        distances = self.nearest_real.distances.cpu()
-        return (distances[:, 0] / distances[:, -1].clamp(min=1e-12)).sqrt()
 
     @functools.cached_property
     def among_real(self) -> Nearest:

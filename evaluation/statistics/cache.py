@@ -8,7 +8,6 @@ from distgan.core.errors import UserError, notify
 from distgan.core.files import cache_root
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import digest
-from distgan.evaluation.extractors.extraction import Needs
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.inputs.image_sets import StoredImages
 from distgan.evaluation.statistics.summary import REVISIONS, VERSION, Statistics, read_statistics, write_statistics
@@ -18,9 +17,9 @@ from distgan.runtime.ranks import Runtime
 def cached_statistics(
     images: StoredImages,
     fingerprint: str | None,
-    needs: Needs,
+    needs: frozenset[str],
     extractors: Extractors,
-    extract: Callable[[Needs], Statistics],
+    extract: Callable[[frozenset[str]], Statistics],
     runtime: Runtime,
 ) -> Statistics:
     """Collective. Jobs that fill one entry at once each write a whole file, so none needs a lock."""
@@ -31,19 +30,19 @@ def cached_statistics(
         extractors.hashes,
         extractors.config_sha256,
         extractors.precision,
-        images.framing,
+        images.preprocessing,
         images.provenance.model_dump(exclude={"source"}),
     )
     key = digest([*method, fingerprint, images.positions, images.conditions.numpy()])
     path = cache_root() / "statistics" / f"{key}.npz"
     found = Statistics(images.name, images.provenance)
 
-    def look_up() -> Needs:
+    def look_up() -> frozenset[str]:
         nonlocal found
         with suppress(UserError, OSError):  # absent or damaged: compute it again
-            found = replace(read_statistics(path, needs.features), name=images.name)
-        has_features = found.features is not None if needs.features else "features" in array_names(path)
-        return Needs(frozenset(found.moments), has_features)
+            found = replace(read_statistics(path, "features" in needs), name=images.name)
+        has_features = len(found.features) if "features" in needs else "features" in array_names(path)
+        return frozenset([*found.moments, *["features"] * bool(has_features)])
 
     def store() -> None:
         if images.source.fingerprint() != fingerprint:
@@ -54,7 +53,7 @@ def cached_statistics(
             notify(f"The statistics of '{images.name}' could not be cached ({error}). DISTGAN_CACHE moves the cache.")
 
     held = runtime.on_main(look_up)
-    if held | needs == held:
+    if needs <= held:
         return found
     statistics = extract(held | needs)
     runtime.on_main(store)

@@ -18,12 +18,11 @@ from distgan.core.files import atomic
 from distgan.data.images.fitting import READING_VERSION
 from distgan.data.sources.arrays import array_names
 from distgan.evaluation.metrics.frechet import Moments
-from distgan.evaluation.protocols import Space
 
 VERSION = 1
 REVISIONS = {"reading": READING_VERSION, "dinov2": 2}
 """Of how files become pixels, and of DINOv2's features. Each rises when the same input comes to give other numbers."""
-SUFFIXES: dict[Space, str] = {"inception": "", "spatial": "_s", "dinov2": "_dinov2"}
+SUFFIXES: dict[str, str] = {"inception": "", "spatial": "_s", "dinov2": "_dinov2"}
 """Of `mu` and `sigma`. The first two are the names that clean-fid, pytorch-fid and guided-diffusion read."""
 
 
@@ -51,9 +50,9 @@ class Provenance(Section):
 class Statistics:
     name: str
     provenance: Provenance
-    moments: dict[Space, Moments] = field(default_factory=dict)
-    features: Tensor | None = None
-    """Inception's, one row an image."""
+    moments: dict[str, Moments] = field(default_factory=dict)
+    features: Tensor = field(default_factory=lambda: torch.empty(0))
+    """Inception's, one row an image. Empty unless a metric needs them."""
     conditions: Tensor | None = None
     """One row an image; of vectors, an evenly spaced subset."""
     digests: Tensor | None = None
@@ -71,7 +70,7 @@ def write_statistics(statistics: Statistics, path: Path) -> None:
     arrays["revisions"] = np.array(json.dumps(REVISIONS))
     for space, moments in statistics.moments.items():
         arrays |= {f"mu{SUFFIXES[space]}": moments.mean, f"sigma{SUFFIXES[space]}": moments.covariance}
-    arrays |= {name: rows.numpy() for name in _ROWS if (rows := getattr(statistics, name)) is not None}
+    arrays |= {name: rows.numpy() for name in _ROWS if (rows := getattr(statistics, name)) is not None and len(rows)}
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 

@@ -14,8 +14,8 @@ from distgan.data.loading.reader import Reader
 from distgan.data.packing.pack import pack
 from distgan.data.shards.inspection import inspect
 from distgan.data.sources.registry import open_source
-from distgan.evaluation.inputs.fitting import Framing
 from distgan.evaluation.inputs.opening import Input
+from distgan.evaluation.inputs.preprocessing import Preprocessing
 from distgan.evaluation.options import Options
 from tests.data.making import numbered, numbers_of, take, write_files, write_tar, write_zip
 
@@ -52,8 +52,8 @@ def by_pack(path, **options):
 
 
 def by_eval(path, real=True, **options):
-    opened = Input(str(path), Options(**options), torch.device("cpu"), real, features=False)
-    images = opened.side(Framing(), None).images
+    opened = Input(str(path), Options(**options), torch.device("cpu"), real)
+    images = opened.read(Preprocessing(), None)
     pictures = list(images.pictures(range(len(images))).values())
     return labelled(numbers_of(pictures), images.conditions.tolist(), images.provenance.condition)
 

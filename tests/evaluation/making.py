@@ -8,11 +8,16 @@ import torch
 from PIL import Image
 
 from distgan.config.data import Condition, DataSpec
+from distgan.config.loading import load_settings
 from distgan.config.model import GeneratorSettings
 from distgan.data.loading.prior import ConditionPrior
+from distgan.data.packing.pack import pack
+from distgan.evaluation.monitor import Monitor
 from distgan.models.build import build_generator
+from distgan.runtime.ranks import Runtime
 from distgan.snapshots.snapshot import save_snapshot
 
+ALONE = Runtime(torch.device("cpu"))
 CLASSES = Condition(kind="class", names=("ant", "bee", "cat"))
 
 
@@ -44,3 +49,10 @@ def snapshot(folder, condition=CLASSES, prior=None, step=0, architecture="resnet
 
 def notes(result):
     return " ".join(result["notes"])
+
+
+def monitor(*overrides):
+    if not Path("shards").exists():
+        pack(write("real", pixels(24), CLASSES.names * 8), Path("shards"), 32, workers=0)
+    settings = load_settings("tiny", ["data.path=shards", "run.dir=run", "eval.every=1", "eval.count=9", *overrides])
+    return Monitor(settings, ALONE)

@@ -9,8 +9,9 @@ from torch_fidelity.metric_kid import kid_features_to_metric
 from torch_fidelity.metric_prc import prc_features_to_metric
 
 from distgan.evaluation.metrics import divergences, neighbours
-from distgan.evaluation.metrics.classes import class_distances, match_names
+from distgan.evaluation.metrics.classes import class_distances
 from distgan.evaluation.metrics.frechet import Gaussian, Moments, RunningMoments, frechet_distance
+from distgan.evaluation.metrics.matching import match_names
 from distgan.runtime.ranks import Runtime
 
 CPU = torch.device("cpu")

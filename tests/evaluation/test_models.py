@@ -14,7 +14,6 @@ from distgan import load_generator
 from distgan.conditions import kind_of
 from distgan.config import plugins
 from distgan.config.data import Condition
-from distgan.config.loading import load_settings
 from distgan.config.plugin_code import running_code
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
@@ -22,19 +21,16 @@ from distgan.data.packing.pack import pack
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.history import score_snapshots
 from distgan.evaluation.metrics.reconstruction import ms_ssim
-from distgan.evaluation.monitor import Monitor
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
-from distgan.runtime.ranks import Runtime
 from distgan.sampling.generation import Renderer
 from distgan.sampling.plans import make_plan
 from distgan.sampling.writers import save_folder
 from distgan.snapshots.snapshot import load_snapshot
-from tests.evaluation.making import notes, pixels, snapshot, write
+from tests.evaluation.making import ALONE, monitor, notes, pixels, snapshot, write
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
-ALONE = Runtime(torch.device("cpu"))
 NAMES = ["ant", "bee", "cat"] * 8
 
 
@@ -234,13 +230,6 @@ def test_an_imported_models_indices_may_not_be_the_folders_numbers():
         assert counts(score(model, real, count=22, metrics="intra_fid"))["10"] == 2
 
 
-def monitor(*overrides):
-    if not Path("shards").exists():
-        pack(write("real", pixels(24), NAMES), Path("shards"), 32, workers=0)
-    settings = load_settings("tiny", ["data.path=shards", "run.dir=run", "eval.every=1", "eval.count=9", *overrides])
-    return Monitor(settings, ALONE)
-
-
 def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):
     folder = Path(snapshot("run/snapshots/7", step=7))
     state = torch.get_rng_state()
@@ -250,7 +239,6 @@ def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):
     assert scores["fid"] == score(folder, "shards", count=9)["fid"]
     assert {"is", "is_std", "intra_fid"} < set(scores) and "count" not in scores
     assert json.loads(Path("run/eval/7.json").read_text()).items() >= scores.items()
-    assert scoring.is_better({"is": 2}, {"is": 1}) and monitor().is_better({"fid": 1}, {"fid": 2})
     stand_in.images_seen = 0
     score_snapshots("run", Scorer("shards", Options(count=9), ALONE))
     assert stand_in.images_seen == 0

@@ -40,7 +40,7 @@ ONLY_SPEED = {"batch_size", "workers", "cache"}
 
 
 def test_every_option_is_listed():
-    assert {field.name for field in fields(Options)} == VALUES.keys() | ONLY_SPEED
+    assert {field.name for field in fields(Options)} == VALUES.keys() | ONLY_SPEED | {"cross_check"}
 
 
 @pytest.mark.parametrize("name", VALUES)

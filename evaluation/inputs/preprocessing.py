@@ -13,7 +13,7 @@ from distgan.data.sources.items import Item
 
 
 @dataclass(frozen=True)
-class Framing:
+class Preprocessing:
     """What is done to an image before the protocol's own resize."""
 
     size: int | None = None
@@ -33,28 +33,28 @@ class Framing:
 @dataclass(frozen=True)
 class Decoder:
     set_name: str
-    framing: Framing
+    preprocessing: Preprocessing
     reading: Reading
     usual_shape: tuple[int, int] | None = None
 
     def __call__(self, items: list[Item]) -> tuple[list[np.ndarray], list[str], list[Traits]]:
-        """Framed images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
+        """Images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
         images, odd, traits = [], [], []
         for item in items:
-            pixels, own = self.unframed(item)
+            pixels, own = self.decode(item)
             traits.append(own)
             if self.usual_shape and pixels.shape[:2] != self.usual_shape:
-                if not self.framing.size and not self.framing.any_size:
+                if not self.preprocessing.size and not self.preprocessing.any_size:
                     raise UserError(
                         f"'{item.name}' in '{self.set_name}' is {size_text(pixels.shape[:2])}, but the set's first "
-                        f"images are {size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to one "
-                        "size with --size."
+                        f"images are {size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to "
+                        "one size with --size."
                     )
                 odd.append(item.name)
-            images.append(self.framing(pixels))
+            images.append(self.preprocessing(pixels))
         return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd, traits
 
-    def unframed(self, item: Item) -> tuple[np.ndarray, Traits]:
+    def decode(self, item: Item) -> tuple[np.ndarray, Traits]:
         try:
             return self.reading(item)
         except UserError as error:  # two sets are open, and an item's name is relative
