@@ -111,7 +111,7 @@ def inspect(
     )
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
-    for line in (sheet, *save_contact_sheet(found.shards, found.cache, sheet)):
+    for line in (sheet, *save_contact_sheet(found.shards, sheet)):
         typer.echo(f"sheet      {line}")
     if found.damage:
         raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")

@@ -67,7 +67,7 @@ def by_train(path, condition=None, columns=()):
 
 def by_inspect(path, condition=None, columns=(), encoding=None):
     found = inspect(str(path), Choice(condition, columns, encoding=encoding))
-    reader, manifest = Reader(found.shards, found.cache), found.shards.manifest
+    reader, manifest = Reader(found.shards), found.shards.manifest
     assert re.search(rf"images +{manifest.count}\n", found.summary())
     rows = range(manifest.count)
     pixels = [Image.open(io.BytesIO(reader.image(row))) for row in rows]

@@ -107,7 +107,7 @@ def test_the_index_is_built_once_for_each_content(tmp_path, monkeypatch):
     path = shard(tmp_path / "a.tar", range(4))
     first = dataset(path).fingerprint
     with monkeypatch.context() as patch:
-        patch.delattr(foreign, "_Scan")
+        patch.delattr(foreign, "_scan")
         assert dataset(path).fingerprint == first
     assert dataset(shard(tmp_path / "b.tar", range(4))).fingerprint == first
     assert dataset(shard(path, range(1, 5))).fingerprint != first

@@ -66,7 +66,7 @@ def test_windows_keep_a_bounded_cache_useful(packed, tmp_path, monkeypatch):
     monkeypatch.setattr(order, "RUN_BYTES", 9000)
     shuffled, limit = order.Shuffled(103, 4, 0, window_runs=4), 100_000
     with serving(Files, folder=packed) as server:
-        reader = Reader(open_dataset(DataSettings(path=server.url)).shards, Cache(limit))
+        reader = Reader(open_dataset(DataSettings(path=server.url, cache_gb=limit / 1e9)).shards)
         for window in range(shuffled.windows):
             reader.warm(shuffled.run_starts(window))
             fetched = len(server.log)
@@ -99,7 +99,7 @@ def test_harm_after_the_start_is_named(packed, tmp_path, harm, ranges):
         data = path.read_bytes()
         path.unlink() if harm == "removed" else path.write_bytes(data[:20480] if harm == "cut" else data[::-1])
         with pytest.raises(UserError, match=r"shard-000001\.tar"):
-            Batches(Reader(opened.shards, opened.cache), 8, 3)(np.arange(103))
+            Batches(Reader(opened.shards), 8, 3)(np.arange(103))
         with pytest.raises(UserError, match=r"shard-000001\.tar"):
             take(f"{server.url}/{SHARDS}", 1)
 
@@ -205,14 +205,12 @@ def test_a_piece_that_another_node_evicts_is_fetched_again(packed, monkeypatch, 
         opened = open_dataset(DataSettings(path=server.url))
         server.log.clear()
         monkeypatch.setattr(Cache, "add", add)
-        read = Batches(Reader(opened.shards, opened.cache), 8, 3)
+        read = Batches(Reader(opened.shards), 8, 3)
         if evictions == 100:
             with pytest.raises(PassingFault, match="DISTGAN_CACHE"):
                 read(numbers)
         else:
-            np.testing.assert_array_equal(
-                read(numbers)[0], Batches(Reader(local.shards, local.cache), 8, 3)(numbers)[0]
-            )
+            np.testing.assert_array_equal(read(numbers)[0], Batches(Reader(local.shards), 8, 3)(numbers)[0])
             assert server.log == ["shard-000000.tar"] * 3
 
 

@@ -16,7 +16,6 @@ from distgan.core.files import atomic
 from distgan.data.images.lettering import Lettering
 from distgan.data.loading.order import Shuffled
 from distgan.data.loading.reader import Batches, Reader
-from distgan.data.remote.cache import Cache
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
 
@@ -34,9 +33,9 @@ class _Row(NamedTuple):
     values: Sequence[str] = ()
 
 
-def save_contact_sheet(shards: ShardSet, cache: Cache, path: Path) -> list[str]:
+def save_contact_sheet(shards: ShardSet, path: Path) -> list[str]:
     """Returns what the user should know about its captions."""
-    reader, spec = Reader(shards, cache, whole_runs=False), shards.manifest.spec
+    reader, spec = Reader(shards, whole_runs=False), shards.manifest.spec
     rows, title = _rows(shards, reader)
     lettering = Lettering()
     side = min(spec.size * math.ceil(64 / spec.size), 96)

@@ -9,14 +9,14 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-_SIZE = 14
 _MOST_LETTERS = 80
 _NO_LETTER = "\U0010fffe"
 
 
 class Lettering:
-    def __init__(self) -> None:
-        self.plain: Any = ImageFont.load_default(_SIZE)
+    def __init__(self, size: int = 14) -> None:
+        self.size = size
+        self.plain: Any = ImageFont.load_default(self.size)
         self.installed: list[ImageFont.FreeTypeFont] = []
         self.lacking: set[str] = set()
         """Letters that no font has. They are written by their codes."""
@@ -31,7 +31,7 @@ class Lettering:
             kept -= 1
             shown = f"{text[:kept]}...{text[len(text) - kept :]}"
         for font, run in self._runs(shown):
-            ImageDraw.Draw(image).text((left, top + _SIZE), run, ink, font, anchor="ls")
+            ImageDraw.Draw(image).text((left, top + self.size), run, ink, font, anchor="ls")
             left += font.getlength(run)
 
     def _runs(self, text: str) -> list[tuple[Any, str]]:
@@ -56,7 +56,7 @@ class Lettering:
             with suppress(OSError, ValueError):  # fontconfig gives its nearest match, even if that lacks the letter
                 command = ["fc-match", "--format=%{index} %{file}", f"sans-serif:charset={ord(letter):x}"]
                 index, path = subprocess.run(command, capture_output=True).stdout.split(b" ", 1)
-                if _has(font := ImageFont.truetype(path, _SIZE, int(index)), letter):
+                if _has(font := ImageFont.truetype(path, self.size, int(index)), letter):
                     self.installed.append(font)
                     return font
         if _has(self.plain, letter):

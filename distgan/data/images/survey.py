@@ -6,6 +6,7 @@ every command judges those with `objection`.
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -85,11 +86,6 @@ class Reading:
         )
 
 
-def examine(item: Item) -> Traits:
-    """As the image is read with no options. Raises only DamagedImage."""
-    return Reading().examine(item)
-
-
 def table(traits: Iterable[Traits]) -> np.ndarray:
     return np.fromiter(traits, TRAITS)
 
@@ -114,7 +110,7 @@ def objection(traits: np.ndarray, name_of: Callable[[int], str], reading: Readin
 
 def remarks(traits: np.ndarray, name_of: Callable[[int], str]) -> list[str]:
     """What reading did to the images, beyond resizing them."""
-    sentences = []
+    sentences = list(filter(None, [cropping(sizes(traits))]))
     if len(deep := traits[traits["deep"]]):
         sentences.append(f"The stored values run from {deep['least'].min():g} to {deep['peak'].max():g}.")
     if count := traits["profiled"].sum():
@@ -130,14 +126,16 @@ def remarks(traits: np.ndarray, name_of: Callable[[int], str]) -> list[str]:
     return sentences
 
 
+def sizes(traits: np.ndarray) -> dict[str, int]:
+    """How many images have each WIDTHxHEIGHT, the commonest first."""
+    counts = Counter(zip(traits["width"].tolist(), traits["height"].tolist(), strict=True))
+    return {f"{width}x{height}": times for (width, height), times in counts.most_common()}
+
+
 def cropping(sizes: Mapping[str, int]) -> str | None:
-    """What the central square cuts off. `sizes` counts the images of each WIDTHxHEIGHT, as a manifest does."""
+    """What the central square cuts off."""
     sides = np.array([size.split("x") for size in sizes], int).reshape(-1, 2)
-    return cut_off(*np.repeat(sides, list(sizes.values()), axis=0).T)
-
-
-def cut_off(widths: np.ndarray, heights: np.ndarray) -> str | None:
-    shares = 1 - np.minimum(widths, heights) / np.maximum(widths, heights)
+    shares = np.repeat(1 - sides.min(axis=1) / sides.max(axis=1), list(sizes.values()))
     if not len(cut := shares[shares > 0]):
         return None
     return (

@@ -1,17 +1,18 @@
 """From columns of raw values, wherever they were stored, to a condition for each image."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from distgan.conditions import kind_of
 from distgan.config.data import MAX_CLASSES, Condition, DataSettings
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import clean, is_blank, is_class_column, is_list, number_in, numbers_in, text_of
-from distgan.data.labels.guessing import Doubts
+from distgan.data.labels.guessing import KindGuesser
 from distgan.data.labels.tags import classes_of_boxes, is_tag_column, split_tags
 from distgan.data.sources.items import Label, some
 
@@ -53,6 +54,15 @@ class Labels:
 
     def __getitem__(self, index: int) -> Label:
         return int(self.values[index]) if self.values.ndim == 1 else self.values[index]
+
+    def titled(self, names: Sequence[str], where: str) -> "Labels":
+        """With these names for numbered classes or for a row's labels, if they fit."""
+        kind = kind_of(self.condition)
+        numbered = kind.has_classes and kind.names == tuple(map(str, range(len(kind.names))))
+        if len(names) >= len(kind.names) if numbered else kind.countable and (len(names),) == kind.shape != (1,):
+            check_class_count(len(names), where)
+            return replace(self, condition=self.condition.model_copy(update={"names": tuple(names)}))
+        return self
 
 
 def check_class_count(count: int, where: str) -> None:
@@ -96,6 +106,12 @@ def pick_columns(available: Sequence[str], choice: Choice, where: str) -> list[s
     return likely if len(likely) == 1 and (choice.kind in (None, "class") or len(available) == 1) else list(available)
 
 
+def pick_among_others(available: Sequence[str], classes: Collection[str], choice: Choice, where: str) -> list[str]:
+    """Where most columns are no labels. Unasked, only those count that are declared or named as classes."""
+    likely = [name for name in available if name in classes or is_class_column(name)]
+    return pick_columns(available if choice.columns or (choice.kind and not likely) else likely, choice, where)
+
+
 def interpret(
     columns: Mapping[str, Sequence[Any]],
     rows: Sequence[str],
@@ -115,7 +131,7 @@ def interpret(
     if choice.kind == "multilabel":
         columns = {name: _spelt_out(cells) for name, cells in columns.items()}
     table = LabelTable({name: classes_of_boxes(cells) for name, cells in columns.items()}, rows, choice, where)
-    kind = choice.kind or Doubts(table).only_reading(decimal_commas)
+    kind = choice.kind or KindGuesser(table).only_reading(decimal_commas)
     if kind == "class":
         return table.classes(numbered)
     if kind == "multilabel":

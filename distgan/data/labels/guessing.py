@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from distgan.data.labels.columns import Kind, LabelTable
 
 
-class Doubts:
+class KindGuesser:
     def __init__(self, table: "LabelTable") -> None:
         self.table, self.title = table, table.title
         self.titled_as_class = is_class_column(table.title)

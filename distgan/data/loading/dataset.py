@@ -16,7 +16,7 @@ from distgan.data.loading.prior import MAX_ROWS, ConditionPrior
 from distgan.data.loading.reader import Reader, is_compressed
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import shown
-from distgan.data.shards.opening import open_shards, peek_at_shards, refuse_damage, size_faults
+from distgan.data.shards.opening import check_sizes, open_shards, peek_at_shards, refuse_damage
 from distgan.data.shards.preflight import NO_PATH
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
@@ -26,7 +26,6 @@ from distgan.data.sources.items import digest
 class Dataset:
     shards: ShardSet
     spec: DataSpec
-    cache: Cache
 
     def __len__(self) -> int:
         return self.shards.manifest.count
@@ -45,7 +44,7 @@ class Dataset:
             return ConditionPrior(class_weights=(weights / weights.sum()).float())
         if kind.has_rows:
             numbers = Shuffled(len(self), len(self), seed=0).samples(np.arange(min(len(self), MAX_ROWS)))
-            rows = Reader(self.shards, self.cache).records(numbers.tolist())["condition"]
+            rows = Reader(self.shards).records(numbers.tolist())["condition"]
             return ConditionPrior(rows=torch.from_numpy(rows.astype(np.float32)))
         return ConditionPrior()
 
@@ -53,26 +52,23 @@ class Dataset:
 def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
     if not settings.path:
         raise UserError(NO_PATH)
-    cache = Cache(int(settings.cache_gb * 1e9))
-    return _checked(open_shards(settings.path, Choice.of(settings), cache), settings, cache, quiet)
+    return _checked(open_shards(settings.path, Choice.of(settings), Cache.of(settings)), settings, quiet)
 
 
 def preview_dataset(settings: DataSettings) -> tuple[int, DataSpec] | None:
     """The count and the spec, with nothing written and no shard downloaded. None if that cannot tell them."""
     if not settings.path:
         raise UserError(NO_PATH)
-    cache = Cache(int(settings.cache_gb * 1e9))
-    shards = peek_at_shards(settings.path, Choice.of(settings), cache)
-    return (shards.manifest.count, _checked(shards, settings, cache, quiet=False).spec) if shards else None
+    shards = peek_at_shards(settings.path, Choice.of(settings), Cache.of(settings))
+    return (shards.manifest.count, _checked(shards, settings, quiet=False).spec) if shards else None
 
 
-def _checked(shards: ShardSet, settings: DataSettings, cache: Cache, quiet: bool) -> Dataset:
+def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:
     def tell(message: str) -> None:
         if not quiet and os.environ.get("RANK", "0") == "0":
             notify(message)
 
-    if faults := size_faults(shards):
-        raise UserError("\n".join(faults[:10]))
+    check_sizes(shards)
     if not shards.packed and shards.manifest.left_out:
         if not settings.skip_damaged:
             refuse_damage(shards.manifest.left_out, "data.skip_damaged=true")
@@ -81,7 +77,7 @@ def _checked(shards: ShardSet, settings: DataSettings, cache: Cache, quiet: bool
         tell(f"Left out: {sentence}")
     if shards.manifest.obstacle:
         raise UserError(f"{shards.manifest.obstacle} That is an option of `distgan pack`: pack these shards first.")
-    if any(map(is_compressed, shards.urls)) and shards.stored_bytes > cache.limit:
+    if any(map(is_compressed, shards.urls)) and shards.stored_bytes > shards.cache.limit:
         raise UserError(
             "Compressed shards are unpacked into the cache, and these do not fit. Raise data.cache_gb, or pack them."
         )
@@ -95,7 +91,7 @@ def _checked(shards: ShardSet, settings: DataSettings, cache: Cache, quiet: bool
             f"(data.size, data.channels). {survey.cropping(shards.manifest.sizes) or ''}".rstrip()
         )
     changes = {"size": size, "channels": channels, "condition": _condition(stored.condition, settings)}
-    return Dataset(shards, stored.model_copy(update=changes), cache)
+    return Dataset(shards, stored.model_copy(update=changes))
 
 
 def _condition(stored: Condition, settings: DataSettings) -> Condition:

@@ -19,6 +19,7 @@ import xxhash
 
 from distgan.core.errors import PassingFault, UserError
 from distgan.data.images.fitting import decode, fit
+from distgan.data.remote import fetching
 from distgan.data.remote.cache import Cache, again_if_evicted
 from distgan.data.remote.locations import is_remote, shown, split_query
 from distgan.data.shards.manifest import size_fault
@@ -39,9 +40,7 @@ def open_whole(url: str, key: str, size: int, cache: Cache) -> BinaryIO:
         return open(url, "rb")
 
     def download(target: Path) -> None:
-        from distgan.data.remote import fetching as remote
-
-        remote.download(url, target, size or None)
+        fetching.download(url, target, size or None)
         if size and (fault := size_fault(shown(url), target.stat().st_size, size)):
             raise UserError(fault)
 
@@ -61,9 +60,9 @@ def open_whole(url: str, key: str, size: int, cache: Cache) -> BinaryIO:
 class Reader:
     """Holds nothing for each sample, so its memory does not grow with the set. Each process opens its own files."""
 
-    def __init__(self, shards: ShardSet, cache: Cache, whole_runs: bool = True) -> None:
+    def __init__(self, shards: ShardSet, whole_runs: bool = True) -> None:
         """Without `whole_runs`, each remote sample is a request of its own, and is not kept."""
-        self.shards, self.cache, self.whole_runs = shards, cache, whole_runs
+        self.shards, self.cache, self.whole_runs = shards, shards.cache, whole_runs
         self.kind = record_type(shards.manifest.spec.condition)
         self.starts = np.cumsum([0, *(shard.count for shard in shards.manifest.shards)]).tolist()
         self.run = shards.run
@@ -71,7 +70,7 @@ class Reader:
         self.files: dict[str, BinaryIO] = {}
 
     def __reduce__(self) -> tuple:
-        return Reader, (self.shards, self.cache, self.whole_runs)
+        return Reader, (self.shards, self.whole_runs)
 
     def records(self, numbers: Sequence[int]) -> np.ndarray:
         size = self.kind.itemsize
@@ -179,8 +178,6 @@ class Reader:
         url, whole, size = self.shards.urls[shard], self.shards.keys[shard], self.shards.manifest.shards[shard].bytes
         if is_compressed(url) or not is_remote(url):
             return open_whole(url, whole, size, self.cache), 0
-        from distgan.data.remote import fetching as remote
-
         key, (start, end) = self._key(shard, first, last), self._extent(first, last)
 
         def cached() -> tuple[BinaryIO, int] | None:
@@ -189,9 +186,9 @@ class Reader:
             return (file, 0) if (file := self.cache.open(whole)) else None
 
         def fetch() -> tuple[BinaryIO, int]:
-            data = remote.read(url, start, end)
+            data = fetching.read(url, start, end)
             if len(data) != end - start and len(data) != size:
-                if fault := size_fault(shown(url), remote.describe(url)[0], size):
+                if fault := size_fault(shown(url), fetching.describe(url)[0], size):
                     raise UserError(fault)
                 raise PassingFault(f"The server gave only a part of {shown(url)}. Check the server and the network.")
             if len(data) == size:  # the server knows no ranges

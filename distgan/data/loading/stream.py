@@ -92,7 +92,7 @@ class Stream:
         steps = [f"raise data.workers (now {self.worker_count}), with a CPU core for each"]
         if list(shards.manifest.sizes) != [f"{size}x{size}"] or not shards.packed:
             steps.append(f"pack the data at the training size (`distgan pack DATA OUT --size {size}`)")
-        if shards.remote and shards.stored_bytes > self.dataset.cache.limit:
+        if shards.remote and shards.stored_bytes > shards.cache.limit:
             steps.append(f"raise data.cache_gb to {shards.stored_bytes / 1e9 + 1:.0f}, so that each shard comes once")
         steps.append("copy the shards to a local disk")
         return f"To wait less, {', or '.join(steps)}."
@@ -119,9 +119,7 @@ class Stream:
         images, conditions = self._empty(count, device=self.device)
         starts = range(0, count, _LOADED_AT_ONCE)
         small = self.dataset.shards.stored_bytes < 20_000_000  # read before a worker could start
-        with self._workers(
-            Reader(self.dataset.shards, self.dataset.cache), 0 if small else self.worker_count
-        ) as workers:
+        with self._workers(Reader(self.dataset.shards), 0 if small else self.worker_count) as workers:
             parts = (np.arange(start, min(start + _LOADED_AT_ONCE, count)) for start in starts)
             for start, part in zip(starts, workers.map(parts), strict=True):
                 for whole, array in zip((images, conditions), part, strict=True):
@@ -130,10 +128,10 @@ class Stream:
         return ((images.index_select(0, row), conditions.index_select(0, row)) for plan in plans for row in plan)
 
     def _start_streaming(self) -> Iterator[Batch]:
-        shards, cache = self.dataset.shards, self.dataset.cache
+        shards = self.dataset.shards
         windows = self.order.windows if isinstance(self.order, Shuffled) else 1
-        cached = cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / windows)
-        reader = Reader(shards, cache, whole_runs=cached)
+        cached = shards.cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / windows)
+        reader = Reader(shards, whole_runs=cached)
         workers = self.resources.enter_context(self._workers(reader, self.worker_count))
         prefetcher = (
             self.resources.enter_context(Workers(reader.warm, 1)) if shards.remote and cached and windows > 1 else None

@@ -11,8 +11,7 @@ from distgan.core.errors import UserError
 from distgan.data.images.colour import shown
 from distgan.data.images.decoding import from_pillow
 from distgan.data.labels import sidecars
-from distgan.data.labels.cells import is_class_column
-from distgan.data.labels.columns import Choice, pick_columns
+from distgan.data.labels.columns import Choice, pick_among_others
 from distgan.data.sources.items import Payload, is_image, read_file, some
 
 _IMAGE_COLUMNS = ("pixel_values", "image", "img")  # a transform adds the first, and leaves the original beside it
@@ -87,8 +86,7 @@ def _cells(
     if "json" in cells and ("cls" not in cells or choice.columns):
         record = _cell("json", cells.pop("json"), choice, where)
         cells = {**(record if isinstance(record, Mapping) else {"label": record}), **cells}
-    likely = [key for key in cells if key in class_columns or is_class_column(key)]
-    columns = pick_columns(list(cells) if choice.columns or (choice.kind and not likely) else likely, choice, where)
+    columns = pick_among_others(list(cells), class_columns, choice, where)
     return {key: _cell(key, cells[key], choice, where) for key in columns if cells[key] is not None}
 
 

@@ -103,12 +103,7 @@ class ObjectSource(Source):
             choice = replace(choice, kind=choice.kind or "class")
         elif title in self.container.index_lists:
             columns[title] = [[int(index in cell) for index in range(len(names))] for cell in columns[title]]
-        labels = interpret(columns, rows, choice, "`data`", numbered=True)
-        found = labels.condition
-        indexed = found.kind == "class" and found.names == tuple(map(str, range(len(found.names))))
-        if (indexed and len(names) >= len(found.names)) or len(names) == len(found.names) == labels.values[0].size > 1:
-            return replace(labels, condition=found.model_copy(update={"names": names}))
-        return labels
+        return interpret(columns, rows, choice, "`data`", numbered=True).titled(names, "`data`")
 
 
 def _mark(payload: Payload, cells: dict[str, Any]) -> int:

@@ -15,12 +15,14 @@ from distgan.core.errors import UserError, notify
 from distgan.core.files import locked
 from distgan.data.images.decoding import size_of
 from distgan.data.labels.columns import Choice
+from distgan.data.layouts.tar_names import are_numbered
 from distgan.data.objects.source import ObjectSource
 from distgan.data.packing.pack import SIZES, pack_source
-from distgan.data.packing.staging import Recipe
-from distgan.data.remote.locations import MANIFEST
-from distgan.data.sources.items import Source, digest
-from distgan.data.sources.registry import is_shards, open_source
+from distgan.data.packing.staging import PackOptions
+from distgan.data.remote.locations import MANIFEST, is_pattern, is_remote, is_shard, local_path
+from distgan.data.sources.items import Source, digest, is_image, is_litter
+from distgan.data.sources.registry import open_source
+from distgan.data.sources.trees import MOST_STRAYS
 
 _SETTINGS = {
     "--condition ": "data.condition=",
@@ -40,7 +42,7 @@ def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
         if not isinstance(data, str | os.PathLike):
             return str(_pack_object(ObjectSource(data, Choice.of(settings)), settings, folder.absolute()))
         path = os.fspath(data)
-        if is_shards(path):
+        if _is_shards(path):
             return path
         if folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
             raise UserError(f"The run folder lies in {path}, so its samples would count as data. Choose another.")
@@ -49,6 +51,19 @@ def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
         if not (out / MANIFEST).exists():
             _pack(source, settings, out)
         return str(out)
+
+
+def _is_shards(path: str) -> bool:
+    """Whether training reads this as it is."""
+    if is_remote(path):
+        return True
+    local = Path(local_path(path))
+    if local.is_dir():
+        names = [name for name in os.listdir(local) if not is_litter(name)]
+        tars = list(filter(is_shard, names))
+        pictured = sum(map(is_image, names)) > MOST_STRAYS or any((local / name).is_dir() for name in names)
+        return bool(tars) and (are_numbered(tars) or not pictured)
+    return (is_pattern(path) and not path.endswith(".parquet")) or is_shard(path) or local.name == MANIFEST
 
 
 def _pack_object(source: ObjectSource, settings: DataSettings, folder: Path) -> Path:
@@ -80,8 +95,8 @@ def _name(fingerprint: str, settings: DataSettings) -> str:
 
 
 def _pack(source: Source, settings: DataSettings, out: Path) -> None:
-    recipe = Recipe(settings.size or _shared_size(source), settings.channels)
-    notify("\n".join(pack_source(source, out, recipe, settings.skip_damaged, settings.workers)))
+    options = PackOptions(settings.size or _shared_size(source), settings.channels)
+    notify("\n".join(pack_source(source, out, options, settings.skip_damaged, settings.workers)))
 
 
 def _shared_size(source: Source) -> int:

@@ -27,7 +27,7 @@ from distgan.data.packing.staging import (
     DAMAGED,
     Encoder,
     Encoding,
-    Recipe,
+    PackOptions,
     Staging,
     chunks,
     journal_type,
@@ -35,7 +35,6 @@ from distgan.data.packing.staging import (
     read_or_empty,
 )
 from distgan.data.packing.writer import ShardPlan, ShardWriter, StagingDamaged
-from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import INDEX, UNFINISHED
 from distgan.data.shards.manifest import VERSION, Manifest, ShardEntry, local_size
 from distgan.data.shards.opening import open_shards, refuse_damage
@@ -78,8 +77,8 @@ def pack(
 
     `show` gets an account of what was understood, for which a contact sheet is drawn in `out`.
     """
-    out, recipe = Path(out), Recipe(size, channels, encoding, intensity_range, bands, seed)
-    _check_recipe(recipe)
+    out, options = Path(out), PackOptions(size, channels, encoding, intensity_range, bands, seed)
+    _check_options(options)
     if condition == "none" and (labels or columns):
         option = "--labels" if labels else "--columns"
         raise UserError(f"`--condition none` packs no labels, so {option} would do nothing. Leave one of them out.")
@@ -91,7 +90,7 @@ def pack(
     if opened.spec and (bands or intensity_range):
         option = "--bands" if bands else "--intensity-range"
         raise UserError(f"{option} cannot change a packed set, which holds 8-bit pictures. Pack the original images.")
-    job = _Job(opened, out, recipe)
+    job = _Job(opened, out, options)
     if existing and not overwrite:
         manifest = job.confirm(existing, shard_size)
     else:
@@ -102,16 +101,16 @@ def pack(
     return manifest
 
 
-def pack_source(source: Source, out: Path, recipe: Recipe, skip_damaged: bool, workers: int | None) -> list[str]:
+def pack_source(source: Source, out: Path, options: PackOptions, skip_damaged: bool, workers: int | None) -> list[str]:
     """Into a folder that holds no whole set. Returns the account of what was understood."""
-    job = _Job(source, out, recipe)
+    job = _Job(source, out, options)
     manifest = job.run(usable_cores() if workers is None else workers, skip_damaged, None)
     return packed_lines(manifest, source, "Packed `data`", job.remarks)
 
 
 class _Job:
-    def __init__(self, source: Source, out: Path, recipe: Recipe) -> None:
-        self.source, self.out, self.recipe = source, out, recipe
+    def __init__(self, source: Source, out: Path, options: PackOptions) -> None:
+        self.source, self.out, self.options = source, out, options
         self.work = out.absolute() / UNFINISHED
         self.remarks: list[str] = []
 
@@ -140,7 +139,7 @@ class _Job:
         """That the set in the folder is the one that was asked for."""
         if shard_size and (most := max(shard.count for shard in manifest.shards)) > shard_size:
             raise UserError(f"{self.out} has shards of {most:,} images. For --shard-size to act, add --overwrite.")
-        version = _version_that_packed(manifest, self.out, self.source, self.recipe)
+        version = _version_that_packed(manifest, self.out, self.source, self.options)
         if version is None:
             raise UserError(
                 f"{self.out} holds another packed set. Choose another folder, or replace it with --overwrite."
@@ -162,7 +161,7 @@ class _Job:
 
     def _build(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
         clear_leftovers(self.out)
-        reading = survey.Reading.of(self.source.items(), self.recipe.intensity_range, self.recipe.bands)
+        reading = survey.Reading.of(self.source.items(), self.options.intensity_range, self.options.bands)
         staging = self._staging()
         self._encode(staging, reading, workers)
         journal = staging.records()
@@ -175,16 +174,16 @@ class _Job:
         self._judge(journal["traits"][kept], partial(self._name, kept), reading)
         order = kept[np.argsort(journal["rank"][kept], kind="stable")]
         values = journal["condition"][order]
-        spec = _spec(self.source, self.recipe, int(journal["channels"].max()), values)
+        spec = _spec(self.source, self.options, int(journal["channels"].max()), values)
         entries = self._write(staging, order, spec, workers, shard_size)
         return Manifest(
             count=len(order),
             spec=spec,
             class_counts=kind_of(spec.condition).counts(values),
             sizes={f"{spec.size}x{spec.size}": len(order)},
-            encoding=self.recipe.encoding,
-            seed=self.recipe.seed,
-            source_checksum=_source_checksum(journal["origin"], self.source, self.recipe, READING_VERSION),
+            encoding=self.options.encoding,
+            seed=self.options.seed,
+            source_checksum=_source_checksum(journal["origin"], self.source, self.options, READING_VERSION),
             left_out=tuple(sorted(left_out)),
             index_checksum=index_checksum(self.work / INDEX),
             shards=entries,
@@ -197,7 +196,7 @@ class _Job:
         shard_size = shard_size or min(_SHARD_IMAGES, max(1, _SHARD_BYTES * len(order) // int(journal["size"].sum())))
         parts = np.array_split(order, -(-len(order) // shard_size))
         keys = itertools.accumulate(map(len, parts), initial=0)
-        writer = ShardWriter(staging.data, spec, self.recipe.encoding)
+        writer = ShardWriter(staging.data, spec, self.options.encoding)
         tasks = (
             partial(writer, ShardPlan(number, next(keys), offsets[part], np.array(journal[part])))
             for number, part in enumerate(parts)
@@ -210,7 +209,7 @@ class _Job:
         return tuple(entries)
 
     def _staging(self) -> Staging:
-        identity = digest([VERSION, READING_VERSION, self.source.fingerprint(), self.recipe])
+        identity = digest([VERSION, READING_VERSION, self.source.fingerprint(), self.options])
         record = self.work / "job"
         same = record.exists() and record.read_text() == identity
         if record.exists() and not same:
@@ -225,8 +224,8 @@ class _Job:
         return staging
 
     def _encode(self, staging: Staging, reading: survey.Reading, workers: Workers) -> None:
-        remaining = chunks(itertools.islice(self.source.items(), staging.count, None), self.recipe.size)
-        encoder = Encoder(self.recipe, reading, staging.kind)
+        remaining = chunks(itertools.islice(self.source.items(), staging.count, None), self.options.size)
+        encoder = Encoder(self.options, reading, staging.kind)
         with tqdm(None, "packing", self.source.count, initial=staging.count, unit="image", **_BAR) as bar:
             for records, data in workers.map(partial(encoder, chunk) for chunk in remaining):
                 staging.append(records, data)
@@ -244,8 +243,7 @@ class _Job:
             )
         if objection := survey.objection(traits, name_of, reading):
             raise UserError(objection)
-        cropping = survey.cut_off(traits["width"], traits["height"])
-        self.remarks = [*filter(None, [cropping]), *survey.remarks(traits, name_of)]
+        self.remarks = survey.remarks(traits, name_of)
 
     def _name(self, kept: np.ndarray, number: int) -> str:
         return self.source.name_at(kept[number])
@@ -255,54 +253,54 @@ class _Job:
 _BAR: dict = {"mininterval": 0.2 if sys.stderr and sys.stderr.isatty() else 15}
 
 
-def _spec(source: Source, recipe: Recipe, channels: int, values: np.ndarray) -> DataSpec:
-    earlier = source.spec or DataSpec(size=recipe.size, channels=3)
+def _spec(source: Source, options: PackOptions, channels: int, values: np.ndarray) -> DataSpec:
+    earlier = source.spec or DataSpec(size=options.size, channels=3)
     return DataSpec(
-        size=recipe.size,
+        size=options.size,
         channels=3 if channels == 3 else 1,
         condition=with_moments(source.condition, values),
-        intensity_range=recipe.intensity_range or earlier.intensity_range,
-        bands=earlier.bands if source.spec else recipe.bands,
+        intensity_range=options.intensity_range or earlier.intensity_range,
+        bands=earlier.bands if source.spec else options.bands,
     )
 
 
-def _source_checksum(origins: np.ndarray, source: Source, recipe: Recipe, version: int) -> str:
-    bounds = recipe.intensity_range and tuple(map(float, recipe.intensity_range))
-    options = (recipe.size, recipe.channels, recipe.encoding, bounds, recipe.bands, recipe.seed)
+def _source_checksum(origins: np.ndarray, source: Source, options: PackOptions, version: int) -> str:
+    bounds = options.intensity_range and tuple(map(float, options.intensity_range))
+    deciding = (options.size, options.channels, options.encoding, bounds, options.bands, options.seed)
     return digest(
-        [np.sort(origins), source.condition.kind, source.condition.names, options, *[version] * (version > 1)]
+        [np.sort(origins), source.condition.kind, source.condition.names, deciding, *[version] * (version > 1)]
     )
 
 
-def _version_that_packed(manifest: Manifest, out: Path, source: Source, recipe: Recipe) -> int | None:
-    """The image reader's. None if the set is of another source or recipe."""
-    if manifest.spec.size != recipe.size or source.count not in (None, manifest.count + len(manifest.left_out)):
+def _version_that_packed(manifest: Manifest, out: Path, source: Source, options: PackOptions) -> int | None:
+    """The image reader's. None if the set is of another source, or was packed with other options."""
+    if manifest.spec.size != options.size or source.count not in (None, manifest.count + len(manifest.left_out)):
         return None
     if any(local_size(str(out / shard.name)) != shard.bytes for shard in manifest.shards) or not (out / INDEX).exists():
         raise UserError(f"{out} holds a packed set with missing or cut files. Replace it with --overwrite.")
     items = tqdm(source.items(), "comparing", source.count, unit="image", leave=False, **_BAR)
     origins = np.fromiter((origin(item, read_or_empty(item)) for item in items), np.uint64)
-    versions = {_source_checksum(origins, source, recipe, n): n for n in range(1, READING_VERSION + 1)}
+    versions = {_source_checksum(origins, source, options, n): n for n in range(1, READING_VERSION + 1)}
     return versions.get(manifest.source_checksum or "")
 
 
 def _sheet_lines(out: Path) -> str:
     """It shows what training will get, as it is drawn from the shards."""
-    path, cache, notes = place_for_sheet(out), Cache(0), []
+    path, notes = place_for_sheet(out), []
     if not path.exists():
         try:
-            notes = save_contact_sheet(open_shards(str(out.absolute()), Choice(), cache), cache, path)
+            notes = save_contact_sheet(open_shards(str(out.absolute()), Choice()), path)
         except OSError as error:  # the set is whole, and may lie in a folder of someone else's
             return f"sheet      none, as {path} cannot be written: {error.strerror}. `distgan inspect` draws one."
     return "\n".join(f"sheet      {line}" for line in (path, *notes))
 
 
-def _check_recipe(recipe: Recipe) -> None:
-    if recipe.size not in SIZES:
-        raise UserError(f"--size must be from {SIZES[0]} to {SIZES[-1]} pixels, not {recipe.size}.")
-    if recipe.channels not in (None, 1, 3):
-        raise UserError(f"--channels must be 1 or 3, not {recipe.channels}.")
-    if recipe.bands is not None and (len(recipe.bands) not in (1, 3) or min(recipe.bands) < 0):
+def _check_options(options: PackOptions) -> None:
+    if options.size not in SIZES:
+        raise UserError(f"--size must be from {SIZES[0]} to {SIZES[-1]} pixels, not {options.size}.")
+    if options.channels not in (None, 1, 3):
+        raise UserError(f"--channels must be 1 or 3, not {options.channels}.")
+    if options.bands is not None and (len(options.bands) not in (1, 3) or min(options.bands) < 0):
         raise UserError("--bands takes one or three band numbers, counted from 0, such as 3,2,1.")
-    if (bounds := recipe.intensity_range) and not (len(bounds) == 2 and -np.inf < bounds[0] < bounds[1] < np.inf):
+    if (bounds := options.intensity_range) and not (len(bounds) == 2 and -np.inf < bounds[0] < bounds[1] < np.inf):
         raise UserError("--intensity-range takes LOW,HIGH with LOW below HIGH, such as 0,4095.")

@@ -30,7 +30,7 @@ _CHUNK_PIXELS = 2**22
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PackOptions:
     """All that decides the packed bytes, beside the source."""
 
     size: int
@@ -78,7 +78,7 @@ def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
 
 @dataclass(frozen=True)
 class Encoder:
-    recipe: Recipe
+    options: PackOptions
     reading: Reading
     kind: np.dtype
 
@@ -87,7 +87,7 @@ class Encoder:
         rows, files = [], []
         for item in items:
             # The rank depends on the name alone, so a folder and an archive of it give the same shards.
-            rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), self.recipe.seed)
+            rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), self.options.seed)
             payload = read_or_empty(item)
             try:
                 data, traits, channels = self._encode(
@@ -111,8 +111,8 @@ class Encoder:
 
     def _encode(self, item: Item) -> tuple[bytes, Traits, int]:
         pixels, traits = self.reading(item)
-        channels = self.recipe.channels or pixels.shape[2]
-        return encode(fit(pixels, self.recipe.size, channels), self.recipe.encoding), traits, channels
+        channels = self.options.channels or pixels.shape[2]
+        return encode(fit(pixels, self.options.size, channels), self.options.encoding), traits, channels
 
 
 def read_or_empty(item: Item) -> Payload:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from distgan.config.data import DataSettings
 from distgan.core.errors import PassingFault
 from distgan.core.files import PARTIAL_PREFIX, cache_root, locked
 
@@ -42,6 +43,10 @@ class Cache:
 
     limit: int
     folder: Path = field(default_factory=lambda: cache_root().absolute() / "shards")
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "Cache":
+        return cls(int(settings.cache_gb * 1e9))
 
     def open(self, key: str) -> BinaryIO | None:
         with _unless_gone():

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import fsspec
-
 from distgan.core.errors import PassingFault, UserError
 from distgan.core.files import NO_ROOM
 from distgan.core.waits import waiting_for
@@ -153,6 +151,8 @@ def _filesystem(scheme: str) -> Any:
         from distgan.data.remote.hub_files import HubFiles
 
         return HubFiles()
+    import fsspec
+
     logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # else each refusal prints a traceback
     try:
         return fsspec.filesystem(scheme)
@@ -162,6 +162,7 @@ def _filesystem(scheme: str) -> Any:
 
 def _http_filesystem() -> Any:
     import aiohttp
+    import fsspec
     from yarl import URL
 
     class Request(aiohttp.ClientRequest):

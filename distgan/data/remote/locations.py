@@ -99,3 +99,7 @@ def _matches(pattern: str) -> list[str]:
     if matches := sorted(filter(is_shard, glob.glob(pattern, recursive=True))):
         return matches
     raise UserError(f"No shard matches {pattern}. Check the pattern.")
+
+
+def is_pattern(path: str) -> bool:
+    return (glob.has_magic(path) or "{" in path) and not os.path.exists(path)

@@ -5,9 +5,9 @@ The pass only takes note of each file. What the files mean is for `TreeSource` t
 
 import os
 import pickle
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -41,20 +41,12 @@ Shard = tuple[str, str, int]
 """A URL, a key in the cache and a size."""
 
 
-@dataclass(frozen=True)
-class Index:
-    manifest: Manifest
-    records: np.ndarray
-    split: str | None
-    passed_over: Sequence[str]
-
-
 def build_index(
     files: TarFiles, shards: Sequence[Shard], where: str, split: str | None, choice: Choice, cache: Cache
-) -> Index:
+) -> tuple[Manifest, np.ndarray, TreeSource]:
     """Only remote shards pass through the cache."""
     count = min(usable_cores(), len(shards), 32) if sum(size for _, _, size in shards) > _INLINE_BYTES else 0
-    with Workers(_Scan(choice, cache), count) as workers:
+    with Workers(partial(_scan, choice, cache), count) as workers:
         scans = list(tqdm(workers.map(shards), "indexing", len(shards), unit="shard", disable=None, leave=False))
     tree = _Scanned(where, files, choice.encoding, scans)
     if not any(map(is_image, tree.names)):
@@ -70,12 +62,11 @@ def build_index(
     records["checksum"] = np.concatenate([scan.checksums for scan in scans])[rows]
     traits = np.concatenate([scan.traits for scan in scans])[rows]
     counts = np.bincount(records["shard"], minlength=len(shards)).tolist()
-    sizes = Counter(zip(traits["width"].tolist(), traits["height"].tolist(), strict=True))
     manifest = Manifest(
         count=len(records),
         spec=_spec(traits, labels.condition),
         class_counts=kind_of(labels.condition).counts(labels.values),
-        sizes={f"{width}x{height}": times for (width, height), times in sizes.most_common()},
+        sizes=survey.sizes(traits),
         left_out=tuple(source.damaged),
         obstacle=survey.objection(traits, lambda row: printable(tree.names[kept[row]])),
         index_checksum=xxhash.xxh3_128_hexdigest(records.tobytes()),
@@ -84,7 +75,7 @@ def build_index(
             for (url, _, size), count in zip(shards, counts, strict=True)
         ),
     )
-    return Index(manifest, records, source.split, source.left_out)
+    return manifest, records, source
 
 
 @dataclass(frozen=True)
@@ -102,60 +93,53 @@ class _Notes:
     tables: dict[int, bytes]
 
 
-@dataclass(frozen=True)
-class _Scan:
+def _scan(choice: Choice, cache: Cache, shard: Shard) -> _Notes:
+    def scan() -> _Notes:
+        url = shard[0]
+        with unpacking(url) if is_compressed(url) and not is_remote(url) else open_whole(*shard, cache) as file:
+            return _notes(file, url, choice)
+
+    return again_if_evicted(scan)
+
+
+def _notes(file: IO[bytes], url: str, choice: Choice) -> _Notes:
     """A bad image must not end a run hours in, so each is decoded now."""
-
-    choice: Choice
-    cache: Cache
-
-    def __call__(self, shard: Shard) -> _Notes:
-        def scan() -> _Notes:
-            url = shard[0]
-            with (
-                unpacking(url) if is_compressed(url) and not is_remote(url) else open_whole(*shard, self.cache) as file
-            ):
-                return self._notes(file, url)
-
-        return again_if_evicted(scan)
-
-    def _notes(self, file: IO[bytes], url: str) -> _Notes:
-        files, shard = [], _file_name(url)
-        images: dict[int, tuple[survey.Traits, int] | str] = {}
-        values: dict[int, Any] = {}
-        tables: dict[int, bytes] = {}
-        shared: dict[bytes, Any] = {}  # a million equal labels take the memory of one
-        for found in tars.files(file, f"The shard {shown(url)}"):
-            files.append(found)
-            if found.is_link:
-                continue
-            if is_image(found.name):
-                images[found.offset] = _examine(f"{printable(found.name)} in {shard}", file.read(found.size))
-            elif sidecars.may_hold_labels(found.name, self.choice):
-                is_table = found.name.endswith(STYLEGAN_TABLE)
-                data = file.read(found.size if is_table else min(found.size, sidecars.MOST_BYTES + 1))
-                if is_table:
-                    tables[found.offset] = data
-                value = sidecars.parse(found.name, data, self.choice)
-                mark = pickle.dumps(value)
-                values[found.offset] = shared.setdefault(mark, value) if len(mark) < _MOST_SHARED_BYTES else value
-        listing = TarListing.of(files)
-        offsets = listing.places[:, 0].tolist()
-        outcomes = {
-            at: images.get(offset) or f"{printable(name)} in {shard} is a link to no image."
-            for at, (name, offset) in enumerate(zip(listing.names, offsets, strict=True))
-            if is_image(name)
-        }
-        sound = {at: outcome for at, outcome in outcomes.items() if not isinstance(outcome, str)}
-        return _Notes(
-            listing,
-            np.array(list(sound), np.int64),
-            survey.table([traits for traits, _ in sound.values()]),
-            np.array([checksum for _, checksum in sound.values()], np.uint64),
-            {at: outcome for at, outcome in outcomes.items() if isinstance(outcome, str)},
-            [values.get(offset) for offset in offsets],
-            {at: tables[offset] for at, offset in enumerate(offsets) if offset in tables},
-        )
+    files, shard = [], _file_name(url)
+    images: dict[int, tuple[survey.Traits, int] | str] = {}
+    values: dict[int, Any] = {}
+    tables: dict[int, bytes] = {}
+    shared: dict[bytes, Any] = {}  # a million equal labels take the memory of one
+    for found in tars.files(file, f"The shard {shown(url)}"):
+        files.append(found)
+        if found.is_link:
+            continue
+        if is_image(found.name):
+            images[found.offset] = _examine(f"{printable(found.name)} in {shard}", file.read(found.size))
+        elif sidecars.may_hold_labels(found.name, choice):
+            is_table = found.name.endswith(STYLEGAN_TABLE)
+            data = file.read(found.size if is_table else min(found.size, sidecars.MOST_BYTES + 1))
+            if is_table:
+                tables[found.offset] = data
+            value = sidecars.parse(found.name, data, choice)
+            mark = pickle.dumps(value)
+            values[found.offset] = shared.setdefault(mark, value) if len(mark) < _MOST_SHARED_BYTES else value
+    listing = TarListing.of(files)
+    offsets = listing.places[:, 0].tolist()
+    outcomes = {
+        at: images.get(offset) or f"{printable(name)} in {shard} is a link to no image."
+        for at, (name, offset) in enumerate(zip(listing.names, offsets, strict=True))
+        if is_image(name)
+    }
+    sound = {at: outcome for at, outcome in outcomes.items() if not isinstance(outcome, str)}
+    return _Notes(
+        listing,
+        np.array(list(sound), np.int64),
+        survey.table([traits for traits, _ in sound.values()]),
+        np.array([checksum for _, checksum in sound.values()], np.uint64),
+        {at: outcome for at, outcome in outcomes.items() if isinstance(outcome, str)},
+        [values.get(offset) for offset in offsets],
+        {at: tables[offset] for at, offset in enumerate(offsets) if offset in tables},
+    )
 
 
 class _Scanned(Tars):
@@ -183,7 +167,7 @@ class _Scanned(Tars):
 def _examine(name: str, data: bytes) -> tuple[survey.Traits, int] | str:
     """An image's traits and checksum, or what is wrong with it."""
     try:
-        return survey.examine(Item(name, 0, Held(data))), xxhash.xxh3_64_intdigest(data)
+        return survey.Reading().examine(Item(name, 0, Held(data))), xxhash.xxh3_64_intdigest(data)
     except DamagedImage as error:
         return str(error)
 

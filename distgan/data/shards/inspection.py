@@ -2,10 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 from tqdm import tqdm
 
-from distgan.config.data import DataSettings
 from distgan.core.errors import UserError
 from distgan.data.labels.columns import Choice
 from distgan.data.loading.reader import open_whole
@@ -23,7 +23,6 @@ from distgan.data.sources.items import some
 class Inspection:
     shards: ShardSet
     damage: list[str]
-    cache: Cache
 
     def summary(self) -> str:
         manifest = self.shards.manifest
@@ -47,36 +46,33 @@ class Inspection:
 
 
 def inspect(path: str, choice: Choice, verify: bool = True) -> Inspection:
-    cache = Cache(int(DataSettings().cache_gb * 1e9))
-    shards = open_shards(path, choice, cache)
+    shards = open_shards(path, choice)
     if not shards.packed:  # indexing has decoded every image
-        return Inspection(shards, list(shards.manifest.left_out), cache)
+        return Inspection(shards, list(shards.manifest.left_out))
     damage = size_faults(shards)
     if verify:
         tasks = list(zip(shards.urls, shards.keys, shards.manifest.shards, strict=True))
-        with Workers(_Verifier(cache), min(usable_cores(), len(tasks)) if len(tasks) > 8 else 0) as workers:
+        with Workers(
+            partial(_verify, shards.cache), min(usable_cores(), len(tasks)) if len(tasks) > 8 else 0
+        ) as workers:
             faults = tqdm(workers.map(tasks), "checking", len(tasks), unit="shard", disable=None, leave=False)
             damage = [fault for fault in faults if fault]
-    return Inspection(shards, damage, cache)
+    return Inspection(shards, damage)
 
 
-@dataclass(frozen=True)
-class _Verifier:
-    cache: Cache
+def _verify(cache: Cache, task: tuple[str, str, ShardEntry]) -> str | None:
+    url, key, entry = task
+    if is_remote(url):
+        cache.discard(key)  # the question is what the server has
+    elif fault := size_fault(url, local_size(url), entry.bytes):
+        return fault
 
-    def __call__(self, task: tuple[str, str, ShardEntry]) -> str | None:
-        url, key, entry = task
-        if is_remote(url):
-            self.cache.discard(key)  # the question is what the server has
-        elif fault := size_fault(url, local_size(url), entry.bytes):
-            return fault
+    def checksum() -> str:
+        with open_whole(url, key, entry.bytes, cache) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
-        def checksum() -> str:
-            with open_whole(url, key, entry.bytes, self.cache) as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-
-        try:
-            intact = again_if_evicted(checksum) == entry.sha256
-        except UserError as error:
-            return str(error)
-        return None if intact else f"The shard {shown(url)} was changed: its checksum differs. Copy or pack it again."
+    try:
+        intact = again_if_evicted(checksum) == entry.sha256
+    except UserError as error:
+        return str(error)
+    return None if intact else f"The shard {shown(url)} was changed: its checksum differs. Copy or pack it again."

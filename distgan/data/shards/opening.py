@@ -8,14 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import numpy as np
+
+from distgan.config.data import DataSettings
 from distgan.core.errors import UserError
 from distgan.core.files import atomic, cache_root, locked, write_json
 from distgan.core.waits import waiting_for
 from distgan.data.images.fitting import READING_VERSION
 from distgan.data.labels.columns import Choice
 from distgan.data.layouts.tar_names import pick_tars
+from distgan.data.remote import fetching
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import (
     INDEX,
@@ -29,12 +32,10 @@ from distgan.data.remote.locations import (
     shown,
     split_query,
 )
+from distgan.data.shards.foreign import build_index
 from distgan.data.shards.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
 from distgan.data.shards.shardset import ShardSet, index_checksum
 from distgan.data.sources.items import digest, stamp
-
-if TYPE_CHECKING:
-    from distgan.data.shards.foreign import Index
 
 INDEXING_VERSION = 1
 """Part of the key of a cached index. It rises when any shards start to give other samples, labels or objections."""
@@ -42,21 +43,21 @@ _MOST_REMOTE_CHECKS = 64
 _READING = "reading.json"
 
 
-def open_shards(path: str, choice: Choice, cache: Cache, split: str | None = None) -> ShardSet:
+def open_shards(path: str, choice: Choice, cache: Cache | None = None, split: str | None = None) -> ShardSet:
     """Another tool's damaged images are not in the index: see `manifest.left_out`."""
-    folder, manifest = _locate(path, choice, split)
+    (folder, manifest), cache = _locate(path, choice, split), cache or Cache.of(DataSettings())
     if manifest is None:
         return _Foreign(folder, choice, cache, split).open()
-    index = _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX)
-    return _packed(folder, manifest, index)
+    return _packed(folder, manifest, _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX), cache)
 
 
 def peek_at_shards(path: str, choice: Choice, cache: Cache) -> ShardSet | None:
     """Writes nothing and downloads no shard, so the index may be absent. None for remote shards that lack one."""
     folder, manifest = _locate(path, choice, None)
     if manifest is None:
-        return _Foreign(folder, choice, cache, None).peek()
-    return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX))
+        foreign = _Foreign(folder, choice, cache, None)
+        return foreign.cached() or (None if is_remote(path) else foreign.build()[0])
+    return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX), cache)
 
 
 def _locate(path: str, choice: Choice, split: str | None) -> tuple[str, Manifest | None]:
@@ -75,11 +76,16 @@ def _locate(path: str, choice: Choice, split: str | None) -> tuple[str, Manifest
     return folder if is_remote(path) else os.path.abspath(folder), manifest
 
 
-def _packed(folder: str, manifest: Manifest, index: Path | None) -> ShardSet:
+def _packed(folder: str, manifest: Manifest, index: Path | None, cache: Cache) -> ShardSet:
     if index and (not index.is_file() or index_checksum(index) != manifest.index_checksum):
         raise UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
     urls = tuple(join(folder, shard.name) for shard in manifest.shards)
-    return ShardSet(manifest, index or Path(INDEX), urls, tuple(digest([shard]) for shard in manifest.shards))
+    return ShardSet(manifest, index or Path(INDEX), urls, tuple(digest([shard]) for shard in manifest.shards), cache)
+
+
+def check_sizes(shards: ShardSet) -> None:
+    if faults := size_faults(shards):
+        raise UserError("\n".join(faults[:10]))
 
 
 def size_faults(shards: ShardSet) -> list[str]:
@@ -92,11 +98,9 @@ def size_faults(shards: ShardSet) -> list[str]:
         url, expected = shards.urls[number], shards.manifest.shards[number].bytes
         if not shards.remote:
             return size_fault(url, local_size(url), expected)
-        from distgan.data.remote import fetching as remote
-
         try:
-            return size_fault(shown(url), remote.describe(url)[0] or expected, expected)
-        except remote.Absent as error:
+            return size_fault(shown(url), fetching.describe(url)[0] or expected, expected)
+        except fetching.Absent as error:
             return str(error)
 
     with ThreadPoolExecutor(16) as threads:
@@ -113,25 +117,21 @@ def refuse_damage(messages: Sequence[str], option: str) -> None:
 
 
 def _remote_manifest(folder: str) -> Manifest | None:
-    from distgan.data.remote import fetching as remote
-
     if is_shard(folder) or "{" in folder or glob.has_magic(split_query(folder)[0]):
         return None
     url = join(folder, MANIFEST)
     try:
-        return parse_manifest(remote.read(url, attempts=remote.ATTEMPTS_AT_START), shown(url))
-    except remote.Absent:
+        return parse_manifest(fetching.read(url, attempts=fetching.ATTEMPTS_AT_START), shown(url))
+    except fetching.Absent:
         return None
 
 
 def _remote_index(folder: str, manifest: Manifest) -> Path:
-    from distgan.data.remote import fetching as remote
-
     index = _indexes() / f"{digest([manifest.index_checksum])}.bin"
     with locked(index.with_suffix(".lock")):
         if not index.exists() or index_checksum(index) != manifest.index_checksum:
             with atomic(index) as partial:
-                remote.download(join(folder, INDEX), partial, None)
+                fetching.download(join(folder, INDEX), partial, None)
     return index
 
 
@@ -142,11 +142,9 @@ class _Foreign:
         self.path, self.choice, self.cache, self.split = path, choice, cache, split
         marks: Sequence[tuple]
         if is_remote(path):
-            from distgan.data.remote import fetching as remote
-
-            self.files = pick_tars(remote.find_shards(path), path, split, choice.kind == "class")
+            self.files = pick_tars(fetching.find_shards(path), path, split, choice.kind == "class")
             with ThreadPoolExecutor(16) as threads:
-                marks = list(threads.map(remote.describe, self.files.urls))
+                marks = list(threads.map(fetching.describe, self.files.urls))
         else:
             self.files = pick_tars(local_shards(path), path, split, choice.kind == "class")
             marks = list(map(stamp, self.files.urls))
@@ -161,38 +159,34 @@ class _Foreign:
 
     def open(self) -> ShardSet:
         with locked(self.folder.with_suffix(".lock")):
-            if cached := self._cached():
+            if cached := self.cached():
                 return cached
             with waiting_for("outside") if is_remote(self.path) else nullcontext():  # the workers may be downloading
-                index = self._build()
+                shards, records = self.build()
             # Without file locks, several ranks may get here at once. They write the same bytes.
-            with atomic(self.folder / INDEX) as partial:
-                index.records.tofile(partial)
-            write_json(self.folder / _READING, [index.split, index.passed_over])
-            write_json(self.folder / MANIFEST, index.manifest.model_dump())
-        return self._shards(index.manifest, index.split, index.passed_over)
+            with atomic(shards.index) as partial:
+                records.tofile(partial)
+            write_json(self.folder / _READING, [shards.split, shards.passed_over])
+            write_json(self.folder / MANIFEST, shards.manifest.model_dump())
+        return shards
 
-    def peek(self) -> ShardSet | None:
-        if (cached := self._cached()) or is_remote(self.path):
-            return cached
-        index = self._build()
-        return self._shards(index.manifest, index.split, index.passed_over)
-
-    def _cached(self) -> ShardSet | None:
+    def cached(self) -> ShardSet | None:
         with suppress(OSError, ValueError, RecursionError, UserError):  # absent or damaged: build it again
             manifest = local_manifest(str(self.folder))
             if manifest and index_checksum(self.folder / INDEX) == manifest.index_checksum:
                 return self._shards(manifest, *json.loads((self.folder / _READING).read_bytes()))
         return None
 
-    def _build(self) -> "Index":
-        from distgan.data.shards.foreign import build_index
-
+    def build(self) -> tuple[ShardSet, np.ndarray]:
+        """With the records of the index, which is not written yet."""
         shards = list(zip(self.urls, self.keys, self.sizes, strict=True))
-        return build_index(self.files, shards, shown(self.path), self.split, self.choice, self.cache)
+        manifest, records, source = build_index(
+            self.files, shards, shown(self.path), self.split, self.choice, self.cache
+        )
+        return self._shards(manifest, source.split, source.left_out), records
 
     def _shards(self, manifest: Manifest, split: str | None, passed_over: Sequence[str]) -> ShardSet:
-        return ShardSet(manifest, self.folder / INDEX, self.urls, self.keys, split, tuple(passed_over))
+        return ShardSet(manifest, self.folder / INDEX, self.urls, self.keys, self.cache, split, tuple(passed_over))
 
 
 def _indexes() -> Path:

@@ -12,6 +12,7 @@ import xxhash
 from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.data.loading.order import run_length
+from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import is_remote
 from distgan.data.shards.manifest import Manifest
 from distgan.data.sources.items import digest
@@ -50,6 +51,7 @@ class ShardSet:
     urls: tuple[str, ...]
     keys: tuple[str, ...]
     """A name for each shard's content, in the cache."""
+    cache: Cache
     split: str | None = None
     passed_over: tuple[str, ...] = ()
     """Sentences on what another tool's shards hold beside the samples."""

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import itertools
 import lzma
+import os
 import struct
 import zipfile
 import zlib
@@ -19,14 +20,28 @@ import numpy as np
 
 from distgan.core.errors import UserError
 from distgan.data.layouts.file_names import as_utf8, decode_names, printable
-from distgan.data.layouts.tar_names import TarFiles
+from distgan.data.layouts.tar_names import TarFiles, pick_tars
 from distgan.data.shards import tars
-from distgan.data.sources.items import DamagedImage, Held, is_image, is_litter, read_file, stamp
-from distgan.data.sources.trees import Tree
+from distgan.data.sources.items import DamagedImage, Held, Source, is_image, is_litter, read_file, stamp
+from distgan.data.sources.trees import SourceOptions, Tree, TreeSource
 
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
 _UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
+
+
+def open_archive(where: str, options: SourceOptions) -> Source | None:
+    path = Path(where)
+    if path.is_file() and where.lower().endswith(".zip"):
+        return TreeSource(Zip(path, options.choice.encoding), options)
+    return open_tars(path, [path], options) if path.is_file() and where.lower().endswith(_TAR_SUFFIXES) else None
+
+
+def open_tars(path: Path, archives: list[Path], options: SourceOptions) -> Source:
+    urls, choice = list(map(os.path.abspath, archives)), options.choice
+    files = pick_tars(urls, str(path), options.split, choice.kind == "class")
+    return TreeSource(Tars(str(path), files, choice.encoding), options)
 
 
 @contextmanager

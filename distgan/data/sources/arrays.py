@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from distgan.core.errors import UserError
 from distgan.data.images.decoding import MAX_PIXELS
 from distgan.data.labels.cells import text_of
-from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_columns
+from distgan.data.labels.columns import Choice, Labels, interpret, pick_columns
 from distgan.data.labels.tables import read_labels
 from distgan.data.labels.text import decode_text
 from distgan.data.layouts.split_rows import holds_splits, rows_of_split, split_titles
@@ -29,6 +28,11 @@ _IMAGE_WORD = re.compile(_WORD.format("images?|imgs?|data|x", "x"))
 _LABEL_WORD = re.compile(_WORD.format("labels?|targets?|class(?:es)?|cls|category|synset|y", "y"))
 _CLASS_NAMES = ("class_names", "classes")
 Header = tuple[tuple[int, ...], bool, np.dtype]
+
+
+def open_arrays(path: str, options: SourceOptions) -> Source | None:
+    is_ours = path.lower().endswith((".npz", ".npy")) and Path(path).is_file()
+    return ArraySource(Path(path), options) if is_ours else None
 
 
 def array_names(path: Path) -> set[str]:
@@ -172,17 +176,12 @@ class ArraySource(Source):
 
     def _titled(self, labels: Labels, file: "_ArrayFile") -> Labels:
         """With the names that an array such as `class_names` gives the indices."""
-        condition = labels.condition
         for holder, name in itertools.product((file, self.file), _CLASS_NAMES):
             shape, _, dtype = holder.headers.get(name, ((), False, np.dtype(bool)))
-            if len(shape) != 1 or dtype.kind not in "US":
-                continue
-            indexed = condition.kind == "class" and condition.names == tuple(map(str, range(len(condition.names))))
-            if shape[0] >= len(condition.names) if indexed else shape[0] == labels.values.shape[-1] > 1:
-                check_class_count(shape[0], str(holder.path))
-                titles = tuple(holder.values(name, self.options.choice, range(shape[0])))
-                if indexed or condition.kind == "multilabel":
-                    return replace(labels, condition=condition.model_copy(update={"names": titles}))
+            if len(shape) == 1 and dtype.kind in "US":
+                names = holder.values(name, self.options.choice, range(shape[0]))
+                if (titled := labels.titled(names, str(holder.path))) is not labels:
+                    return titled
         return labels
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from distgan.config.data import Condition
 from distgan.core.errors import UserError, notify
-from distgan.data.labels.cells import clean, is_class_column
-from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_columns
+from distgan.data.labels.cells import clean
+from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_among_others
 from distgan.data.layouts.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
 from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.remote.locations import is_remote
@@ -21,14 +21,17 @@ from distgan.data.sources.items import Held, Item, Source, digest, read_file, so
 from distgan.data.sources.trees import SourceOptions
 
 
+def open_hub(path: str, options: SourceOptions) -> Source | None:
+    is_ours = not is_remote(path) and (path.startswith("hf:") or path.lower().endswith(".parquet"))
+    return HubSource(path.removeprefix("hf:"), options) if is_ours else None
+
+
 class HubSource(Source):
     """`name` is NAME, NAME:CONFIG, a local data set's folder, or Parquet files."""
 
     def __init__(self, name: str, options: SourceOptions) -> None:
-        try:
-            import datasets
-        except ImportError:
-            raise UserError("Hugging Face data sets need an extra package: pip install 'distgan[hf]'") from None
+        import datasets
+
         if options.labels:
             raise UserError(f"{name} has columns of its own. Choose among them with --columns, not --labels.")
         if options.strict and options.choice.encoding:
@@ -92,7 +95,7 @@ class HubSource(Source):
             tables = [loaded[name] for name in self._choose(list(loaded))] if isinstance(loaded, dict) else [loaded]
             self.files = [file["filename"] for table in tables for file in table.cache_files]
             self.count = sum(map(len, tables))
-            return _joined(datasets, [table.to_iterable_dataset() for table in tables])
+            return datasets.concatenate_datasets([table.to_iterable_dataset() for table in tables])
         path, _, config = (self.name, "", "") if Path(self.name).exists() else self.name.partition(":")
         if self.name.endswith(".parquet"):
             builder = datasets.load_dataset_builder("parquet", data_files=self.name)
@@ -116,7 +119,7 @@ class HubSource(Source):
             features = {name: text if isinstance(kind, datasets.Value) else kind for name, kind in kinds.items()}
             builder = datasets.load_dataset_builder(path, config or None, features=datasets.Features(features) or None)
         streams = [builder.as_streaming_dataset(split) for split in chosen]
-        return _joined(datasets, [stream if stream.features else stream._resolve_features() for stream in streams])
+        return datasets.concatenate_datasets(streams)  # which also finds the features that a stream leaves open
 
     def _choose(self, splits: list[str]) -> list[str]:
         if len(splits) == 1:
@@ -160,15 +163,13 @@ class HubSource(Source):
         self.condition = Condition()
         if choice.kind == "none":
             return
-        likely = [name for name, kind in features.items() if hasattr(kind, "names") or is_class_column(name)]
-        columns = pick_columns(
-            list(features) if choice.columns or (choice.kind and not likely) else likely, choice, self.where
-        )
+        classes = [name for name, kind in features.items() if hasattr(kind, "names")]
+        columns = pick_among_others(list(features), classes, choice, self.where)
         if not columns and not choice.kind:
             if features:
                 notify(f"{self.where} counts as unlabelled, unless --columns names one of: {some(list(features), 20)}.")
             return
-        if len(columns) == 1 and hasattr(features[columns[0]], "names") and choice.kind in (None, "class"):
+        if len(columns) == 1 and columns[0] in classes and choice.kind in (None, "class"):
             self.class_column, names = columns[0], tuple(map(clean, features[columns[0]].names))
             check_class_count(len(names), self.where)
             if not choice.kind and not choice.columns and len(names) > 1 and all(map(split_of, names)):
@@ -192,10 +193,6 @@ class HubSource(Source):
         except Exception as error:  # `datasets` passes on the errors of the network and of each file format
             reason = re.sub(r"\?\S+", "", str(error)).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise UserError(f"{self.where} cannot be read: {reason}. Check the name and your access.") from None
-
-
-def _joined(datasets: Any, streams: list[Any]) -> Any:
-    return streams[0] if len(streams) == 1 else datasets.concatenate_datasets(streams)
 
 
 def _files_by_split(files: list[str]) -> dict[str, list[str]]:
