@@ -51,7 +51,7 @@ def test_all_commands_see_the_same_pixels(tmp_path, kind):
     path = shard(tmp_path, ORDINARY[kind])
     pack(path, "out", 8)
     dataset = open_dataset(DataSettings(path=str(path)))
-    trained, _ = Batches(Reader(dataset.shards, dataset.cache), 8, dataset.spec.channels)(np.arange(len(NOISE)))
+    trained, _ = Batches(Reader(dataset.shards), 8, dataset.spec.channels)(np.arange(len(NOISE)))
     assert sorted_images(trained) == sorted_images(map(decode, open_source("out").items()))
     result = score(path, "out")
     assert result["fid"] == pytest.approx(0, abs=1e-4)
