@@ -102,11 +102,11 @@ def test_a_failed_write_names_its_path(model, tmp_path, out):
 def test_a_second_command_into_the_same_folder_is_refused_and_costs_the_first_nothing(model, tmp_path, monkeypatch):
     make, refusals = Plan.images, []
 
-    def make_beside_a_rival(render, part):
+    def make_beside_a_rival(part, render):
         with pytest.raises(UserError, match="Another `distgan sample` is writing") as refusal:
             sample(model, tmp_path / "out", count=4)
         refusals.append(refusal)
-        return make(render, part)
+        return make(part, render)
 
     monkeypatch.setattr(Plan, "images", make_beside_a_rival)
     assert len(files_in(sample(model, tmp_path / "out", count=200, batch_size=1))) == 200
