@@ -11,12 +11,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
-from distgan.report.runs import SCORES, Run, method_of, read_run, step_files
-from distgan.runs.folder import runs_in
+from distgan.report.runs import Run, method_of, read_run
+from distgan.runs.folder import RunFolder, runs_in
+from distgan.runs.scores import worst_classes
 
 MOST_RUNS = 200
 GRID_BYTES = 24_000_000  # for all runs together
@@ -30,6 +32,7 @@ CLASS_COLUMNS = {
     "diversity": "Diversity",
     "agreement": "Agreement",
 }
+NOT_CHARTED = {"step", "seconds", "best_step", "scoring"}
 # Title, scale, and the log's keys with their labels.
 TRAINING_CHARTS: tuple[tuple[str, Scale, dict[str, str]], ...] = (
     ("Discriminator loss", "linear", {"d_loss": ""}),
@@ -43,6 +46,7 @@ TRAINING_CHARTS: tuple[tuple[str, Scale, dict[str, str]], ...] = (
     ("Learning rates", "from zero", {"g_lr": "G", "d_lr": "D"}),
     ("Mean sign of real logits", "linear", {"real_sign": ""}),
     ("Augmentation probability", "from zero", {"augment_probability": ""}),
+    ("Peak memory, GB", "from zero", {"peak_memory_gb": ""}),
     ("Loss scales", "log if wide", {"g_loss_scale": "G", "d_loss_scale": "D"}),
 )
 
@@ -52,7 +56,7 @@ def write_report(runs: list[Path], out: Path | None = None, real_images: bool = 
     folders = list({folder.root.resolve(): folder for path in runs for folder in runs_in(path)}.values())
     if len(folders) > MOST_RUNS:
         raise UserError(f"These are {len(folders):,} runs, and a report takes {MOST_RUNS}. Name some of them.")
-    target = out or runs[0].expanduser() / "report.html"
+    target = out or RunFolder(runs[0]).report
     check_output_file(target, "--out", [".html"])
     if target.exists() and target.stat().st_size and " · distgan</title>".encode() not in target.read_bytes():
         raise UserError(f"'{target}' is no report of distgan's, and would be overwritten. Name another with --out.")
@@ -60,7 +64,9 @@ def write_report(runs: list[Path], out: Path | None = None, real_images: bool = 
     read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
     keys = dict.fromkeys(key for run in read for key in run.settings)
     settings = {key: [_shown(run.settings.get(key, "–")) for run in read] for key in keys}
-    methods = {method for run in read for by_method in run.scores.values() for method in by_method}
+    methods = {scores.method for run in read for by_way in run.scores.values() for scores in by_way.values()}
+    ways = {(title, way) for run in read for title, by_way in run.scores.items() for way in by_way}
+    mixed = len(ways) > len(dict(ways))
 
     files = resources.files("distgan.report")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -72,7 +78,8 @@ def write_report(runs: list[Path], out: Path | None = None, real_images: bool = 
         frame=charts,
         runs=[_describe(run, len(read), real_images) for run in read],
         methods=sorted(methods),
-        score_charts=list(filter(None, _score_charts(read, name_methods=len(methods) > 1))),
+        mixed=mixed,
+        score_charts=list(filter(None, _score_charts(read, name_methods=mixed))),
         training_charts=list(filter(None, _training_charts(read))),
         settings=settings,
         differing={key: values for key, values in settings.items() if len(set(values)) > 1 and key != "run.dir"},
@@ -89,22 +96,24 @@ def _distinct_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _score_charts(runs: Sequence[Run], name_methods: bool) -> Iterator[dict[str, Any] | None]:
-    for metric, title in SCORES.items():
+    for title in dict.fromkeys(title for run in runs for title in run.scores):
         by_steps, by_hours = [], []
         for colour, run in enumerate(runs):
-            for index, (method, (steps, values)) in enumerate(run.scores.get(metric, {}).items()):
+            for index, (method, steps, values) in enumerate(run.scores.get(title, {}).values()):
                 label = _label(runs, run, method if name_methods else "")
                 by_steps.append(Series(label, colour, steps, values, index > 0, run.restarts))
                 hours, restarts = run.hours_at(steps), run.hours_at(run.restarts)
                 by_hours.append(Series(label, colour, hours, values, index > 0, restarts))
-        yield chart(f"{title} against steps", "step", by_steps, "log if wide" if metric == "fid" else "linear")
-        if metric == "fid":
+        yield chart(f"{title} against steps", "step", by_steps, "log if wide" if title == "FID" else "linear")
+        if title == "FID":
             yield chart("FID against hours", "hours of training", by_hours, "log if wide")
 
 
 def _training_charts(runs: Sequence[Run]) -> Iterator[dict[str, Any] | None]:
     alone = len(runs) == 1
-    for title, scale, keys in TRAINING_CHARTS:
+    known = NOT_CHARTED.union(*(keys for _, _, keys in TRAINING_CHARTS))
+    others = dict.fromkeys(key for run in runs for key in run.curves if key not in known)  # such as loss terms
+    for title, scale, keys in [*TRAINING_CHARTS, *((key, "linear", {key: ""}) for key in others)]:
         series = [
             Series(_label(runs, run, label), part if alone else colour, *curve, part > 0 and not alone, run.restarts)
             for colour, run in enumerate(runs)
@@ -119,11 +128,11 @@ def _label(runs: Sequence[Run], run: Run, detail: str) -> str:
 
 
 def _describe(run: Run, runs: int, real_images: bool) -> dict[str, Any]:
-    grids = step_files(run.folder.samples, ".png")
+    grids = run.folder.grids()
     shareable = grids if real_images else pictures.without_real_data(run, grids)
     last = {key: float(values[-1]) for key, (_, values) in run.curves.items()}
     # The best of the newest way of scoring.
-    fid = max(run.scores.get("fid", {}).values(), key=lambda curve: curve[0][-1], default=None)
+    fid = max(run.scores.get("FID", {}).values(), key=lambda scores: scores.steps[-1], default=None)
     return {
         "name": run.name,
         "status": run.status,
@@ -131,7 +140,7 @@ def _describe(run: Run, runs: int, real_images: bool) -> dict[str, Any]:
         "steps": run.settings.get("train.steps"),
         "hours": last["seconds"] / 3600 if "seconds" in last else None,
         "speed": float(np.median(run.curves["images_per_second"][1][-20:])) if "images_per_second" in last else None,
-        "best": fid and {"fid": float(fid[1].min()), "step": int(fid[0][fid[1].argmin()])},
+        "best": fid and {"fid": float(fid.values.min()), "step": int(fid.steps[fid.values.argmin()])},
         "attempts": run.attempts,
         "grids": pictures.sample_grids(shareable, GRID_BYTES // runs),
         "withheld": len(grids) - len(shareable),
@@ -143,17 +152,15 @@ def _describe(run: Run, runs: int, real_images: bool) -> dict[str, Any]:
 def _class_table(run: Run, seconds: float) -> dict[str, Any]:
     result = run.class_result
     columns = {key: title for key, title in CLASS_COLUMNS.items() if key in result["classes"][0]}
-    order = next((key for key in ("excess", "fid", "agreement", "diversity") if key in columns), "count")
-    sign = -1 if order in ("excess", "fid") else 1
-    rows = sorted(result["classes"], key=lambda row: (row.get(order) is None, sign * (row.get(order) or 0)))
+    rows = worst_classes(result["classes"])
     snapshots = run.folder.snapshot_folders()
     shown = min(snapshots, key=lambda step: abs(step - result["step"]), default=None)
     strips, problem = {}, "The run has no snapshot."
     if shown is not None:
         try:
             strips, problem = pictures.class_strips(snapshots[shown], [row["name"] for row in rows], seconds), ""
-        except UserError as error:
-            problem = str(error)
+        except Exception as error:  # the generator may be a user's code, and the scores are worth showing without it
+            problem = without_credentials_in(str(error))
     table = {"step": result["step"], "method": method_of(result), "columns": columns, "rows": rows}
     return table | {"strips": strips, "samples_step": shown, "problem": problem}
 

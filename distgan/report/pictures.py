@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from distgan.conditions import kind_of
-from distgan.report.runs import Run, step_files
+from distgan.conditions.base import spread
+from distgan.report.runs import Run
 from distgan.runs.ledger import Ledger
 
 MOST_GRIDS = 100
@@ -33,7 +34,7 @@ def without_real_data(run: Run, grids: dict[int, Path]) -> dict[int, Path]:
 
 def nearest_real_images(run: Run) -> tuple[int, str] | None:
     """The newest picture of the metric `memorisation`, with its step."""
-    pictures = reversed(step_files(run.folder.eval, "-memorisation.png").items())
+    pictures = reversed(run.folder.memorisation_pictures().items())
     return next(((step, uri) for step, path in pictures if (uri := _grid_uri(path))), None)
 
 
@@ -43,8 +44,8 @@ def sample_grids(grids: dict[int, Path], budget: int) -> list[tuple[int, str]]:
     newest = next(filter(None, (_grid_uri(path) for _, path in reversed(files))), None)
     if not newest:
         return []
-    count = min(len(files), MOST_GRIDS, max(2, budget // len(newest)))
-    chosen = (files[index] for index in np.linspace(0, len(files) - 1, count).round().astype(int))
+    count = min(MOST_GRIDS, max(2, budget // len(newest)))
+    chosen = (files[index] for index in spread(len(files), count))
     return [(step, uri) for step, path in chosen if (uri := _grid_uri(path))]
 
 

@@ -3,9 +3,10 @@
 import math
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -15,25 +16,17 @@ from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError
 from distgan.models.families import own_condition
 from distgan.runs.folder import RunFolder, read_object, read_records
-
-SCORES = {
-    "fid": "FID",
-    "is": "Inception score",
-    "intra_fid": "Intra-class FID",
-    "sfid": "sFID",
-    "kid": "KID",
-    "fd_dinov2": "FD-DINOv2",
-    "precision": "Precision",
-    "recall": "Recall",
-    "density": "Density",
-    "coverage": "Coverage",
-    "diversity": "Diversity",
-    "agreement": "Class agreement",
-    "psnr": "PSNR",
-    "ms_ssim": "MS-SSIM",
-}
+from distgan.runs.scores import Result, titles, way_of_scoring
 
 Curve = tuple[np.ndarray, np.ndarray]  # steps and values
+
+
+class Scores(NamedTuple):
+    """Of one metric, all measured in one way."""
+
+    method: str
+    steps: np.ndarray
+    values: np.ndarray
 
 
 @dataclass
@@ -44,9 +37,10 @@ class Run:
     settings: dict[str, Any]
     attempts: list[dict[str, Any]]
     curves: dict[str, Curve]
-    scores: dict[str, dict[str, Curve]]
-    """By metric, then by the way in which it was measured: only scores of one way compare."""
-    class_result: dict[str, Any]
+    """What training logged, less the scores."""
+    scores: dict[str, dict[str, Scores]]
+    """By the metric's title, then by the way of scoring: only scores of one way compare."""
+    class_result: Result
     """The newest result with a table of classes."""
 
     def hours_at(self, steps: np.ndarray) -> np.ndarray:
@@ -72,7 +66,9 @@ class Run:
 
 def read_run(folder: RunFolder, name: str) -> Run:
     curves = _read_curves(folder.metrics)
-    scores, class_result = _read_scores(folder, curves)
+    results = {step: read_object(path) for step, path in folder.results().items()}
+    scores = _by_way(_take_scores(curves, results.values()), results)
+    class_result = next((r | {"step": step} for step, r in reversed(results.items()) if r.get("classes")), {})
     attempts = list(read_records(folder.attempts))
     status, settings = without_credentials_in([folder.read_status(), _read_settings(folder.config)])
     return Run(name, folder, status, settings, attempts, curves, scores, class_result)
@@ -82,7 +78,7 @@ def _read_curves(path: Path) -> dict[str, Curve]:
     # Lines with the same keys share one flat array: 8 bytes a value, and no Python loop over the values.
     tables: dict[tuple[str, ...], array[float]] = defaultdict(lambda: array("d"))
     for record in read_records(path):
-        if isinstance(record, dict) and "step" in record:
+        if "step" in record:
             table = tables[tuple(record)]
             try:
                 table.fromlist(list(record.values()))
@@ -103,45 +99,45 @@ def _joined(parts: list[Curve]) -> Curve:
     return steps[order], values[order]
 
 
-def _read_scores(folder: RunFolder, curves: dict[str, Curve]) -> tuple[dict[str, dict[str, Curve]], dict[str, Any]]:
+def _take_scores(curves: dict[str, Curve], results: Iterable[Result]) -> dict[str, Curve]:
+    """Out of the log. A loss term may have a metric's name, but is logged at other steps too."""
+    names = set(titles(curves)).union(*results) & curves.keys() - {"step", "seconds"}
+    scored = curves.get("best_step", ((),))[0]
+    return {name: curves.pop(name) for name in sorted(names) if np.isin(curves[name][0], scored).all()}
+
+
+def _by_way(logged: dict[str, Curve], results: dict[int, Result]) -> dict[str, dict[str, Scores]]:
     """From the files in eval/, which also come from scoring afterwards, and from the log where there is no file."""
-    points: dict[str, dict[int, tuple[str, float]]] = {metric: {} for metric in SCORES}
-    for metric in SCORES.keys() & curves.keys():
-        points[metric] = {int(step): ("as logged", value) for step, value in zip(*curves[metric], strict=True)}
-    class_result: dict[str, Any] = {}
-    for step, path in step_files(folder.eval, ".json").items():
-        result = read_object(path)
-        for metric in SCORES.keys() & result.keys():
-            if isinstance(result[metric], int | float) and math.isfinite(result[metric]):
-                points[metric][step] = (method_of(result), result[metric])
-        if result.get("classes"):
-            class_result = result | {"step": step}
-    scores: dict[str, dict[str, Curve]] = {}
-    for metric, by_step in points.items():
-        for method in dict.fromkeys(by_step[step][0] for step in sorted(by_step)):
-            own = sorted((step, value) for step, (way, value) in by_step.items() if way == method)
-            steps, values = np.array(own, dtype=float).T
-            scores.setdefault(metric, {})[method] = steps, values
-    return scores, class_result
+    points: dict[str, dict[int, tuple[str, str, float]]] = defaultdict(dict)
+    for step, result in results.items():
+        for metric, title in titles(result).items():
+            if isinstance(score := result.get(metric), int | float) and math.isfinite(score):
+                points[title][step] = (way_of_scoring(result, metric), method_of(result), score)
+    for metric, title in titles(logged).items():
+        for step, score in zip(*logged[metric], strict=True):
+            points[title].setdefault(int(step), ("", "as logged", score))
+    scores: dict[str, dict[str, Scores]] = {title: {} for title in points}
+    for title, by_step in points.items():
+        for way, method in dict(by_step[step][:2] for step in sorted(by_step)).items():
+            own = sorted((step, score) for step, (other, _, score) in by_step.items() if other == way)
+            scores[title][way] = Scores(method, *np.array(own, dtype=float).T)
+    return scores
 
 
-def method_of(result: dict[str, Any]) -> str:
+def method_of(result: Result) -> str:
     words = [f"protocol {result.get('protocol', 'unknown')}"]
     if isinstance(result.get("count"), int):
         words.append(f"{result['count']:,} samples")
     if result.get("truncation") is not None:
         words.append(f"truncation {result['truncation']}")
+    if result.get("seed"):
+        words.append(f"seed {result['seed']}")
     if isinstance(result.get("real_count"), int):
         words.append(f"against {result['real_count']:,} real images")
     # By content, since one set has many paths, and a path may have held several sets.
     hashes = {"reference": result.get("reference_fingerprint"), **result.get("weights_sha256", {})}
     words += (f"{name} {digest[:8]}" for name, digest in hashes.items() if digest)
     return ", ".join(words)
-
-
-def step_files(parent: Path, suffix: str) -> dict[int, Path]:
-    steps = {path.name.removesuffix(suffix): path for path in parent.glob(f"*{suffix}")}
-    return dict(sorted((int(step), path) for step, path in steps.items() if step.isdecimal()))
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

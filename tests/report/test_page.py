@@ -8,12 +8,13 @@ import re
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
+from safetensors.torch import load_file, save_file
 
 from distgan.core.errors import UserError
 from distgan.core.files import remove
 from distgan.report import charts, pictures
 from distgan.report.page import write_report
-from distgan.report.runs import step_files
+from distgan.runs.folder import RunFolder
 from tests.helpers import distgan
 from tests.report.runs import make_run
 from tests.snapshots.making import arrays
@@ -47,7 +48,9 @@ def test_a_class_is_shown_beside_its_own_samples(tmp_path):
 def test_a_run_that_is_being_written(tmp_path):
     run = make_run(tmp_path / "a")
     with (run / "metrics.jsonl").open("a") as log:
-        log.write('{"step": 201, "d_loss": NaN, "g_loss": null, "note": "x", "fid": 14.0}\n{"step": 202, "d_lo')
+        log.write(
+            '{"step": 201, "d_loss": NaN, "g_loss": null, "note": "x", "fid": 14, "best_step": 201}\n{"step": 2'
+        )
     (run / "samples/201.png").touch()
     (run / "eval/202.json").write_text("{")
     remove(run / "snapshots")
@@ -78,7 +81,9 @@ def test_several_runs_are_overlaid_with_the_settings_that_differ(tmp_path):
     assert "x/run" in differences and "secret" not in page and "measured in different ways" in page
 
 
-@pytest.mark.parametrize("change", [{"truncation": 0.5}, {"reference_fingerprint": "other"}, {"count": 10}])
+@pytest.mark.parametrize(
+    "change", [{"truncation": 0.5}, {"reference_fingerprint": "other"}, {"count": 10}, {"seed": 1}]
+)
 def test_scores_that_do_not_compare_never_share_a_line(tmp_path, change):
     path = make_run(tmp_path / "a") / "eval/200.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
@@ -100,7 +105,7 @@ def test_grids_are_thinned_to_the_budget_with_both_ends(tmp_path):
     for step in range(1, 301):
         Image.new("RGB", (8, 8)).save(tmp_path / "samples" / f"{step}.png")
     for budget, most in ((10**9, 100), (2000, 20)):
-        steps = [step for step, _ in pictures.sample_grids(step_files(tmp_path / "samples", ".png"), budget)]
+        steps = [step for step, _ in pictures.sample_grids(RunFolder(tmp_path).grids(), budget)]
         assert (steps[0], steps[-1]) == (1, 300) and most / 2 < len(steps) <= most
 
 
@@ -127,3 +132,30 @@ def test_real_images_and_labels_are_embedded_only_on_request(tmp_path, kind, saf
     page = write_report([run]).read_text()
     assert page.count("data:image/") == safe and ("--real-images" in page) == (safe < 4)
     assert write_report([run], real_images=True).read_text().count("data:image/") == 5
+
+
+def test_terms_and_metrics_of_any_name_are_charted(tmp_path):
+    lines = [{"step": step, "drift <b>": step / 2, "diversity": -step} for step in (1, 2)]
+    lines[1] |= {"sharpness": 7.0, "is_std": 0.1, "best_step": 2, "scoring": 5}
+    (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (tmp_path / "eval").mkdir()
+    result = {"sharpness": 7.0, "is_std": 0.1, "metrics": ["sharpness"], "user_metrics": {"sharpness": {}}}
+    (tmp_path / "eval/2.json").write_text(json.dumps(result))
+    page = write_report([tmp_path]).read_text()
+    assert {title: readings(page, title) for title in re.findall('role="img" aria-label="(.*?)"', page)} == {
+        "sharpness against steps": [[(2, 7)]],
+        "drift &lt;b&gt;": [[(1, 0.5), (2, 1)]],
+        "diversity": [[(1, -1), (2, -2)]],
+    }
+
+
+@pytest.mark.parametrize(("trusted", "cause"), [(False, "DISTGAN_PLUGINS"), (True, "no GPU here")])
+def test_a_generator_that_cannot_be_loaded_costs_only_its_samples(tmp_path, monkeypatch, trusted, cause):
+    config = make_run(tmp_path / "a") / "snapshots/200/config.json"
+    config.write_text(config.read_text().replace('"resnet"', '"fragile.py:G"'))
+    (tmp_path / "fragile.py").write_text("raise SystemError('no GPU here')")
+    monkeypatch.setenv("DISTGAN_PLUGINS", f"{tmp_path}/fragile.py:G" * trusted)
+    snapshot = config.parent / "generator.safetensors"
+    save_file(load_file(snapshot), snapshot)  # without the checksum of the config as it was
+    page = write_report([tmp_path / "a"]).read_text()
+    assert cause in page and page.count('class="name"') == 4 and readings(page, "FID against steps")
