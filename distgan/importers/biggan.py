@@ -49,8 +49,8 @@ def read(files: dict[str, Path], generator_only: bool, bn_eps: float | None) -> 
             "model=G_ema-best-weights-step=2000.pth."
         )
     keys = list(map(str, stored["generator"]))
-    if any(key.endswith(".bn.running_mean") for key in keys):
-        raise _cross_replica()
+    if config.get("cross_replica") or any(key.endswith(".bn.running_mean") for key in keys):
+        raise unsupported(TOOL, "cross_replica, whose BN multiplies by the gain in training and adds it in eval mode")
     weights = {
         role: renamed(stored[role], _D_RULES if role == "discriminator" else _G_RULES, path)
         for role, path in roles.items()
@@ -75,7 +75,6 @@ def read(files: dict[str, Path], generator_only: bool, bn_eps: float | None) -> 
         return {"width": width, "depth": depth, "spectral_eps": config["SN_eps"]}
 
     return PeerCheckpoint(
-        TOOL,
         roles,
         weights,
         generator=settings("G") | {"bn_eps": bn_eps or config["BN_eps"], "output_bn_eps": 1e-5},
@@ -93,17 +92,11 @@ def _refuse_variants(config: dict[str, Any], with_discriminator: bool) -> None:
     for key, known in (("model", ("BigGAN", "BigGANdeep")), ("norm_style", ("bn",))):
         if config.get(key, known[0]) not in known:
             raise unsupported(TOOL, f"{key}={config[key]}")
-    if config.get("cross_replica"):
-        raise _cross_replica()
     for network in "GD" if with_discriminator else "G":
         if (name := config.get(f"{network}_nl", "relu")) not in ("relu", "inplace_relu", "ir"):
             raise unsupported(TOOL, f"{network}_nl={name}", network == "D")
         if (module := config.get(f"{network}_activation")) and type(module).__name__ != "ReLU":
             raise unsupported(TOOL, f"{network}_activation={type(module).__name__}", network == "D")
-
-
-def _cross_replica() -> UserError:
-    return unsupported(TOOL, "cross_replica, whose BN multiplies by the gain in training and adds it in eval mode")
 
 
 def _divide_standing_sums(weights: dict[str, Tensor]) -> bool:

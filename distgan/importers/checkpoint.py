@@ -16,7 +16,6 @@ CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 
 @dataclass
 class PeerCheckpoint:
-    tool: str
     files: dict[Network, Path]
     weights: dict[Network, dict[str, Tensor]]
     """Under our names, but that the k-th block of a network is `blocks.k`."""

@@ -11,9 +11,7 @@ from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.data.labels.text import decode_text
 from distgan.data.loading.prior import ConditionPrior
-from distgan.importers import biggan as peer_biggan
-from distgan.importers import shapes as peer_shapes
-from distgan.importers import studiogan as peer_studiogan
+from distgan.importers import biggan, shapes, studiogan
 from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
@@ -33,15 +31,15 @@ def import_checkpoint(
     if bn_eps is not None and not 0 < bn_eps < 1:
         raise UserError(f"--bn-eps must lie between 0 and 1, such as 1e-5, not {bn_eps}.")
     tool, files = _find_files(source)
-    if idle := (bn_eps and "--bn-eps") if tool == peer_studiogan.TOOL else (config and "--config"):
+    if idle := (bn_eps and "--bn-eps") if tool == studiogan.TOOL else (config and "--config"):
         raise UserError(f"{idle} does not apply to a checkpoint of {tool}. Leave it out.")
-    if tool == peer_studiogan.TOOL:
-        peer = peer_studiogan.read(files, generator_only, config)
+    if tool == studiogan.TOOL:
+        peer = studiogan.read(files, generator_only, config)
     else:
-        peer = peer_biggan.read(files, generator_only, bn_eps)
+        peer = biggan.read(files, generator_only, bn_eps)
 
     with _reading_shapes(peer.files["generator"]):
-        g_settings, size, classes = peer_shapes.generator_settings(peer.weights["generator"], peer.generator)
+        g_settings, size, classes = shapes.generator_settings(peer.weights["generator"], peer.generator)
     spec = _data_spec(peer, size, classes, class_names)
     prior = ConditionPrior.uniform(len(spec.condition.names))
     networks: dict[Network, nn.Module] = {}
@@ -49,11 +47,11 @@ def import_checkpoint(
     for role, path in peer.files.items():
         with _reading_shapes(path):
             if role == "discriminator":
-                d_settings = peer_shapes.discriminator_settings(peer.weights[role], peer.discriminator)
+                d_settings = shapes.discriminator_settings(peer.weights[role], peer.discriminator)
                 networks[role] = build_discriminator(d_settings, spec, initialise=False)
             else:
                 networks[role] = build_generator(g_settings, spec, initialise=False)
-        peer_shapes.fill(networks[role].eval(), peer.weights[role], path)
+        shapes.fill(networks[role].eval(), peer.weights[role], path)
     if peer.needs_standing_statistics:
         random = torch.Generator().manual_seed(0)
         batches = ((torch.randn(32, g_settings.z_dim, generator=random), prior.draw(32, random)) for _ in range(16))
@@ -81,9 +79,9 @@ def _reading_shapes(path: Path) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
-        raise peer_shapes.unknown_variant(path, f"{error} is missing") from None
+        raise shapes.unknown_variant(path, f"{error} is missing") from None
     except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
-        raise peer_shapes.unknown_variant(path, " ".join(str(error).split())[:200]) from None
+        raise shapes.unknown_variant(path, " ".join(str(error).split())[:200]) from None
 
 
 def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
@@ -92,12 +90,12 @@ def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
         raise UserError(f"'{source}' does not exist. Name the folder with the .pth files.")
     checkpoints: dict[tuple[str, str], dict[str, Path]] = {}
     for path in sorted((source if source.is_dir() else source.parent).iterdir()):
-        for tool, pattern in ((peer_biggan.TOOL, peer_biggan.FILE), (peer_studiogan.TOOL, peer_studiogan.FILE)):
+        for tool, pattern in ((biggan.TOOL, biggan.FILE), (studiogan.TOOL, studiogan.FILE)):
             if found := pattern.fullmatch(path.name):
                 checkpoints.setdefault((tool, found["series"] or ""), {})[found["role"]] = path
     if source.is_file():
         own = [(tool, files) for (tool, _), files in checkpoints.items() if source in files.values()]
-        return own[0] if own else (peer_biggan.TOOL, {"G_ema": source})
+        return own[0] if own else (biggan.TOOL, {"G_ema": source})
     if not checkpoints:
         deeper = [path for pattern in ("*.pth", "*/*.pth", "*/*/*.pth") for path in sorted(source.glob(pattern))]
         hint = f"Did you mean '{deeper[0]}'?" if deeper else "Name the folder with the .pth files."
@@ -117,7 +115,7 @@ def _data_spec(peer: PeerCheckpoint, size: int, classes: int, class_names: Path 
     for what, stated, found in (("image size", peer.size, size), ("number of classes", peer.classes, classes)):
         if stated not in (None, found):
             cause = f"its config gives the {what} as {stated}, and its weights as {found}"
-            raise peer_shapes.unknown_variant(peer.files["generator"], cause)
+            raise shapes.unknown_variant(peer.files["generator"], cause)
     names = CIFAR10 if peer.is_cifar10 and classes == 10 else tuple(map(str, range(classes)))
     if class_names:
         names = _read_names(class_names)

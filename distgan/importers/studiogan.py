@@ -14,26 +14,7 @@ from distgan.importers.pickles import read_tensors
 TOOL = "StudioGAN"
 FILE = re.compile(r"model=(?P<role>G_ema|G|D)-(?P<series>\w+-weights-step=\d+)\.pth")
 
-# What its YAML files leave out.
-_DEFAULTS: dict[str, Any] = {
-    "name": "CIFAR10",
-    "img_size": 32,
-    "num_classes": 10,
-    "backbone": "resnet",
-    "g_cond_mtd": "W/O",
-    "d_cond_mtd": "W/O",
-    "aux_cls_type": "W/O",
-    "normalize_d_embed": False,
-    "apply_d_sn": False,
-    "g_act_fn": "ReLU",
-    "d_act_fn": "ReLU",
-    "z_prior": "gaussian",
-    "g_conv_dim": 64,
-    "d_conv_dim": 64,
-    "info_type": "N/A",
-    "apply_lo": False,
-}
-_G_SUPPORT = {
+_G_SUPPORT: dict[str, tuple[Any, ...]] = {
     "backbone": ("resnet", "big_resnet", "big_resnet_deep_legacy", "big_resnet_deep_studiogan"),
     "g_cond_mtd": ("W/O", "cBN"),
     "g_act_fn": ("ReLU",),
@@ -41,11 +22,21 @@ _G_SUPPORT = {
     "info_type": ("N/A",),
     "apply_lo": (False,),  # its samples are refined through D
 }
-_D_SUPPORT = {
+_D_SUPPORT: dict[str, tuple[Any, ...]] = {
     "d_cond_mtd": ("W/O", "PD", "AC", "D2DCE"),
     "aux_cls_type": ("W/O", "ADC"),
     "d_act_fn": ("ReLU",),
     "apply_d_sn": (True,),  # without it, D has BN
+}
+# What its YAML files leave out. Of the values above that is the first, but for `apply_d_sn`.
+_DEFAULTS: dict[str, Any] = {key: known[0] for key, known in (_G_SUPPORT | _D_SUPPORT).items()} | {
+    "name": "CIFAR10",
+    "img_size": 32,
+    "num_classes": 10,
+    "normalize_d_embed": False,
+    "apply_d_sn": False,
+    "g_conv_dim": 64,
+    "d_conv_dim": 64,
 }
 _HEADS = {"W/O": "none", "PD": "projection", "AC": "acgan", "D2DCE": "reacgan"}
 
@@ -106,7 +97,6 @@ def read(files: dict[str, Path], generator_only: bool, config_file: Path | None)
     named = {"head_weight": "cond_lambda", "margin": "m_p", "temperature": "temperature"}
     losses = {ours: config[theirs] for ours, theirs in named.items() if theirs in config}
     return PeerCheckpoint(
-        TOOL,
         roles,
         weights,
         generator=settings("g") | {"bn_eps": 1e-4, "split_z": config["backbone"] == "big_resnet"},

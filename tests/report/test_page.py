@@ -48,9 +48,7 @@ def test_a_class_is_shown_beside_its_own_samples(tmp_path):
 def test_a_run_that_is_being_written(tmp_path):
     run = make_run(tmp_path / "a")
     with (run / "metrics.jsonl").open("a") as log:
-        log.write(
-            '{"step": 201, "d_loss": NaN, "g_loss": null, "note": "x", "fid": 14, "best_step": 201}\n{"step": 2'
-        )
+        log.write('{"step": 201, "d_loss": NaN, "g_loss": null, "note": "x", "fid": 14, "best_step": 201}\n{"step": 2')
     (run / "samples/201.png").touch()
     (run / "eval/202.json").write_text("{")
     remove(run / "snapshots")
