@@ -43,9 +43,8 @@ def sample(
     from distgan.runtime.tuning import tune_device
     from distgan.sampling.request import SampleRequest, write_samples
 
-    request = SampleRequest(
-        **context.params | {"out": out.expanduser(), "classes": classes or (), "values": values or ()}
-    )
+    context.params.update(out=out.expanduser(), classes=classes or (), values=values or ())
+    request = SampleRequest(**context.params)
     runtime = start_runtime()
     if runtime.device.type == "cpu":  # on CUDA, a search for the fastest kernels would change bits from run to run
         tune_device(runtime.device)
