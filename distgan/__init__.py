@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from distgan.core.errors import UserError
 
 if TYPE_CHECKING:
-    from os import PathLike
+    from distgan.api import Run, load_discriminator, load_generator, train
+    from distgan.objectives.terms import Pass, Term
 
-    from distgan.models.generator import Generator
-
-__all__ = ["load_generator"]
+__all__ = ["Pass", "Run", "Term", "UserError", "load_discriminator", "load_generator", "train"]
 
 
-def load_generator(path: str | PathLike[str]) -> Generator:
-    """Load a run's newest snapshot, a snapshot folder or a Hub name, in eval mode.
-
-    `generator(z, labels)` gives NCHW images in [-1, 1]; z has `generator.z_dim` columns.
-    """
-    from distgan.snapshots.snapshot import load_snapshot  # late, so that `import distgan` needs no torch
-
-    return load_snapshot(path, freeze=False).generator
+def __getattr__(name: str) -> Any:
+    """Late, so that `import distgan` needs no torch."""
+    if name in ("nn", "evaluation"):
+        return importlib.import_module(f"distgan.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'distgan' has no attribute '{name}'")
+    return getattr(
+        importlib.import_module("distgan.objectives.terms" if name in ("Pass", "Term") else "distgan.api"), name
+    )

@@ -10,7 +10,8 @@ from distgan.data.loading.dataset import open_dataset
 from distgan.evaluation.history import score_snapshot
 from distgan.evaluation.inputs.run_data import run_scorer
 from distgan.evaluation.options import Options
-from distgan.models.build import build_generator, model_spec
+from distgan.models.build import build_generator
+from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder
 from distgan.runs.scores import scores_of
 from distgan.runtime.ranks import Runtime

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
-from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
@@ -15,6 +14,7 @@ from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
 from distgan.data.remote.locations import shown
 from distgan.data.shards.preflight import check_data_present
+from distgan.effects import idle_in_all, object_to
 from distgan.launch import slurm, sweeps
 from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
 from distgan.runs.claim import Claim

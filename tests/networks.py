@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import torch
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
 from distgan.data.loading.prior import ConditionPrior
-from distgan.models.build import blank_conditions
 from distgan.runs.resuming import load_for_run
 from distgan.runtime.ranks import Runtime
 from distgan.training.trainer import Trainer
@@ -24,7 +24,7 @@ def spec_of(kind="class", size=16, channels=3, width=3):
 def make_trainer(*overrides, config="tiny", spec=None, runtime=CPU, recorded=None):
     spec = spec or spec_of()
     if spec.condition.kind in ("multilabel", "vector"):
-        prior = ConditionPrior(rows=blank_conditions(spec, 4) + 1)
+        prior = ConditionPrior(rows=kind_of(spec.condition).blank(spec, 4) + 1)
     else:
         prior = ConditionPrior.uniform(len(spec.condition.names))
     return Trainer(load_for_run(config, [*NARROW, *overrides]), spec, prior, runtime, recorded)

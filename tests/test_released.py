@@ -41,6 +41,7 @@ def test_a_killed_run_ends_as_it_would_have(old):
     before = set(contents(old / "killed/snapshots").values())
     distgan_in(old, "train narrow.yaml data.path=shards run.dir=killed")
     ours, theirs = (read_tensors(old / name / "checkpoints/8") for name in ("killed", "whole"))
+    del theirs["terms.lecam.anchors"]  # version 1 held them in every run
     torch.testing.assert_close({name: ours[name] for name in theirs}, theirs, atol=2e-3, rtol=1e-2)
     losses = [[line["d_loss"] for line in lines(old / name)] for name in ("killed", "whole")]
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)

@@ -13,13 +13,13 @@ import yaml
 
 from distgan.bench.reuse import objections
 from distgan.bench.runs import DISTGAN
-from distgan.config.effects import idle_in_all, object_to
 from distgan.config.loading import flatten, with_values
 from distgan.config.metrics import ALL, METRICS, parse_metrics
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials, without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_output_file, write_json
+from distgan.effects import idle_in_all, object_to
 from distgan.runs.folder import RunFolder, read_object, read_records
 from distgan.runs.resuming import Origin, find_origin, load_for_run
 

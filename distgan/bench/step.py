@@ -10,13 +10,15 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from distgan.bench.runs import watched_training, write_random_set
 from distgan.bench.timing import Timing, median_seconds
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.loading import to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.data.packing.pack import pack
-from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
+from distgan.models.build import build_discriminator, build_generator
+from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder
 from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
@@ -82,7 +84,7 @@ def step_flops(settings: Settings, spec: DataSpec) -> float:
     with torch.device("meta"):
         generator = build_generator(settings.generator, spec, initialise=False)
         discriminator = build_discriminator(settings.discriminator, spec, initialise=False)
-        conditions = blank_conditions(spec, train.batch_size)
+        conditions = kind_of(spec.condition).blank(spec, train.batch_size)
         z = torch.zeros(train.batch_size, *generator.noise_shape(conditions))
     with FlopCounterMode(display=False) as d_step:
         fakes = generator(z, conditions).detach()

@@ -11,8 +11,6 @@ from distgan.core.errors import UserError
 if TYPE_CHECKING:
     from distgan.config.loading import Origin
     from distgan.config.settings import Settings
-    from distgan.runtime.ranks import Runtime
-    from distgan.training.outputs.scores import Evaluator
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file or a preset's name, such as tiny.")]
 Overrides = Annotated[
@@ -29,39 +27,34 @@ def train(
 ) -> None:
     """Train a GAN. The same command again resumes."""
     from distgan.runs import resuming
-    from distgan.runs.claim import end_with_launcher
+    from distgan.runs.claim import ending_with_launcher
     from distgan.training.supervision.requeue import no_requeue_on
 
-    end_with_launcher()
-    with no_requeue_on(UserError, "refused"):  # the plainest mistakes come before torch, which takes seconds to load
-        settings = resuming.load_for_run(config, overrides or ())
-        origin = resuming.find_origin(config, overrides or ())
-        if dry_run:
-            _describe(settings, origin)
-            return
-        if not resuming.run_folder_of(settings).config.exists():
-            resuming.with_absolute_paths(settings)
+    with ending_with_launcher():
+        with no_requeue_on(UserError, "refused"):  # the plainest mistakes come before torch, which loads for seconds
+            settings = resuming.load_for_run(config, overrides or ())
+            origin = resuming.find_origin(config, overrides or ())
+            if dry_run:
+                _describe(settings, origin)
+                return
+            if not resuming.run_folder_of(settings).config.exists():
+                resuming.with_absolute_paths(settings)
 
-    from distgan.training import loop
+        from distgan.api import run_training
 
-    loop.train(settings, _monitor, origin)
-
-
-def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:
-    from distgan.evaluation.monitor import Monitor
-
-    return Monitor(settings, runtime)
+        run_training(settings, origin)
 
 
 def _describe(settings: Settings, origin: Origin) -> None:
+    from distgan.conditions import kind_of
     from distgan.config.data import Condition, DataSpec
     from distgan.config.loading import to_yaml
     from distgan.data.loading.dataset import preview_dataset
     from distgan.runs.resuming import earlier_start, run_folder_of, settings_for_folder
     from distgan.runtime.launch_flags import with_launch_flags
     from distgan.runtime.ranks import start_runtime
+    from distgan.training.networks import describe
     from distgan.training.planning.review import review_settings
-    from distgan.training.trainer import describe
 
     earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}
     if settings.run.dir and (settings.data.path or earlier or run_folder_of(settings).last_attempt()):
@@ -76,9 +69,7 @@ def _describe(settings: Settings, origin: Origin) -> None:
         why = "`distgan inspect` has not read these shards yet" if data.path else "No data.path is set"
         source = f"{why}, so this assumes images"
     runtime.on_main(lambda: review_settings(settings, spec, origin, earlier))
-    names = len(spec.condition.names)
-    condition = f"{names} classes" if spec.condition.kind == "class" else f"the condition '{spec.condition.kind}'"
-    summary = f"{source} of {spec.size}×{spec.size} with {spec.channels} channels and {condition}.\n"
+    summary = f"{source} of {spec.size}×{spec.size} with {spec.channels} channels and {kind_of(spec.condition)}.\n"
     summary += describe(settings, spec, runtime.world_size)
     if runtime.is_main:  # comments, so that the output is itself a config
         print(to_yaml(settings) + "".join(f"\n# {line}" for line in summary.splitlines()))

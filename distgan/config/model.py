@@ -9,7 +9,7 @@ from distgan.config.base import Section
 
 class NetworkSettings(Section):
     architecture: str = "resnet"
-    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, or your own as `file.py:Name`."""
+    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, or your own as `file.py:Name`, such as a plain module."""
     width: int = Field(64, ge=1, le=2048)
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
@@ -29,7 +29,7 @@ class NetworkSettings(Section):
     init: Literal["orthogonal", "normal", "glorot"] = "orthogonal"
     """`normal` is N(0, 0.02); `glorot` has gain √2 on residual convolutions."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """Free settings for an architecture or head of your own."""
+    """Free settings for an architecture or head of your own. A plain module gets them as its keyword arguments."""
 
 
 class GeneratorSettings(NetworkSettings):
@@ -68,3 +68,5 @@ class DiscriminatorSettings(NetworkSettings):
     """ReACGAN's margin."""
     temperature: PositiveFloat = 0.5
     """ReACGAN's temperature."""
+    others: tuple[str, ...] = ()
+    """Further discriminators, each a plain module as `file.py:Name`. The loss is the mean over all."""

@@ -5,21 +5,27 @@ import functools
 import hashlib
 import importlib.machinery
 import itertools
+import operator
 import sys
 from pathlib import Path
 
+from distgan.config.python_objects import PYTHON, provided
 from distgan.config.settings import Settings
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+PLUGIN_KEYS = (
+    *("generator.architecture", "discriminator.architecture", "discriminator.head", "discriminator.others"),
+    *("loss.adversarial", "loss.d_terms", "loss.g_terms", "optim.g_optimizer", "optim.d_optimizer"),
+)
 
 
 def plugin_names(settings: Settings) -> dict[str, str]:
-    names = {
-        "generator.architecture": settings.generator.architecture,
-        "discriminator.architecture": settings.discriminator.architecture,
-        "discriminator.head": settings.discriminator.head,
-        "loss.adversarial": settings.loss.adversarial,
-    }
+    """The user's own parts by setting. One of several goes by its name or its place, such as loss.d_terms.drift."""
+    names: dict[str, str] = {}
+    for key in PLUGIN_KEYS:
+        value = operator.attrgetter(key)(settings)
+        several = value.items() if isinstance(value, dict) else enumerate(value)
+        names |= {key: value} if isinstance(value, str) else {f"{key}.{part}": name for part, name in several}
     return {key: name for key, name in names.items() if ":" in name}
 
 
@@ -27,9 +33,15 @@ def code_digests(settings: Settings) -> dict[str, str]:
     return {key: digest for key, name in plugin_names(settings).items() if (digest := running_code(name))}
 
 
-@functools.cache
 def running_code(name: str) -> str | None:
     """Ask before the import, which may change `sys.path`. A later edit is not what this process runs."""
+    if name.startswith(PYTHON):
+        return provided[name].digest if name in provided else None
+    return _first_digest(name)
+
+
+@functools.cache
+def _first_digest(name: str) -> str | None:
     return code_digest(name)
 
 

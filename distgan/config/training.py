@@ -41,14 +41,22 @@ class TrainSettings(Section):
 
 
 class OptimSettings(Section):
+    g_optimizer: str = "Adam"
+    """A class of `torch.optim`, which gets the settings below, or a function of the parameters as `file.py:name`."""
+    d_optimizer: str = "Adam"
+    """The same for D."""
     g_lr: PositiveFloat = 2e-4
-    """Adam's rate for G."""
+    """The learning rate of G."""
     d_lr: PositiveFloat = 2e-4
-    """Adam's rate for D."""
+    """The learning rate of D."""
     betas: tuple[Fraction, Fraction] = (0.0, 0.999)
     """Adam's decays."""
     eps: PositiveFloat = 1e-8
     """Added to Adam's denominator."""
+    weight_decay: NonNegativeFloat = 0
+    """As the optimiser defines it: `Adam` adds it to the gradient, and `AdamW` applies it to the weights."""
+    clip: PositiveFloat | None = None
+    """Each network's gradient is scaled down to at most this norm."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How the rates fall to zero at the last step."""
     decay_start: NonNegativeInt = 0
@@ -74,6 +82,10 @@ class LossSettings(Section):
     """The step from which it applies."""
     orthogonal: NonNegativeFloat = 0
     """Weight of orthogonal regularisation on G; BigGAN's is 1e-4."""
+    d_terms: dict[str, str] = Field(default_factory=dict)
+    """Your own terms of D's loss, as `name: file.py:function`. Each is logged under its name."""
+    g_terms: dict[str, str] = Field(default_factory=dict)
+    """The same for G's loss."""
 
 
 class AugmentSettings(Section):

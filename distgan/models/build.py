@@ -1,69 +1,61 @@
 """From settings to networks."""
 
-import torch
-from torch import Tensor, nn
+from typing import Any
 
-from distgan.conditions.image import FACTOR
-from distgan.config.data import Condition, DataSpec
+from torch import nn
+
+from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
 from distgan.config.plugins import resolve
-from distgan.config.settings import Settings
-from distgan.models import heads
-from distgan.models.deep import DeepGenerator, DeepTrunk
-from distgan.models.discriminator import Discriminator, Head, Trunk
+from distgan.core.errors import UserError
+from distgan.models.discriminator import Discriminator, Trunk
+from distgan.models.families import GENERATORS, HEADS, TRUNKS
 from distgan.models.generator import Generator
-from distgan.models.resnet import ResNetGenerator, ResNetTrunk
+from distgan.models.plain import Discriminators, PlainGenerator, copy_of
 from distgan.models.spectral import weighted_layers
-from distgan.models.superres import SuperResolutionGenerator, SuperResolutionTrunk
-
-GENERATORS: dict[str, type[Generator]] = {
-    "resnet": ResNetGenerator,
-    "deep": DeepGenerator,
-    "superres": SuperResolutionGenerator,
-}
-TRUNKS: dict[str, type[Trunk]] = {"resnet": ResNetTrunk, "deep": DeepTrunk, "superres": SuperResolutionTrunk}
-HEADS: dict[str, type[Head]] = {
-    "projection": heads.Projection,
-    "concat-input": heads.InputConcatenation,
-    "concat-hidden": heads.HiddenConcatenation,
-    "acgan": heads.AuxiliaryClassifier,
-    "reacgan": heads.RebootedClassifier,
-    "adcgan": heads.DiscriminativeClassifier,
-    "none": heads.Unconditional,
-}
 
 
-def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
-    """Super-resolution makes its condition from the image, whatever labels the data has."""
-    spatial = settings.generator.architecture == "superres"
-    return data.model_copy(update={"condition": Condition(kind="image")}) if spatial else data
+def build_generator(
+    settings: GeneratorSettings, spec: DataSpec, initialise: bool = True, copy: bool = True
+) -> Generator:
+    """Pass `initialise=False` if weights will be loaded: orthogonal ones take seconds to draw.
 
-
-def blank_conditions(spec: DataSpec, count: int) -> Tensor:
-    if spec.condition.kind == "image":
-        return torch.zeros(count, spec.channels, spec.size // FACTOR, spec.size // FACTOR)
-    if spec.condition.kind in ("class", "none"):
-        return torch.zeros(count, dtype=torch.int64)
-    return torch.zeros(count, len(spec.condition.names))
-
-
-def build_generator(settings: GeneratorSettings, spec: DataSpec, initialise: bool = True) -> Generator:
-    """Pass `initialise=False` if weights will be loaded: orthogonal ones take seconds to draw."""
-    generator = resolve("generator.architecture", settings.architecture, GENERATORS)(settings, spec)
+    A module that the user has passed is copied, unless it is to be trained.
+    """
+    family = resolve("generator.architecture", settings.architecture, GENERATORS)
+    if not (isinstance(family, type) and issubclass(family, Generator)):
+        return PlainGenerator(_plain("generator.architecture", family, settings.options, copy), settings, spec)
+    generator = family(settings, spec)
     if initialise:
         _initialise(generator, settings)
     return generator
 
 
-def build_discriminator(settings: DiscriminatorSettings, spec: DataSpec, initialise: bool = True) -> Discriminator:
-    head = resolve("discriminator.head", settings.head, HEADS)
-    if head is heads.Projection:
-        head = {"none": heads.Unconditional, "image": heads.SpatialProjection}.get(spec.condition.kind, head)
+def build_discriminator(
+    settings: DiscriminatorSettings, spec: DataSpec, initialise: bool = True, copy: bool = True
+) -> nn.Module:
     trunk = resolve("discriminator.architecture", settings.architecture, TRUNKS)
-    discriminator = Discriminator(settings, spec, trunk, head)
-    if initialise:
-        _initialise(discriminator, settings)
-    return discriminator
+    if isinstance(trunk, type) and issubclass(trunk, Trunk):
+        first: nn.Module = Discriminator(settings, spec, trunk, resolve("discriminator.head", settings.head, HEADS))
+        if initialise:
+            _initialise(first, settings)
+    else:
+        first = _plain("discriminator.architecture", trunk, settings.options, copy)
+    key = "discriminator.others"
+    others = [_plain(key, resolve(key, name, {}), {}, copy) for name in settings.others]
+    return Discriminators([first, *others]) if others else first
+
+
+def _plain(key: str, source: Any, options: dict[str, Any], copy: bool) -> nn.Module:
+    if isinstance(source, nn.Module):
+        return copy_of(source) if copy else source
+    try:
+        module = source(**options)
+    except TypeError as error:
+        raise UserError(f"{key} cannot be built from the options {options}: {error}.") from None
+    if not isinstance(module, nn.Module):
+        raise UserError(f"{key} must be a torch module, or a class or function that gives one.")
+    return module
 
 
 def _initialise(network: nn.Module, settings: NetworkSettings) -> None:

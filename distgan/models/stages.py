@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from distgan.config.model import NetworkSettings
@@ -26,10 +28,14 @@ class Stage(nn.ModuleList):
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
         for block in self:
-            if self.recompute and self.training:
-                x = checkpoint(block, x, *context, use_reentrant=False, preserve_rng_state=False)
-            else:
+            if not (self.recompute and self.training):
                 x = block(x, *context)
+            elif torch.compiler.is_compiling() or torch.backends.cuda.flash_sdp_enabled():
+                x = checkpoint(block, x, *context, use_reentrant=False, preserve_rng_state=False)
+            else:  # as under a gradient penalty: the second time needs the attention kernel of the first
+                x = checkpoint(
+                    sdpa_kernel(SDPBackend.MATH)(block), x, *context, use_reentrant=False, preserve_rng_state=False
+                )
         return x
 
 

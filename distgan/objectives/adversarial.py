@@ -1,4 +1,4 @@
-"""The adversarial losses. Each takes logits of shape (N,) and gives a mean."""
+"""The adversarial losses. Each takes one discriminator's logits, flattened, and gives a mean."""
 
 import torch.nn.functional as F
 from torch import Tensor

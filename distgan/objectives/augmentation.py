@@ -4,9 +4,15 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+
+from distgan.config.training import AugmentSettings
+from distgan.core.errors import UserError
+from distgan.models.layers import upsample
 
 DRAWS_PER_PART = 4  # whether it applies, and up to three amounts
+# Mirrorings and turns that are applied much more often than this show up in the samples (Karras et al., 2020).
+MAX_GEOMETRY_PROBABILITY = 0.8
 
 
 def color(images: Tensor, draws: Tensor) -> Tensor:
@@ -61,3 +67,29 @@ def augment(images: Tensor, policy: Sequence[str], draws: Tensor, probability: T
         applies = draws[:, index, 0, None, None, None] < probability
         images = torch.where(applies, PARTS[name](images, draws[:, index, 1:]), images)
     return images
+
+
+class Augmentation(nn.Module):
+    """The policy, applied always or with a probability that follows D's overfitting (Karras et al., 2020)."""
+
+    probability: Tensor
+
+    def __init__(self, settings: AugmentSettings, batch_size: int) -> None:
+        super().__init__()
+        if "geometry" in settings.policy and not settings.adaptive:
+            raise UserError("Applied always, `geometry` hides from D which way is up. Set augment.adaptive=true.")
+        if settings.adaptive and not settings.policy:
+            raise UserError("augment.adaptive has nothing to apply. Set augment.policy=color,translation,cutout.")
+        self.settings, self.pace = settings, batch_size / settings.ramp_images
+        self.register_buffer("probability", torch.tensor(float(not settings.adaptive)), persistent=settings.adaptive)
+
+    def forward(self, images: Tensor, labels: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        policy = self.settings.policy
+        if policy and labels.ndim == 4:  # a small image has to move with the large one
+            labels = F.avg_pool2d(augment(upsample(upsample(labels)), policy, draws, self.probability), 4)
+        return augment(images, policy, draws, self.probability), labels
+
+    def observe(self, real_signs: Tensor) -> None:
+        if self.settings.adaptive:
+            ceiling = MAX_GEOMETRY_PROBABILITY if "geometry" in self.settings.policy else 1
+            self.probability.add_((real_signs.mean() - self.settings.target).sign(), alpha=self.pace).clamp_(0, ceiling)

@@ -1,5 +1,6 @@
 """torch.compile, with its cache and its options."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -21,7 +22,9 @@ def compiler_problem(device: torch.device) -> str | None:
     return None
 
 
-def compiled(function: Callable, device: torch.device, deterministic: bool = False) -> Callable:
+def compiled(
+    function: Callable, device: torch.device, deterministic: bool = False, fullgraph: bool = False
+) -> Callable:
     """For fixed shapes. On CUDA, kernels that do not depend on each other share a launch."""
     from torch._dynamo.exc import BackendCompilerFailed
     from torch._functorch import config
@@ -29,12 +32,13 @@ def compiled(function: Callable, device: torch.device, deterministic: bool = Fal
     _keep_the_cache()
     # By default the gradient is traced under autocast, which would round that of the float32 layers to 16 bits.
     config.backward_pass_autocast = "off"
-    plain = torch.compile(function, dynamic=False, options={"deterministic": deterministic})
+    compile_with = functools.partial(torch.compile, function, dynamic=False, fullgraph=fullgraph)
+    plain = compile_with(options={"deterministic": deterministic})
     if device.type != "cuda":
         return plain
     warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the linear layers are in float32 on purpose
     config.force_non_lazy_backward_lowering = True  # so that it fails below, and not halfway through an update
-    current = torch.compile(function, dynamic=False, options={"deterministic": deterministic, "combo_kernels": True})
+    current = compile_with(options={"deterministic": deterministic, "combo_kernels": True})
 
     def call(*arguments: Any) -> Any:
         nonlocal current

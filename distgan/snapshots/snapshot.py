@@ -16,12 +16,14 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.config.plugin_code import running_code
 from distgan.config.plugins import require_trusted
+from distgan.config.python_objects import PYTHON, object_digest, provided
 from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import atomic, check_writable
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
 from distgan.models.generator import Generator
+from distgan.models.plain import PlainGenerator, bare
 from distgan.runs.folder import RunFolder, read_object
 from distgan.snapshots import hub
 from distgan.snapshots.card import model_card
@@ -45,6 +47,31 @@ class SnapshotConfig(Section):
 
 
 @dataclass(frozen=True)
+class StoredSnapshot:
+    """The files of a snapshot. Reading them runs none of the code that it names."""
+
+    folder: Path
+    config: SnapshotConfig
+    hub_name: str | None
+
+    def read(self, name: str) -> tuple[dict[str, Tensor], dict[str, str | None]]:
+        """The tensors in one file, and its seal."""
+        path = self.folder / f"{name}.safetensors"
+        if self.hub_name:
+            hub.fetch_beside(self.hub_name, self.folder, path.name)
+        tensors, seal = read_sealed(path)
+        if seal and seal.get("config") != _config_checksum(path.with_name(CONFIG)):
+            raise UserError(
+                f"The weights in '{path}' do not fit its {CONFIG}, which is changed or another snapshot's. "
+                "Copy it again."
+            )
+        return tensors, seal
+
+    def weights(self, network: Network) -> dict[str, Tensor] | None:
+        return self.read(network)[0] if network in self.config.networks else None
+
+
+@dataclass(frozen=True)
 class Snapshot:
     generator: Generator
     settings: GeneratorSettings
@@ -54,15 +81,7 @@ class Snapshot:
     step: int
     folder: Path
     networks: tuple[Network, ...]
-    hub_name: str | None = None
     origin: str | None = None
-
-    def weights(self, network: Network) -> dict[str, Tensor] | None:
-        if network not in self.networks:
-            return None
-        if self.hub_name:
-            hub.fetch_beside(self.hub_name, self.folder, f"{network}.safetensors")
-        return _read_tensors(self.folder / f"{network}.safetensors")[0]
 
 
 def check_new_folder(out: Path) -> None:
@@ -107,47 +126,78 @@ def save_snapshot(
         seal = {"config": _config_checksum(partial / CONFIG), "code": running_code(generator_settings.architecture)}
         write_sealed(prior.tensors(), partial / "prior.safetensors", seal)
         for name, network in networks.items():
-            write_sealed(network.state_dict(), partial / f"{name}.safetensors", seal)
+            write_sealed(
+                (bare(network) if isinstance(network, Generator) else network).state_dict(),
+                partial / f"{name}.safetensors",
+                seal,
+            )
 
 
-def load_snapshot(model: str | PathLike[str], device: str | torch.device = "cpu", freeze: bool = True) -> Snapshot:
-    """Open a run's newest snapshot, a snapshot folder or a Hub name. Without `freeze`, G follows its weights."""
+def open_snapshot(model: str | PathLike[str]) -> StoredSnapshot:
+    """A run's newest snapshot, a snapshot folder or a Hub name."""
     hub_name = hub.name_in(model)
     folder = hub.fetch(hub_name, CONFIG) if hub_name else find_snapshot(model)
-    config = _read_config(folder / CONFIG)
-    settings = config.generator.model_copy(update={"architecture": require_trusted(config.generator.architecture)})
-    if hub_name:
-        for name in ("generator.safetensors", "prior.safetensors"):
-            hub.fetch_beside(hub_name, folder, name)
-    weights, seal = _read_tensors(folder / "generator.safetensors")
-    if seal.get("code") not in (None, running_code(settings.architecture)):
-        notify(f"warning: {settings.architecture} has been edited since '{folder}' was trained. Its images may differ.")
-    with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
-        generator = build_generator(settings, config.data, initialise=False)
-    try:
-        generator.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())[:400]
-        raise UserError(f"The weights in '{folder}' do not fit its {CONFIG}. Copy it again. ({cause})") from None
-    generator.to(device).eval().requires_grad_(False)
+    return StoredSnapshot(folder, _read_config(folder / CONFIG), hub_name)
+
+
+def load_snapshot(
+    model: str | PathLike[str],
+    device: str | torch.device | None = None,
+    freeze: bool = True,
+    module: nn.Module | None = None,
+) -> Snapshot:
+    """Without `freeze`, G follows its weights. They go into `module`, if the user has passed one."""
+    stored = open_snapshot(model)
+    config, settings = stored.config, stored.config.generator
+    weights, seal = stored.read("generator")
+    if module is not None:
+        generator: Generator = PlainGenerator(module, settings, config.data)
+    else:
+        settings = settings.model_copy(
+            update={"architecture": require_trusted(settings.architecture, seal.get("code"))}
+        )
+        with torch.random.fork_rng(devices=[]):  # a plug-in's layers may draw first weights
+            generator = build_generator(settings, config.data, initialise=False).requires_grad_(False).cpu()
+    if module is None and settings.architecture not in provided:
+        passed = config.generator.architecture.startswith(PYTHON)
+        if seal.get("code") not in (
+            None,
+            object_digest(bare(generator)) if passed else running_code(settings.architecture),
+        ):
+            notify(
+                f"warning: {settings.architecture} has been edited since '{stored.folder}' was trained. "
+                "Its images may differ."
+            )
+    fill(bare(generator), weights, stored.folder)
+    generator.to(device).eval()
     return Snapshot(
         generator=generator.freeze() if freeze else generator,
         settings=settings,
         discriminator_settings=config.discriminator,
         spec=config.data,
-        prior=ConditionPrior.from_tensors(_read_tensors(folder / "prior.safetensors")[0]),
+        prior=ConditionPrior.from_tensors(stored.read("prior")[0]),
         step=config.step,
-        folder=folder,
+        folder=stored.folder,
         networks=config.networks,
-        hub_name=hub_name,
         origin=config.origin,
     )
+
+
+def fill(network: nn.Module, weights: dict[str, Tensor], source: str | PathLike[str]) -> None:
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(
+            f"The weights in '{source}' do not fit this {type(network).__name__}. Build a module of your own as for "
+            f"training; otherwise copy the snapshot and its {CONFIG} again. ({cause})"
+        ) from None
 
 
 def is_model(path: str | PathLike[str]) -> bool:
     """Whether a local path is a snapshot or a run, even one that has no snapshot yet."""
     folder = Path(path).expanduser()
-    return _is_snapshot(folder) or _is_run(RunFolder(folder))
+    return _is_snapshot(folder) or RunFolder(folder).is_run()
 
 
 def find_snapshot(model: str | PathLike[str]) -> Path:
@@ -159,7 +209,7 @@ def find_snapshot(model: str | PathLike[str]) -> Path:
     run = RunFolder(path)
     if snapshots := run.snapshot_folders():
         return snapshots[max(snapshots)]
-    if _is_run(run):
+    if run.is_run():
         raise UserError(f"The run '{model}' has no snapshot yet. It writes one every `snapshot.every` steps.")
     if path.suffix == ".pth" or any(path.glob("*.pth")):
         raise UserError(f"'{model}' looks like another tool's checkpoint. Convert it with `distgan import` first.")
@@ -172,13 +222,13 @@ def _is_snapshot(folder: Path) -> bool:
     return (folder / "generator.safetensors").is_file() or (folder / "prior.safetensors").is_file()
 
 
-def _is_run(run: RunFolder) -> bool:
-    return bool(run.snapshot_folders()) or (run.config.is_file() and run.status.is_file())
-
-
 def _publishable(settings: Any) -> Any:
     """A plug-in is stored by its file's name alone, and its options without the credentials of a URL."""
-    names = {key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)}
+    names: dict[str, Any] = {
+        key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)
+    }
+    if getattr(settings, "others", None):
+        names["others"] = tuple(Path(name).name for name in settings.others)
     return settings.model_copy(update=names | {"options": without_credentials_in(settings.options)})
 
 
@@ -195,15 +245,6 @@ def _read_config(path: Path) -> SnapshotConfig:
         return SnapshotConfig.model_validate(stored)
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"'{path}' is no snapshot's config. Copy the whole snapshot again. ({error})") from None
-
-
-def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
-    tensors, seal = read_sealed(path)
-    if seal and seal.get("config") != _config_checksum(path.with_name(CONFIG)):
-        raise UserError(
-            f"The weights in '{path}' do not fit its {CONFIG}, which is changed or another snapshot's. Copy it again."
-        )
-    return tensors, seal
 
 
 def _config_checksum(path: Path) -> str:

@@ -26,7 +26,7 @@ def write_sealed(tensors: dict[str, Tensor], path: Path, seal: dict[str, str | N
     """The header holds the tensors' checksum beside `seal`, so it travels wherever the file does."""
     # Copies, since safetensors refuses views of one flat buffer.
     copies = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
-    write_tensors(copies, path, {_SEAL: json.dumps(seal | {"tensors": _checksum(copies)})})
+    write_tensors(copies, path, {_SEAL: json.dumps(seal | {"tensors": checksum(copies)})})
 
 
 def read_sealed(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
@@ -35,7 +35,7 @@ def read_sealed(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             seal = dict(json.loads((file.metadata() or {}).get(_SEAL, "{}")))
-        if seal and seal.get("tensors") != _checksum(tensors):
+        if seal and seal.get("tensors") != checksum(tensors):
             raise ValueError("its checksum does not match")
     except (FileNotFoundError, SafetensorError, ValueError, TypeError) as error:
         raise UserError(
@@ -44,10 +44,10 @@ def read_sealed(path: Path) -> tuple[dict[str, Tensor], dict[str, str | None]]:
     return tensors, seal
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
+def checksum(tensors: dict[str, Tensor]) -> str:
     hasher = xxhash.xxh3_128()
     for name, tensor in sorted(tensors.items()):
         dtype = str(tensor.dtype).removeprefix("torch.")
         hasher.update(json.dumps([name, dtype, list(tensor.shape)]).encode())
-        hasher.update(tensor.flatten().view(torch.uint8).numpy().data)
+        hasher.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return hasher.hexdigest()

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 import distgan
+from distgan.config.loading import with_values
 from distgan.config.plugin_code import code_digests
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials
@@ -54,6 +55,7 @@ class Attempt:
         self.runtime, self._origin = runtime, origin
         self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
         self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start
+        self._asked = with_values(self._asked, {"optim.clip": self.settings.optim.clip})  # but this is mathematics
         self.folder, self._code = run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self._data = describe_data(self.dataset.spec, len(self.dataset))

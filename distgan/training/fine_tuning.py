@@ -1,34 +1,35 @@
 """Starting from another model's weights, on data that may have other classes."""
 
-from torch import Tensor, nn
+from torch import nn
 
+from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import sha256_of
-from distgan.models.discriminator import Discriminator
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
+from distgan.models.plain import bare
 from distgan.models.spectral import converge_spectral_vectors
-from distgan.runs.folder import RunFolder
-from distgan.snapshots.snapshot import Snapshot, find_snapshot, is_model, load_snapshot
-from distgan.training.outputs.checkpoint import find_damage, read_tensors
+from distgan.snapshots.snapshot import find_snapshot, is_model, open_snapshot
+from distgan.training.stored_networks import Weights, stored_weights
 
-Weights = dict[str, Tensor]
 NAMES_SHOWN = 8
 
 
-def take_over_weights(generator: Generator, discriminator: Discriminator, settings: Settings) -> None:
+def take_over_weights(generator: Generator, discriminator: nn.Module, settings: Settings) -> None:
     """Copy what fits from `train.init_from`, and say what does not."""
     model = str(settings.train.init_from)
-    source, spec = load_snapshot(model), generator.spec
-    if source.spec.size != spec.size and spec.condition.kind != "image":
-        raise UserError(f"'{model}' makes images of {source.spec.size} pixels. Set data.size={source.spec.size}.")
-    g_weights, d_weights = _stored_weights(model, source)
-    rows = _common_rows(source.spec.condition, spec.condition)
-    anew = [f"G's {name}" for name in _copy(generator, g_weights, rows, model)]
+    source, spec = open_snapshot(model), generator.spec
+    before = source.config.data
+    if before.size != spec.size and not kind_of(spec.condition).spatial:
+        raise UserError(f"'{model}' makes images of {before.size} pixels. Set data.size={before.size}.")
+    g_weights, d_weights = stored_weights(model, source)
+    rows = _common_rows(before.condition, spec.condition)
+    classes = max(len(spec.condition.names), 1)
+    anew = [f"G's {name}" for name in _copy(bare(generator), g_weights, rows, classes, model)]
     if d_weights is not None:
-        anew += [f"D's {name}" for name in _copy(discriminator, d_weights, rows, model)]
+        anew += [f"D's {name}" for name in _copy(discriminator, d_weights, rows, classes, model)]
     elif settings.train.freeze_d_stages:
         raise UserError(f"'{model}' holds no discriminator to freeze. Name its run, or set train.freeze_d_stages=0.")
     else:
@@ -43,19 +44,6 @@ def source_fingerprint(settings: Settings) -> str | None:
     return sha256_of(find_snapshot(model) / "generator.safetensors") if model and is_model(model) else None
 
 
-def _stored_weights(model: str, source: Snapshot) -> tuple[Weights, Weights | None]:
-    """D goes with the raw generator that it was trained against. A run has both in its checkpoints."""
-    for folder in reversed(RunFolder(model).checkpoint_folders().values()):
-        if not find_damage(folder):
-            state = read_tensors(folder)
-            g, d = (
-                {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-                for prefix in ("generator.", "discriminator.")
-            )
-            return g, d
-    return source.weights("raw_generator") or source.generator.state_dict(), source.weights("discriminator")
-
-
 def _common_rows(old: Condition, new: Condition) -> dict[int, int] | None:
     """Where each class that both know was before; None if the condition is the same."""
     if (old.kind, old.names) == (new.kind, new.names):
@@ -64,22 +52,22 @@ def _common_rows(old: Condition, new: Condition) -> dict[int, int] | None:
     return {row: before[name] for row, name in enumerate(new.names) if name in before}
 
 
-def _copy(network: nn.Module, stored: Weights, rows: dict[int, int] | None, model: str) -> list[str]:
+def _copy(network: nn.Module, stored: Weights, rows: dict[int, int] | None, classes: int, model: str) -> list[str]:
     """Gives the layers that stay as they were initialised."""
     anew: dict[str, str] = {}
     unfit = 0
     for name, live in network.state_dict().items():
         path = name.rpartition(".")[0]
         layer, old = network.get_submodule(path), stored.get(name)
-        if rows is not None and isinstance(layer, Embedding):
-            if name.endswith(".weight"):
+        if rows is not None and isinstance(layer, Embedding | nn.Embedding) and len(layer.weight) == classes:
+            if name.endswith("weight"):
                 kept = rows if old is not None and old.shape[1:] == live.shape[1:] else {}
                 if kept and old is not None:
                     live[list(kept)] = old[list(kept.values())]
                 if len(kept) < len(live):
                     anew[path] = f"{path} ({len(live) - len(kept)} of {len(live)} rows)"
                 converge_spectral_vectors(layer)
-        elif rows is not None and path == "head.classifier":
+        elif rows is not None and path.endswith("head.classifier"):
             anew[path] = path
         elif old is None or old.shape != live.shape:
             anew[path] = path

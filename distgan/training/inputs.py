@@ -1,4 +1,4 @@
-"""All that differs from step to step, as tensors: the real batch, the noise and the schedules' values."""
+"""All that differs from step to step, as tensors: the real batch, the noise and the average's weight."""
 
 import hashlib
 import math
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
@@ -37,10 +38,7 @@ class StepInputs(NamedTuple):
     reals: Reals
     for_d: Fakes
     for_g: Fakes
-    g_rate: Tensor
-    d_rate: Tensor
     average_weight: Tensor
-    lecam_weight: Tensor
 
 
 def stream_seed(seed: int, purpose: str) -> int:
@@ -80,7 +78,7 @@ class InputMaker:
     ) -> None:
         self.settings, self.noise_shape, self.runtime = settings, noise_shape, runtime
         self.random = torch.Generator(runtime.device)
-        drawn = spec.condition.kind == "class" and settings.train.fake_conditions == "drawn" and not paired
+        drawn = kind_of(spec.condition).has_classes and settings.train.fake_conditions == "drawn" and not paired
         self.class_weights = (
             prior.class_weights.to(runtime.device) if drawn and prior.class_weights is not None else None
         )
@@ -93,15 +91,8 @@ class InputMaker:
         batch = (train.d_steps, train.batch_size)
         flips = self._uniform(*batch) < 0.5 if settings.augment.flip else None
         dither = self._uniform(*batch, *images.shape[2:]) if settings.augment.dequantise else None
-        factor = rate_factor(settings, step)
-        scalars = (
-            settings.optim.g_lr * factor,
-            settings.optim.d_lr * factor,
-            1 - average_decay(settings, step),
-            settings.loss.lecam * (step >= settings.loss.lecam_start),
-        )
-        on_device = [torch.full((), float(value), device=device) for value in scalars]
-        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, *on_device)
+        average_weight = torch.full((), 1 - average_decay(settings, step), device=device)
+        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, average_weight)
 
     def _fakes(self, updates: int, batch: int) -> Fakes:
         z = torch.randn(updates, batch, *self.noise_shape, generator=self.random, device=self.runtime.device)

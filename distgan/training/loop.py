@@ -1,49 +1,55 @@
 """The training loop."""
 
 import time
+from collections.abc import Sequence
 
 from distgan.config.batches import plan_batches
-from distgan.config.loading import Origin
+from distgan.config.loading import Origin, with_values
+from distgan.config.plugin_code import plugin_names
+from distgan.config.python_objects import provided
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
-from distgan.runtime.ranks import start_runtime
 from distgan.training.attempt import Attempt
 from distgan.training.outputs.checkpoint import Position, read_tensors
 from distgan.training.outputs.schedule import due_after
 from distgan.training.outputs.scores import MakeEvaluator
 from distgan.training.outputs.telemetry import Meter
-from distgan.training.outputs.writer import Outputs
+from distgan.training.outputs.writer import Callback, Outputs
 from distgan.training.supervision.health import Diverged, check_metrics
 from distgan.training.supervision.preemption import SharedFlags, StopRequests, agreed_stop, compiler_may_be_killed
 from distgan.training.supervision.requeue import no_requeue_on
-from distgan.training.supervision.watchdog import Watchdog, meeting_deadline
+from distgan.training.supervision.watchdog import Watchdog, supervised
 from distgan.training.trainer import Trainer
 
 
-def train(settings: Settings, make_evaluator: MakeEvaluator | None = None, origin: Origin | None = None) -> str:
+def train(
+    settings: Settings,
+    make_evaluator: MakeEvaluator | None = None,
+    origin: Origin | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> str:
     """Start or resume the run in `run.dir`. Returns "finished" or "preempted", or raises `Diverged`."""
     started = time.monotonic()
-    with meeting_deadline(settings.run.hang_minutes):
-        runtime = start_runtime(training=True)
-        runtime.barrier()
-
-    with Watchdog(runtime, settings.run.hang_minutes) as watchdog:
+    with supervised(settings.run.hang_minutes) as (runtime, watchdog):
         with no_requeue_on(UserError, "refused"):  # nothing is written before all of this has passed
             plan_batches(settings.train, runtime.world_size)
             watchdog.enter("opening the data and the run folder", 0, unhurried=True)
             attempt = Attempt(settings, origin, runtime)
-            if attempt.start.finished:
-                return attempt.conclude()
             settings = attempt.settings
+            if attempt.start.finished:
+                if provided.keys() & plugin_names(settings).values():  # the caller's modules get their trained weights
+                    watchdog.enter("restoring the networks", 0, unhurried=True)
+                    _restore_trainer(attempt, with_values(settings, {"run.execution": "eager"}))
+                return attempt.conclude()
             watchdog.enter("preparing to score", 0, unhurried=True)
             evaluator = make_evaluator(settings, runtime) if make_evaluator and settings.eval.every else None
             watchdog.enter("building and restoring the networks", 0, unhurried=True)
-            trainer = _restore_trainer(attempt)
+            trainer = _restore_trainer(attempt, settings, steered=bool(callbacks))
 
         with no_requeue_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
             watchdog.folder = attempt.folder
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
-            with Outputs(attempt, trainer, evaluator, watchdog, requests) as outputs:
+            with Outputs(attempt, trainer, evaluator, watchdog, requests, callbacks) as outputs:
                 finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
                 outputs.settle()
                 attempt.end(None if finished else agreed_stop(requests, runtime))
@@ -88,12 +94,12 @@ def _take_steps(
     return trainer.step == settings.train.steps
 
 
-def _restore_trainer(attempt: Attempt) -> Trainer:
-    settings, dataset, start = attempt.settings, attempt.dataset, attempt.start
+def _restore_trainer(attempt: Attempt, settings: Settings, steered: bool = False) -> Trainer:
+    dataset, start = attempt.dataset, attempt.start
     prior = dataset.condition_prior(settings.data.balanced)
-    trainer = Trainer(settings, dataset.spec, prior, attempt.runtime, recorded=start.choices)
+    trainer = Trainer(settings, dataset.spec, prior, attempt.runtime, start.choices, steered)
     if checkpoint := start.checkpoint:
         trainer.load_state(attempt.runtime.together(lambda: read_tensors(checkpoint)), start.position.step)
-        if attempt.runtime.is_main:
+        if attempt.runtime.is_main and not start.finished:
             notify(f"Resuming {attempt.folder.root} at step {trainer.step}.")
     return trainer

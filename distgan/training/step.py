@@ -1,134 +1,148 @@
 """The training step. Shapes are fixed, chance is passed in and nothing is read back, so a CUDA graph can replay it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from distgan.conditions.image import shrink
+from distgan.conditions import kind_of
 from distgan.config.batches import BatchPlan
-from distgan.config.settings import Settings
-from distgan.models.spectral import as_matrix
-from distgan.objectives.regularisers import orthogonal_gradient
-from distgan.runtime.groups import Group
-from distgan.runtime.precision import autocast
+from distgan.models.plain import PlainGenerator, each_of
+from distgan.objectives.objective import Judged, Objective
+from distgan.objectives.terms import Labelled, Pass, Statistics
+from distgan.runtime.groups import BatchGroup
 from distgan.runtime.ranks import Runtime
-from distgan.training.game import Game, Labelled
 from distgan.training.inputs import Reals, StepInputs
-from distgan.training.learner import Learner
+from distgan.training.replica import Replica
 
-D_METRICS = ("d_loss", "real_logit", "fake_logit", "real_sign", "d_grad_norm")
-G_METRICS = ("g_loss", "g_grad_norm")
+
+class Generated(NamedTuple):
+    batch: Labelled
+    z: Tensor
 
 
 class Step:
-    def __init__(self, game: Game, settings: Settings, plan: BatchPlan, precision: str, runtime: Runtime) -> None:
-        self.game, self.settings, self.plan = game, settings, plan
-        self.autocast = lambda: autocast(runtime.device, precision)
-        self.g = Learner(game.generator, settings.optim, precision, plan.passes, runtime)
-        self.d = Learner(game.discriminator, settings.optim, precision, plan.passes, runtime)
-        self.average = self.g.flat.clone()
-        self.metric_sums = self.g.flat.new_zeros(len(D_METRICS + G_METRICS))
-        self.parts = [slice(start, start + plan.micro) for start in range(0, plan.local, plan.micro)]
-        self.group = Group(plan.group_share, plan.group_ranks)
-        self.multiple = settings.train.g_batch_multiple
-        self.g_group = Group(plan.group_share * self.multiple, plan.group_ranks)
-        self.spatial = game.generator.spec.condition.kind == "image"
+    """`metric_sums` adds up the values that `metric_names` lists."""
 
-    def __call__(self, inputs: StepInputs, penalise: bool) -> None:
-        """`train.d_steps` updates of D, then one of G."""
+    def __init__(self, objective: Objective, plan: BatchPlan, runtime: Runtime) -> None:
+        self.objective, self.train, self.plan = objective, objective.settings.train, plan
+        self.autocast = runtime.autocast
+        self.statistics = len(Statistics._fields) * len(each_of(objective.discriminator))
+        self.g = Replica("g", objective, plan.passes, 1 + len(objective.g_terms), runtime)
+        self.d = Replica("d", objective, plan.passes, self.statistics + len(objective.d_terms), runtime)
+        self.average = self.g.flat.clone()
+        d_names, g_names = [*Statistics._fields, *self.d.terms, "d_grad_norm"], ["g_loss", *self.g.terms, "g_grad_norm"]
+        self.metric_names, self.metric_sums = d_names + g_names, self.g.flat.new_zeros(len(d_names + g_names))
+        self._d_sums, self._g_sums = self.metric_sums.split([len(d_names), len(g_names)])
+        self._zero = self.g.flat.new_zeros(())
+
+        self.parts = [slice(start, start + plan.micro) for start in range(0, plan.local, plan.micro)]
+        self.multiple = self.train.g_batch_multiple
+        self.group = BatchGroup(plan.group_share, plan.group_ranks)
+        self.g_group = BatchGroup(plan.group_share * self.multiple, plan.group_ranks)
+        self.kind = kind_of(objective.generator.spec.condition)
+
+    def due_terms(self, step: int) -> frozenset[str]:
+        return frozenset(name for name, term in self.objective.terms.items() if step % term.every == 0)
+
+    def __call__(self, inputs: StepInputs, step: int) -> None:
+        """`train.d_steps` updates of D, then one of G. `step` steps are finished."""
+        self.step, self.due = step, self.due_terms(step)
         self.g.prepare()
-        d_steps = self.settings.train.d_steps
-        # G does not change between D's updates, so one forward pass makes all their fakes.
-        fakes = self._fakes_for_d(inputs, range(d_steps), self.parts[0]) if self.plan.passes == 1 else []
+        d_steps = self.train.d_steps
+        # G does not change between D's updates, so one forward pass makes all their fakes, if it keeps to BN groups.
+        at_once = self.plan.passes == 1 and not isinstance(self.objective.generator, PlainGenerator)
+        fakes = self._fakes_for_d(inputs, range(d_steps), self.parts[0]) if at_once else []
         for update in range(d_steps):
             self.d.prepare()
             for part in self.parts:
                 fake = fakes[update] if fakes else self._fakes_for_d(inputs, range(update, update + 1), part)[0]
-                real = self._real(inputs.reals, update, part)
-                self._d_pass(real, fake, inputs.for_d.augmentation[update, part], inputs.lecam_weight, penalise)
+                real, draws = self._real(inputs.reals, update, part), inputs.for_d.augmentation[update, part]
+                self._pass(self.d, self.objective.d_loss, real, fake, draws.contiguous(), part)
             reduced = self.d.reduce()
             if update < d_steps - 1:
-                self._update_d(reduced, inputs)
+                self._update_d(reduced)
 
         # G's forward pass does not need D, so it runs while D's last gradient is on its way.
         if self.group.ranks > 1:  # but collectives of two process groups at once can deadlock NCCL
             reduced()
         first = self._fakes_for_g(inputs, self.parts[0])
-        self._update_d(reduced, inputs)
+        self._update_d(reduced)
         with self.d.held():
-            self._g_pass(inputs, self.parts[0], first)
-            for part in self.parts[1:]:
-                self._g_pass(inputs, part, self._fakes_for_g(inputs, part))
-        self._update_g(inputs)
+            for part in self.parts:
+                fake = self._fakes_for_g(inputs, part) if part.start else first
+                real, draws = self._real_for_g(inputs.reals, part), inputs.for_g.augmentation[0, self._wide(part)]
+                self._pass(self.g, self.objective.g_loss, real, fake, draws, part)
+        self._update_g(inputs.average_weight)
 
-    def _d_pass(self, real: Labelled, fake: Labelled, draws: Tensor, lecam_weight: Tensor, penalise: bool) -> None:
+    def _pass(
+        self,
+        replica: Replica,
+        loss_of: Callable[..., Judged],
+        real: Labelled,
+        fake: Generated,
+        draws: Tensor,
+        part: slice,
+    ) -> None:
+        """The adversarial loss and the terms that are due, on one micro-batch."""
+        terms = replica.terms
+        due = [name for name, term in terms.items() if name in self.due and not (term.of_weights and part.start)]
+        group = self.objective.generator.bn_group = self.g_group if replica is self.g else self.group
         with self.autocast():
-            loss, report = self.game.d_loss(real, fake, draws.contiguous(), lecam_weight, self.group)
-        self.d.accumulate(loss, report)
-        if penalise:
-            self._penalty_pass(real, fake, draws)
+            judged = loss_of(real, fake.batch, draws)
+        p = self.objective.make_pass(real, *fake, judged, draws, group, self.step)
+        loss, means, *_ = judged
+        values = {name: self._term(name, p) for name in due if not terms[name].differentiates}
+        replica.accumulate(sum((terms[name].every * value for name, value in values.items()), loss))
+        for name in (name for name in due if terms[name].differentiates):
+            values[name] = self._term_alone(replica, name, p)
+        replica.note(torch.cat([means, *(values.get(name, self._zero).detach()[None] for name in terms)]))
 
-    def _penalty_pass(self, real: Labelled, fake: Labelled, draws: Tensor) -> None:
-        settings = self.settings.loss
-        for gamma, batch, side in ((settings.r2, fake, 0), (settings.r1, real, 1)):
-            if gamma:
-                with sdpa_kernel(SDPBackend.MATH):  # flash attention has no second derivative
-                    with self.autocast():
-                        penalty = self.game.penalty(batch, draws[:, side])
-                    self.d.accumulate(gamma * settings.penalty_every * penalty)
-
-    def _g_pass(self, inputs: StepInputs, part: slice, fake: Labelled) -> None:
-        real = None
-        if self.game.adversarial.paired:
-            images, _ = self._real(inputs.reals, -1, part)
-            real = self._repeated(images), fake[1]
+    def _term(self, name: str, p: Pass) -> Tensor:
         with self.autocast():
-            loss, report = self.game.g_loss(real, fake, inputs.for_g.augmentation[0, self._wide(part)], self.g_group)
-        self.g.accumulate(loss, report)
+            value = self.objective.term(name, p)
+        return value * self.plan.passes if self.objective.terms[name].of_weights else value
 
-    def _update_d(self, reduced: Callable[[], object], inputs: StepInputs) -> None:
+    def _term_alone(self, replica: Replica, name: str, p: Pass) -> Tensor:
+        value = self._term(name, p)
+        replica.accumulate(replica.terms[name].every * value)
+        return value.detach()
+
+    def _update_d(self, reduced: Callable[[], object]) -> None:
         reduced()
-        norm = self.d.update(inputs.d_rate)
-        self.game.observe(self.d.report)
-        values = torch.cat([self.d.report[: len(D_METRICS) - 1], norm[None]])
-        self.metric_sums[: len(D_METRICS)].add_(values, alpha=1 / self.settings.train.d_steps)
+        norm = self.d.update()
+        statistics, terms = self.d.report[: self.statistics], self.d.report[self.statistics :]
+        self.objective.observe(statistics)
+        values = torch.cat([statistics.view(len(Statistics._fields), -1).mean(1), terms, norm[None]])
+        self._d_sums.add_(values, alpha=1 / self.train.d_steps)
 
-    @torch.no_grad()
-    def _regularise_g(self) -> None:
-        for layer in self.g.layers:
-            if layer is not getattr(self.game.generator, "embedding", None):
-                term = orthogonal_gradient(as_matrix(layer.weight)) * self.g.loss_scale
-                as_matrix(self.g.gradient_of[layer.weight]).add_(term, alpha=self.settings.loss.orthogonal)
-
-    def _update_g(self, inputs: StepInputs) -> None:
+    def _update_g(self, average_weight: Tensor) -> None:
         self.g.reduce()()
-        if self.settings.loss.orthogonal:
-            self._regularise_g()
-        norm = self.g.update(inputs.g_rate)
-        self.average.lerp_(self.g.flat, inputs.average_weight)
-        self.metric_sums[len(D_METRICS) :].add_(torch.stack([self.g.report[0], norm]))
+        norm = self.g.update()
+        self.average.lerp_(self.g.flat, average_weight)
+        self._g_sums.add_(torch.cat([self.g.report, norm[None]]))
 
     @torch.no_grad()
-    def _fakes_for_d(self, inputs: StepInputs, updates: range, part: slice) -> list[Labelled]:
+    def _fakes_for_d(self, inputs: StepInputs, updates: range, part: slice) -> list[Generated]:
         fakes = inputs.for_d
         if fakes.conditions is None:
             conditions = [self._real_conditions(inputs.reals, update, part) for update in updates]
         else:
             conditions = [fakes.conditions[update, part] for update in updates]
-        z = fakes.z[updates.start : updates.stop, part].flatten(0, 1)
+        z = fakes.z[updates.start : updates.stop, part]
         with self.autocast():
-            images = self.game.generate(z, torch.cat(conditions), self.group)
-        return list(zip(images.chunk(len(updates)), conditions, strict=True))
+            images = self.objective.generate(z.flatten(0, 1), torch.cat(conditions), self.group)
+        return list(map(Generated, map(Labelled, images.chunk(len(updates)), conditions), z))
 
-    def _fakes_for_g(self, inputs: StepInputs, part: slice) -> Labelled:
+    def _fakes_for_g(self, inputs: StepInputs, part: slice) -> Generated:
         if inputs.for_g.conditions is None:
             conditions = self._repeated(self._real_conditions(inputs.reals, -1, part))
         else:
             conditions = inputs.for_g.conditions[0, self._wide(part)]
+        z = inputs.for_g.z[0, self._wide(part)]
         with self.autocast():
-            return self.game.generate(inputs.for_g.z[0, self._wide(part)], conditions, self.g_group), conditions
+            return Generated(Labelled(self.objective.generate(z, conditions, self.g_group), conditions), z)
 
     def _real(self, reals: Reals, update: int, part: slice) -> Labelled:
         pixels = reals.images[update, part]
@@ -136,10 +150,16 @@ class Step:
             pixels = torch.where(reals.flips[update, part, None, None, None], pixels.flip(2), pixels)
         images = pixels / 127.5 - 1 if reals.dither is None else (pixels + reals.dither[update, part]) / 128 - 1
         images = images.permute(0, 3, 1, 2)
-        return images, shrink(images) if self.spatial else reals.conditions[update, part]
+        return Labelled(images, self.kind.of_images(images, reals.conditions[update, part]))
+
+    def _real_for_g(self, reals: Reals, part: slice) -> Labelled:
+        """Those of D's last update; an empty batch where nothing would read them."""
+        if self.objective.adversarial.paired or self.objective.own_terms:
+            return Labelled(*map(self._repeated, self._real(reals, -1, part)))
+        return Labelled(reals.images[-1, :0], reals.conditions[-1, :0])
 
     def _real_conditions(self, reals: Reals, update: int, part: slice) -> Tensor:
-        return self._real(reals, update, part)[1] if self.spatial else reals.conditions[update, part]
+        return self._real(reals, update, part).labels if self.kind.spatial else reals.conditions[update, part]
 
     def _wide(self, part: slice) -> slice:
         """The part of G's batch that goes with a part of D's."""

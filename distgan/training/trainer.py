@@ -1,56 +1,46 @@
 """A run's networks and all their state, advanced one step at a time."""
 
-import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from distgan.conditions import kind_of
 from distgan.conditions.image import shrink
 from distgan.config.batches import plan_batches
 from distgan.config.data import DataSpec
-from distgan.config.plugins import trust
+from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.data.loading.prior import ConditionPrior
-from distgan.models.build import blank_conditions, build_discriminator, build_generator, model_spec
+from distgan.models.families import model_spec
 from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
+from distgan.models.plain import PlainGenerator, bare, copy_of, torch_statistics_retaken
 from distgan.models.spectral import converge_spectral_vectors
 from distgan.runtime.groups import neighbours
-from distgan.runtime.precision import autocast
+from distgan.runtime.randomness import seed_all
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import tune_device
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step
-from distgan.training.fine_tuning import take_over_weights
-from distgan.training.game import Game
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
+from distgan.training.networks import build_objective, share_buffers
 from distgan.training.planning.choices import choose
-from distgan.training.step import D_METRICS, G_METRICS, Step
+from distgan.training.planning.trials import takes_channels_last
+from distgan.training.step import Step
 
 MAX_STANDING_BATCH = 64
 KEPT_SMALL_IMAGES = 256
 
 
-def describe(settings: Settings, spec: DataSpec, world_size: int) -> str:
-    plan, spec = plan_batches(settings.train, world_size), model_spec(settings, spec)
-    with torch.device("meta"):
-        generator = build_generator(settings.generator, spec, initialise=False)
-        discriminator = build_discriminator(settings.discriminator, spec, initialise=False)
-    Game(generator, discriminator, settings, torch.device("meta"))  # for its checks of the settings
-    g, d = (sum(value.numel() for value in network.parameters()) for network in (generator, discriminator))
-    passes = f"{plan.passes} × {plan.micro}" if settings.train.micro_batch else "as few passes as fit"
-    return (
-        f"parameters: G {g:,}, D {d:,}\n"
-        f"batch: {settings.train.batch_size} = {world_size} processes × {plan.local}, in {passes}; "
-        f"BN groups of {plan.bn_group} on {plan.group_ranks} processes each"
-    )
-
-
 class Trainer:
-    """`recorded` holds the `choices` of an earlier start; a resume passes them, and then calls `load_state`."""
+    """`recorded` holds the `choices` of an earlier start; a resume passes them, and then calls `load_state`.
+
+    `steered` says that callbacks may change Python values which the user's code reads.
+    """
 
     def __init__(
         self,
@@ -59,90 +49,111 @@ class Trainer:
         prior: ConditionPrior,
         runtime: Runtime,
         recorded: Mapping[str, Any] | None = None,
+        steered: bool = False,
     ) -> None:
-        self.settings, self.runtime, self.spec = settings, runtime, model_spec(settings, spec)
-        self.prior = ConditionPrior() if self.spec.condition.kind == "image" else prior
+        self.settings, self.spec = settings, model_spec(settings, spec)
+        kind = kind_of(self.spec.condition)
+        self.prior = ConditionPrior() if kind.spatial else prior
         self.plan = plan_batches(settings.train, runtime.world_size)
         self.step = 0
+        self.has_own_code = bool(plugin_names(settings))
         tune_device(runtime.device, settings.run.deterministic)
-        self._build_networks(fresh=recorded is None)
-        game = Game(self.generator, self.discriminator, settings, runtime.device)
+        self.objective = objective = build_objective(settings, self.spec, runtime, fresh=recorded is None)
+        self.generator, self.discriminator = objective.generator, objective.discriminator
         if self.plan.group_ranks > 1:
             neighbours(self.plan.group_ranks)
 
-        self.choices = choose(game, self.plan, runtime, recorded or {})
+        objective.channels_last = takes_channels_last(objective, runtime.device)
+        self.choices = choose(objective, self.plan, runtime, recorded or {}, graphs=not (steered and self.has_own_code))
+        self.runtime = runtime = runtime.with_precision(self.choices["precision"])
         self.plan = dataclasses.replace(self.plan, micro=self.choices["micro_batch"])
-        self.core = Step(game, settings, self.plan, self.choices["precision"], runtime)
-        self._run: Callable[[StepInputs, bool], None] = self.core
+        self.core = Step(objective, self.plan, runtime)
+        self._run: Callable[[StepInputs, int], None] = self.core
         if self.choices["execution"] != "eager":
             if runtime.is_main:
                 notify("Compiling during the first step, which can take minutes. Later starts reuse the result.")
-            compile_step(self.core, runtime.device, settings.run.deterministic)
+            compile_step(self.core, runtime)
         if self.choices["execution"] == "graph":
             self._run = GraphedStep(self.core, runtime)
-        blank = blank_conditions(self.spec, KEPT_SMALL_IMAGES).to(runtime.device)
+        blank = kind.blank(self.spec, KEPT_SMALL_IMAGES).to(runtime.device)
         noise_shape = self.generator.noise_shape(blank)
-        self.make_inputs = InputMaker(settings, self.spec, prior, noise_shape, game.adversarial.paired, runtime)
-        self._calls = {False: 0, True: 0}
+        self.make_inputs = InputMaker(settings, self.spec, prior, noise_shape, objective.adversarial.paired, runtime)
+        self._calls: Counter[frozenset[str]] = Counter()
         self._steps_summed = torch.zeros((), dtype=torch.int64)
         # Super-resolution has no prior to take standing statistics on, so it keeps its last real conditions.
-        self._small_images = blank if self.spec.condition.kind == "image" else None
+        self._small_images = blank if kind.spatial else None
 
     @property
     def warming_up(self) -> bool:
         """The next step may compile, search for kernels or capture."""
-        return self._calls[self._penalises()] <= STEPS_BEFORE_CAPTURE
+        return self._calls[self.core.due_terms(self.step)] <= STEPS_BEFORE_CAPTURE
 
     def advance(self, images: Tensor, conditions: Tensor) -> None:
         """One step on this rank's uint8 images, (D steps, samples, H, W, C), and their conditions."""
-        penalise = self._penalises()
-        self._run(self.make_inputs(self.step, images, conditions), penalise)
+        for replica in (self.core.g, self.core.d):
+            replica.optimisers.begin_step(self.step, rate_factor(self.settings, self.step))
+        if self.has_own_code:  # so that dropout and the like need no stored state
+            seed_all(
+                stream_seed(self.settings.run.seed, f"rank {self.runtime.rank} step {self.step}"), self.runtime.device
+            )
+        for term in self.objective.terms.values():
+            term.begin_step(self.step)
+        self._run(self.make_inputs(self.step, images, conditions), self.step)
+        if self.has_own_code:
+            share_buffers(self.objective, self.runtime)
         if self._small_images is not None:
             new = shrink(images.flatten(0, 1)[:KEPT_SMALL_IMAGES].permute(0, 3, 1, 2) / 127.5 - 1)
             older = self._small_images if self.step else new.repeat(KEPT_SMALL_IMAGES // len(new), 1, 1, 1)
             self._small_images.copy_(torch.cat([new, older])[:KEPT_SMALL_IMAGES])
-        self._calls[penalise] += 1
+        self._calls[self.core.due_terms(self.step)] += 1
         self._steps_summed += 1
         self.step += 1
 
     def take_metrics(self, reset: bool = True) -> dict[str, float]:
         """Means over all ranks and over the steps since the last reset. It waits for the device."""
-        core, factor = self.core, rate_factor(self.settings, self.step - 1)
-        metrics = dict(zip(D_METRICS + G_METRICS, (core.metric_sums.cpu() / self._steps_summed).tolist(), strict=True))
-        for name, learner, rate in (("g", core.g, self.settings.optim.g_lr), ("d", core.d, self.settings.optim.d_lr)):
-            metrics[f"{name}_sigma_max"] = learner.sigmas.max().item() if learner.layers else 0.0
-            metrics[f"{name}_lr"] = rate * factor
-            if learner.scaled:
-                metrics[f"{name}_loss_scale"] = learner.loss_scale.item()
+        core, terms = self.core, self.objective.terms
+        steps, metrics = range(self.step - int(self._steps_summed), self.step), {}
+        for name, total in zip(core.metric_names, core.metric_sums.cpu(), strict=True):
+            if count := sum(step % terms[name].every == 0 for step in steps) if name in terms else len(steps):
+                metrics[name] = (total / count).item()
+        for name, replica in (("g", core.g), ("d", core.d)):
+            if replica.layers:
+                metrics[f"{name}_sigma_max"] = replica.sigmas.max().item()
+            metrics[f"{name}_lr"] = replica.optimisers.rate
+            if replica.scaled:
+                metrics[f"{name}_loss_scale"] = replica.loss_scale.item()
         if self.settings.augment.adaptive:
-            metrics["augment_probability"] = core.game.probability.item()
+            metrics["augment_probability"] = self.objective.augment.probability.item()
         if reset:
             core.metric_sums.zero_()
             self._steps_summed.zero_()
         return metrics
 
     def state(self) -> dict[str, Tensor]:
-        """Live views of all that a resume needs. The main rank's serves them all."""
-        core = self.core
-        parts = {
-            "generator": self.generator.state_dict(),
-            "discriminator": self.discriminator.state_dict(),
-            "average": core.g.views(core.average),
-            "g_optimiser": core.g.state(),
-            "d_optimiser": core.d.state(),
-            "game": core.game.state(),
-            "metrics": {"sums": core.metric_sums, "steps": self._steps_summed},
-            "standing": {} if self._small_images is None else {"conditions": self._small_images},
-        }
-        return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+        """All that a resume needs but the `frozen` weights. The main rank's serves them all."""
+        optimisers = {"g_optimiser": self.core.g.optimisers.state(), "d_optimiser": self.core.d.optimisers.state()}
+        return {name: value.detach() for name, value in self._live().items() if not _is_frozen(value)} | _prefixed(
+            optimisers
+        )
 
+    def frozen(self) -> dict[str, Tensor]:
+        return {name: value.detach() for name, value in self._live().items() if _is_frozen(value)}
+
+    @torch.no_grad()
     def load_state(self, tensors: Mapping[str, Tensor], step: int) -> None:
         """State that only new settings call for, such as a loss scale, starts afresh."""
-        for name, live in self.state().items():
-            if name in tensors or name.startswith(("generator.", "discriminator.", "average.")):
-                if name not in tensors or tensors[name].shape != live.shape:
-                    raise UserError(f"The checkpoint's {name} does not fit the networks. Has a plug-in been edited?")
+        for name, live in self._live().items():
+            if name.startswith("average.") and name not in tensors:  # a weight that was frozen so far
+                name = name.replace("average", "generator", 1)
+            fits = name in tensors and tensors[name].shape == live.shape
+            if fits:
                 live.copy_(tensors[name])
+            elif name.startswith(("generator.", "discriminator.", "average.")):
+                raise UserError(f"The checkpoint's {name} does not fit the networks. Has a plug-in been edited?")
+        for prefix, replica in (("g_optimiser.", self.core.g), ("d_optimiser.", self.core.d)):
+            replica.optimisers.load_state(
+                {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+            )
         self.step = step
 
     def synchronise(self) -> None:
@@ -159,18 +170,38 @@ class Trainer:
 
     def averaged_generator(self) -> Generator:
         """A frozen copy with the averaged weights, and with spectral vectors and BN statistics that fit them."""
-        generator = copy.deepcopy(self.generator)
+        generator, averaged = copy_of(self.generator), self.core.g.views(self.core.average)
+        generator.bn_group = None
         with torch.no_grad():
-            for name, value in self.core.g.views(self.core.average).items():
-                generator.get_parameter(name).copy_(value)
+            for name, value in bare(generator).named_parameters():
+                value.copy_(averaged.get(name, value))
         converge_spectral_vectors(generator)
-        with autocast(self.runtime.device, self.choices["precision"]):
-            take_standing_statistics(generator.freeze(), self._standing_batches())
+        stale = not torch.equal(self.core.average, self.core.g.flat)
+        with self.runtime.autocast(), torch_statistics_retaken(generator, stale):
+            take_standing_statistics(generator, self._standing_batches())
         return generator
+
+    def _live(self) -> dict[str, Tensor]:
+        core, objective = self.core, self.objective
+        sums = {f"sum.{name}": total for name, total in zip(core.metric_names, core.metric_sums, strict=True)}
+        return _prefixed(
+            {
+                "generator": bare(self.generator).state_dict(keep_vars=True),
+                "discriminator": self.discriminator.state_dict(keep_vars=True),
+                "average": core.g.views(core.average),
+                "g_optimiser": core.g.state(),
+                "d_optimiser": core.d.state(),
+                **{f"terms.{name}": term.state_dict(keep_vars=True) for name, term in objective.terms.items()},
+                "augment": objective.augment.state_dict(),
+                "metrics": sums | {"steps": self._steps_summed},
+                "standing": {} if self._small_images is None else {"conditions": self._small_images},
+            }
+        )
 
     def _standing_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         random = torch.Generator().manual_seed(stream_seed(self.settings.run.seed, "standing"))
-        count, small = min(self.plan.bn_group, MAX_STANDING_BATCH), self._small_images
+        together = self.settings.train.batch_size if isinstance(self.generator, PlainGenerator) else self.plan.bn_group
+        count, small = min(together, MAX_STANDING_BATCH), self._small_images
         for _ in range(self.settings.snapshot.standing_batches):
             if small is None:
                 conditions = self.prior.draw(count, random)
@@ -179,23 +210,10 @@ class Trainer:
             z = torch.randn(len(conditions), *self.generator.noise_shape(conditions), generator=random)
             yield z.to(self.runtime.device), conditions.to(self.runtime.device)
 
-    def _build_networks(self, fresh: bool) -> None:
-        settings, runtime = self.settings, self.runtime
-        for name in (settings.generator.architecture, settings.discriminator.architecture, settings.discriminator.head):
-            trust(name)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(stream_seed(settings.run.seed, "weights"))
-            self.generator = build_generator(settings.generator, self.spec, fresh and runtime.is_main)
-            self.discriminator = build_discriminator(settings.discriminator, self.spec, fresh and runtime.is_main)
-            if any(map(nn.parameter.is_lazy, [*self.generator.parameters(), *self.discriminator.parameters()])):
-                blank = blank_conditions(self.spec, 2)  # a first pass gives torch's lazy layers their shapes
-                self.discriminator(self.generator(torch.zeros(2, *self.generator.noise_shape(blank)), blank), blank)
-        if fresh and settings.train.init_from:
-            runtime.on_main(lambda: take_over_weights(self.generator, self.discriminator, settings))
-        for tensor in nn.ModuleList([self.generator, self.discriminator]).to(runtime.device).state_dict().values():
-            runtime.broadcast(tensor)
-        self.discriminator.trunk.stages[: settings.train.freeze_d_stages].requires_grad_(False)
 
-    def _penalises(self) -> bool:
-        loss = self.settings.loss
-        return bool(loss.r1 or loss.r2) and self.step % loss.penalty_every == 0
+def _prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad

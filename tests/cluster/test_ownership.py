@@ -161,7 +161,7 @@ def test_a_signal_that_also_ends_the_compiler_is_a_clean_stop(train, run, left_a
 import subprocess, distgan.training.planning.choices as choices, distgan.training.trainer as trainer
 def compile_and_be_killed(*_): subprocess.run(["sh", "-c", "kill -INT 0; sleep 9"], check=True)
 choices.compiler_problem = lambda device: None
-trainer.compile_step = lambda step, *_: setattr(step.game, "d_loss", compile_and_be_killed)
+trainer.compile_step = lambda step, *_: setattr(step.objective, "d_loss", compile_and_be_killed)
 """
     output = succeed(*train("run.execution=compiled"), prelude=killed_compiler)
     assert "Compiling" in output and "Traceback" not in output

@@ -177,7 +177,7 @@ def test_a_run_without_checkpoints_is_never_started_over(train, run, left_alone)
 def test_a_newer_format_is_refused(train, run, left_alone):
     shutil.copytree(left_alone, run)
     description = run / "checkpoints/12/checkpoint.json"
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"version": 2}))
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"version": 99}))
     assert "Upgrade distgan" in fail(*train())
 
 

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from distgan.config.effects import idle_settings
 from distgan.config.loading import flatten, load_settings, preset_names, setting_fields, with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
-from distgan.models.build import build_discriminator, build_generator, model_spec
+from distgan.effects import idle_settings
+from distgan.models.build import build_discriminator, build_generator
+from distgan.models.families import model_spec
 from distgan.runs.resuming import find_origin
 from distgan.training.planning.review import review_settings
 from tests.networks import advanced, make_trainer, spec_of
@@ -52,6 +53,10 @@ RECIPE_CHANGES = {
     "optim.d_lr": 0.1,
     "optim.betas": [0.5, 0.5],
     "optim.eps": 0.1,
+    "optim.g_optimizer": "SGD",
+    "optim.d_optimizer": "RMSprop",
+    "optim.weight_decay": 0.1,
+    "optim.clip": 1e-6,
     "optim.schedule": "cosine",
     "optim.decay_start": 5,
     "optim.warmup": 5,
@@ -74,6 +79,7 @@ ELSEWHERE = (
     *("generator.architecture", "discriminator.architecture", "discriminator.head", "augment.adaptive"),
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss", "train.init_from"),
+    *("discriminator.others", "loss.d_terms", "loss.g_terms"),
 )
 SUPERRES = "generator.architecture=superres discriminator.architecture=superres"
 
@@ -143,13 +149,13 @@ def test_a_recipe_s_setting_is_idle_exactly_where_it_changes_no_step(recipe, mon
     def trained(*more):
         trainer = make_trainer(*recipe.split(), *more, spec=spec_of(size=8))
         core = trainer.core
-        core.game.probability.fill_(0.5)
-        advanced(trainer, 2).core.game.observe(torch.full((4,), 0.5))  # a D that overfits a little
-        return trainer, torch.cat([core.g.flat, core.d.flat, core.average, core.game.probability[None]])
+        trainer.objective.augment.probability.fill_(0.5)
+        advanced(trainer, 2).objective.observe(torch.full((4,), 0.5))  # a D that overfits a little
+        return trainer, torch.cat([core.g.flat, core.d.flat, core.average, trainer.objective.augment.probability[None]])
 
     first, before = trained()
     monkeypatch.setattr(
-        "distgan.training.trainer.choose", lambda _, plan, *__: first.choices | {"micro_batch": plan.micro}
+        "distgan.training.trainer.choose", lambda _, plan, *__, **___: first.choices | {"micro_batch": plan.micro}
     )
     wrong = []
     for key, value in RECIPE_CHANGES.items():

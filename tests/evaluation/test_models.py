@@ -166,7 +166,7 @@ def test_every_snapshot_is_scored_once_for_each_way_of_scoring(stand_in):
 
 
 PLUGIN = """
-from distgan.models.build import GENERATORS
+from distgan.models.families import GENERATORS
 
 class G(GENERATORS["resnet"]):
     def forward(self, *inputs):

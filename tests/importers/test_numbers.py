@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from distgan import load_generator
 from distgan.importers.conversion import import_checkpoint
 from distgan.models.build import build_discriminator, build_generator
-from distgan.snapshots.snapshot import load_snapshot
+from distgan.snapshots.snapshot import load_snapshot, open_snapshot
 
 PEERS = [
     "biggan-pytorch-32",
@@ -35,8 +35,8 @@ def numbers_of(folder, inputs):
     snapshot = load_snapshot(folder)
     g = build_generator(snapshot.settings, snapshot.spec, initialise=False)
     d = build_discriminator(snapshot.discriminator_settings, snapshot.spec, initialise=False)
-    g.load_state_dict(snapshot.weights("raw_generator"))
-    d.load_state_dict(snapshot.weights("discriminator"))
+    g.load_state_dict(open_snapshot(snapshot.folder).weights("raw_generator"))
+    d.load_state_dict(open_snapshot(snapshot.folder).weights("discriminator"))
     numbers = {
         "images": load_generator(folder)(inputs["z"], inputs["labels"]),
         "real_logits": d.eval()(inputs["real_images"], inputs["real_labels"]),

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from distgan.models.build import HEADS
+from distgan.models.families import HEADS
 from tests.mock_gpu.device import CUDA, captures, graphed, launches
 from tests.networks import advanced, batch_for, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING

@@ -6,7 +6,7 @@ from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
 from distgan.runtime.groups import BatchGroup
-from distgan.training.trainer import describe
+from distgan.training.networks import describe
 from tests.networks import spec_of
 
 STUDIO = (

@@ -6,10 +6,9 @@ import torch
 from huggingface_hub import ModelCard
 
 from distgan import load_generator
-from distgan.config import plugins
-from distgan.config.plugin_code import running_code
+from distgan.config import plugin_code, plugins
 from distgan.core.errors import UserError
-from distgan.snapshots.snapshot import is_model, load_snapshot
+from distgan.snapshots.snapshot import is_model, load_snapshot, open_snapshot
 from tests.snapshots.making import make_snapshot
 
 PLUGIN = """
@@ -28,7 +27,7 @@ def test_a_run_opens_at_its_newest_snapshot(tmp_path):
         make_snapshot(tmp_path / "snapshots" / str(step), step=step)
     (tmp_path / "snapshots/.partial-1-200").mkdir()
     snapshot = load_snapshot(tmp_path)
-    assert snapshot.step == 100 and snapshot.weights("discriminator") is None
+    assert snapshot.step == 100 and open_snapshot(tmp_path).weights("discriminator") is None
     assert is_model(tmp_path) and is_model(snapshot.folder) and not is_model(tmp_path / "snapshots")
 
 
@@ -68,7 +67,7 @@ def test_a_plug_in_leaves_no_path_and_runs_only_when_trusted(tmp_path, monkeypat
     assert type(load_generator(model)).__name__ == "Mine"
     assert not (tmp_path / "elsewhere/ran").exists() and "edited" not in capsys.readouterr().err
     (tmp_path / "mine.py").write_text(PLUGIN.replace("pass", "scale = 2"))
-    running_code.cache_clear()  # as in a new process
+    plugin_code._first_digest.cache_clear()  # as in a new process
     load_generator(model)
     assert "has been edited" in capsys.readouterr().err
 

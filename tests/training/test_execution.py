@@ -68,10 +68,10 @@ def test_each_variant_is_traced_whole_and_once(kind, recipe):
     compiler = functools.partial(torch.compile, backend="aot_eager", fullgraph=True, dynamic=False)
     with float64():
         eager, traced = (make_trainer(*recipe, spec=spec_of(kind, 32 if kind == "image" else 8)) for _ in range(2))
-        traced.core.game.compile(compiler)
+        compilation.compile_step(traced.core, CPU, compiler)
         if kind == "multilabel":  # as on CUDA
-            for learner in (traced.core.g, traced.core.d):
-                learner.prepare_all = compiler(learner.prepare_all)
+            for replica in (traced.core.g, traced.core.d):
+                replica.prepare_all = compiler(replica.prepare_all)
         advanced(traced)
         graphs = counters["stats"]["unique_graphs"]
         assert_close(advanced(traced, 2).state(), advanced(eager, 3).state(), rtol=1e-6, atol=1e-6)
@@ -109,7 +109,8 @@ def test_replays_get_fresh_noise_data_and_rates(monkeypatch):
         before = {name: value.clone() for name, value in trainer.state().items()}
         with RecordedGraph() as graph:
             work()
-        trainer.load_state(before, trainer.step)  # a real capture computes nothing
+        for name, value in trainer.state().items():
+            value.copy_(before[name])  # a real capture computes nothing
         return graph, None
 
     monkeypatch.setattr(compilation, "capture", capture)
@@ -219,6 +220,6 @@ class OddHead(Head):
 def test_the_memory_estimate_takes_torch_s_layers_and_leaves_no_trace():
     trainer = advanced(make_trainer(f"discriminator.head={__name__}:OddHead"))
     before = {name: value.clone() for name, value in trainer.state().items()} | {"random": torch.get_rng_state()}
-    assert measure_footprint(trainer.core.game, trainer.plan, "fp32", CPU.device).traffic > 0
+    assert measure_footprint(trainer.objective, trainer.plan, CPU).traffic > 0
     assert_close(trainer.state() | {"random": torch.get_rng_state()}, before, rtol=0, atol=0)
     assert compiled_by_its_author(torch.ones(()))

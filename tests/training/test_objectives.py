@@ -1,11 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from distgan.models.discriminator import Verdict
 from distgan.objectives import augmentation
 from distgan.objectives.adversarial import Hinge, Relativistic, Softplus
-from distgan.objectives.regularisers import gradient_penalty, lecam, orthogonal_gradient
+from distgan.objectives.regularisers import GradientPenalty, LeCam, Orthogonal
 
 REAL, FAKE = torch.tensor([2.0, 0.5, -1.0]), torch.tensor([-3.0, 0.0, 1.0])
 IMAGES = torch.randn(64, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -41,23 +44,34 @@ def test_the_relativistic_loss_is_cross_entropy_on_the_difference():
 
 
 def test_the_gradient_penalty_of_a_quadratic():
-    images, gain = IMAGES.clone().requires_grad_(), torch.tensor(3.0, requires_grad=True)
-    penalty = gradient_penalty(gain * images.square().sum((1, 2, 3)) / 2, images)
-    mean_square_norm = IMAGES.square().sum() / 64
+    gain = torch.tensor(3.0, requires_grad=True)
+
+    def quadratic(images, labels):
+        return gain * images.square().sum((1, 2, 3)) / 2
+
+    p = SimpleNamespace(real=IMAGES, real_labels=None, discriminator=quadratic, augmented=lambda batch, _: batch)
+    penalty, mean_square_norm = GradientPenalty(1, 1, on_real=True)(p), IMAGES.square().sum() / 64
     assert_close(penalty, 9 * mean_square_norm / 2)
     assert_close(torch.autograd.grad(penalty, gain)[0], 3 * mean_square_norm)
 
 
 def test_lecam():
-    value = lecam(REAL, FAKE, real_anchor=torch.tensor(0.5), fake_anchor=torch.tensor(-0.5))
-    assert value.item() == pytest.approx((2.5**2 + 1) / 3 + (3.5**2 + 0.5**2) / 3)
+    term, p = (
+        LeCam(2, 0.9, start=5, discriminators=1),
+        SimpleNamespace(on_real=[Verdict(REAL)], on_fake=[Verdict(FAKE)]),
+    )
+    term.anchors.copy_(torch.tensor([[0.5], [-0.5]]))
+    term.begin_step(4)
+    assert term(p) == 0
+    term.begin_step(5)
+    assert term(p).item() == pytest.approx(2 * ((2.5**2 + 1) / 3 + (3.5**2 + 0.5**2) / 3))
 
 
 @pytest.mark.parametrize("shape", [(3, 8), (8, 3)])
 def test_orthogonal_regularisation(shape):
-    matrix = torch.randn(shape, dtype=torch.float64, requires_grad=True)
-    penalty = (matrix @ matrix.T * (1 - torch.eye(shape[0]))).square().sum() / 2
-    assert_close(orthogonal_gradient(matrix), torch.autograd.grad(penalty, matrix)[0])
+    layer = torch.nn.Linear(*shape, dtype=torch.float64)
+    penalty = (layer.weight @ layer.weight.T * (1 - torch.eye(shape[1]))).square().sum() / 2
+    assert_close(Orthogonal(1, layer)(SimpleNamespace(generator=layer, fake=IMAGES)), penalty)
 
 
 def test_color():

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from distgan.config.loading import load_settings, preset_names
-from distgan.models.build import HEADS
 from distgan.models.discriminator import Verdict
+from distgan.models.families import HEADS
 from distgan.models.heads import Projection
 from distgan.models.spectral import weighted_layers
 from distgan.training.inputs import average_decay, rate_factor
@@ -118,12 +118,12 @@ def test_the_state_is_all_that_a_resume_needs(precision):
 def test_the_log_has_the_largest_singular_value_of_each_weight(recipe):
     """The tables start at zero."""
     trainer = advanced(make_trainer(*recipe, "generator.width=2", "discriminator.width=2", config="sngan-cifar10"))
-    for learner in (trainer.core.g, trainer.core.d):
+    for replica in (trainer.core.g, trainer.core.d):
         for _ in range(300):
-            with learner.held():
+            with replica.held():
                 pass
-        exact = torch.stack([torch.linalg.matrix_norm(layer.weight.detach().flatten(1), 2) for layer in learner.layers])
-        assert_close(learner.sigmas, exact, rtol=0.01, atol=1e-6)
+        exact = torch.stack([torch.linalg.matrix_norm(layer.weight.detach().flatten(1), 2) for layer in replica.layers])
+        assert_close(replica.sigmas, exact, rtol=0.01, atol=1e-6)
     assert trainer.take_metrics()["d_sigma_max"] == pytest.approx(exact.max().item(), rel=0.01)
 
 
@@ -156,7 +156,7 @@ def test_the_step_reads_nothing_back_and_draws_nothing():
 
     inputs = trainer.make_inputs(0, *batch_for(trainer))
     with Recorder():
-        trainer.core(inputs, True)
+        trainer.core(inputs, 0)
     barred = {torch.Tag.data_dependent_output, torch.Tag.nondeterministic_seeded}
     found = [str(operator) for operator in used if barred & set(operator.tags)]
     assert len(used) > 50 and [name for name in found if "attention" not in name] == []  # tagged for its dropout
@@ -200,11 +200,11 @@ def test_fake_classes_follow_the_frequencies_of_the_data():
 
 def test_the_augmentation_probability_and_the_anchors_follow_d():
     recipe = ("augment.policy=color", "augment.adaptive=true", "augment.ramp_images=80", "loss.lecam_decay=0.5")
-    game = make_trainer(*recipe).core.game
+    objective = make_trainer(*recipe, "loss.lecam=1").objective
     for sign, expected in ((0.0, 0.0), (0.9, 0.1), (0.9, 0.2), (0.3, 0.1)):
-        game.observe(torch.tensor([0.0, 16.0, -32.0, sign]))
-        assert game.probability.item() == pytest.approx(expected)
-    assert game.anchors.tolist() == [15, -30]
+        objective.observe(torch.tensor([0.0, 16.0, -32.0, sign]))
+        assert objective.augment.probability.item() == pytest.approx(expected)
+    assert objective.terms["lecam"].anchors.tolist() == [[15], [-30]]
 
 
 def test_schedules():

@@ -55,5 +55,6 @@ class BackgroundSaver:
 
     def _reserve(self, tensors: dict[str, Tensor]) -> None:
         """Fresh pages cost more than the copy into them, so they are made once, and touched."""
-        for name in tensors.keys() - self._copies.keys():
-            self._copies[name] = torch.empty_like(tensors[name], device="cpu", pin_memory=tensors[name].is_cuda).zero_()
+        for name, tensor in tensors.items():
+            if name not in self._copies or self._copies[name].shape != tensor.shape:
+                self._copies[name] = torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda).zero_()

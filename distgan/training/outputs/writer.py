@@ -2,12 +2,14 @@
 
 import math
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
+from distgan.conditions import kind_of
 from distgan.core.errors import notify
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import Stream
@@ -20,7 +22,7 @@ from distgan.sampling.generation import NotFinite
 from distgan.sampling.grids import overview_shape, save_sample_grid
 from distgan.snapshots.snapshot import save_snapshot
 from distgan.training.attempt import Attempt
-from distgan.training.outputs.checkpoint import Position, write_checkpoint
+from distgan.training.outputs.checkpoint import Position, write_checkpoint, write_frozen
 from distgan.training.outputs.saving import BackgroundSaver
 from distgan.training.outputs.schedule import Due, due_after
 from distgan.training.outputs.scores import Evaluator, Scoreboard
@@ -30,6 +32,8 @@ from distgan.training.supervision.watchdog import Watchdog
 from distgan.training.trainer import Trainer
 
 NAMED_CLASSES = 50
+
+Callback = Callable[[int, dict[str, float]], object]
 
 
 class Outputs:
@@ -42,8 +46,9 @@ class Outputs:
         evaluator: Evaluator | None,
         watchdog: Watchdog,
         requests: StopRequests,
+        callbacks: Sequence[Callback],
     ) -> None:
-        self._requests = requests
+        self._requests, self._callbacks = requests, callbacks
         self._attempt, self._trainer, self._evaluator, self._watchdog = attempt, trainer, evaluator, watchdog
         self._settings, self._folder = attempt.settings, attempt.folder
         self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
@@ -83,7 +88,9 @@ class Outputs:
             with abandoned_on_request(self._requests, self._attempt.runtime):
                 if self._is_main:
                     notify(f"step {self._trainer.step}: scoring {self._settings.eval.count:,} samples")
-                scores = self._evaluator(self._folder.snapshots / str(self._trainer.step))
+                scores = self._evaluator(self._folder.snapshot(self._trainer.step))
+        if self._callbacks:
+            self._begin("in a callback")
         self._on_main(lambda: self._write_line(line, scores))
 
     def catch_up(self, resumed: Position) -> None:
@@ -106,7 +113,8 @@ class Outputs:
         self._saver = BackgroundSaver(state, self._settings.checkpoint.minutes)
         self._alarm = CollapseAlarm(trainer.spec, trainer.prior, self._attempt.runtime.device)
         self._ledger = Ledger(self._folder)
-        self._scoreboard = Scoreboard(self._settings, self._folder)
+        self._frozen = write_frozen(self._folder, trainer.frozen(), self._ledger)
+        self._scoreboard = Scoreboard(self._folder)
         snapshot_bytes = sum(size_of(network.state_dict()) for network in self._snapshot_networks(trainer.generator))
         grid_bytes = math.prod(overview_shape(trainer.spec.size)) * trainer.spec.size**2 * trainer.spec.channels
         notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes, grid_bytes))
@@ -125,8 +133,8 @@ class Outputs:
         for log in (self._folder.metrics, self._folder.attempts):  # a checkpoint vouches for the lines before it
             with log.open("a") as file:
                 os.fsync(file.fileno())
-        with self._ledger.writing(self._folder.checkpoints / str(position.step)) as folder:
-            write_checkpoint(folder, tensors, position, self._attempt.record)
+        with self._ledger.writing(self._folder.checkpoint(position.step)) as folder:
+            write_checkpoint(folder, tensors, position, self._attempt.record, self._frozen)
         prune(self._folder.checkpoint_folders(), self._settings.checkpoint, best | {position.step}, self._ledger)
 
     def _settle(self) -> None:
@@ -144,21 +152,21 @@ class Outputs:
         for network in self._snapshot_networks(generator):
             check_tensors(network.state_dict())
         self._attempt.claim.check()
-        with suppress(NotFinite), self._ledger.writing(self._folder.samples / f"{step}.png") as grid:
-            if trainer.spec.condition.kind == "image":
+        with suppress(NotFinite), self._ledger.writing(self._folder.grid(step)) as grid:
+            if kind_of(trainer.spec.condition).spatial:
                 save_comparison_grid(generator, self._first_images, grid)
             else:
                 save_sample_grid(generator, trainer.spec, self._shared_prior, grid)
         more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
-        with self._ledger.writing(self._folder.snapshots / str(step)) as folder:
+        with self._ledger.writing(self._folder.snapshot(step)) as folder:
             save_snapshot(folder, generator, settings.generator, trainer.spec, self._shared_prior, step, *more)
         prune(self._folder.snapshot_folders(), settings.snapshot, self._scoreboard.best_steps(), self._ledger)
         self._report_collapse(self._alarm.collapsed(generator))
 
     @cached_property
     def _shared_prior(self) -> ConditionPrior:
-        prior, binary = self._trainer.prior, self._trainer.spec.condition.kind == "multilabel"
-        return prior if self._settings.snapshot.real_conditions else prior.summarised(binary)
+        prior, kind = self._trainer.prior, kind_of(self._trainer.spec.condition)
+        return prior if self._settings.snapshot.real_conditions else kind.publishable(prior)
 
     @cached_property
     def _first_images(self) -> Tensor:
@@ -178,9 +186,11 @@ class Outputs:
 
     def _write_line(self, line: dict[str, float], scores: dict[str, float] | None) -> None:
         self._attempt.claim.check()
-        if scores and self._evaluator:
+        if scores:
             step = self._trainer.step
-            line = line | self._scoreboard.enter(step, scores, self._evaluator)
+            line = line | self._scoreboard.enter(step, scores)
             listed = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
             notify(f"step {step}: {listed}; the best is step {line['best_step']}")
         self._attempt.telemetry.log(line)
+        for callback in self._callbacks:
+            callback(self._trainer.step, dict(line))

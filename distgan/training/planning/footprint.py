@@ -1,9 +1,5 @@
 """How much memory a step needs, from two real steps on a few samples and not by running out of it."""
 
-import copy
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,16 +7,19 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from distgan.conditions import kind_of
 from distgan.config.batches import BatchPlan
 from distgan.data.loading.prior import ConditionPrior
-from distgan.models.build import blank_conditions
+from distgan.models.plain import plain_modules
+from distgan.objectives.objective import Objective
+from distgan.objectives.terms import Pass
 from distgan.runtime.allocations import Allocations
 from distgan.runtime.ranks import Runtime
-from distgan.training.game import Game, Labelled
 from distgan.training.inputs import InputMaker
+from distgan.training.planning.trials import ROUND, trial_copy
+from distgan.training.replica import Replica
 from distgan.training.step import Step
 
-FEW = 2  # samples in the first trial step; the second has one more
 MAX_ELEMENTS = 2**31 - 1  # cuDNN's fast kernels index with 32 bits
 EAGER_MARGIN = 1.08  # for the allocator's rounding, and for copies inside kernels
 COMPILED_MARGIN = 1.24  # the compiler also has its own order of work, and keeps buffers for reuse
@@ -67,22 +66,23 @@ class Footprint:
         return plan.micro * self.elements <= MAX_ELEMENTS
 
 
-def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch.device) -> Footprint:
-    """Each tensor grows linearly with the batch, so two small batches tell its size at any. `game` stays as it is."""
-    on_cuda = device.type == "cuda"
-    with trial_copy(game, device) as game:
-        few, _ = _Trial(game, plan, FEW, precision, device).run()
-        trial = _Trial(game, plan, FEW + 1, precision, device)
+def measure_footprint(objective: Objective, plan: BatchPlan, runtime: Runtime) -> Footprint:
+    """Each tensor grows linearly with the batch, so two small batches tell its size at any. Own terms are left out."""
+    on_cuda = runtime.device.type == "cuda"
+    first, second = (ROUND, 2 * ROUND) if plain_modules(objective.generator, objective.discriminator) else (2, 3)
+    with trial_copy(objective, runtime.device) as objective:
+        few, _ = _Trial(objective, plan, first, runtime).run()
+        trial = _Trial(objective, plan, second, runtime)
         more, inputs = trial.run()
     before = {key: each.nbytes for key, each in few.recorded.items()}
-    growth = {each: max(0, each.nbytes - before.get(key, 0)) for key, each in more.recorded.items()}
+    growth = {each: max(0, each.nbytes - before.get(key, 0)) // (second - first) for key, each in more.recorded.items()}
 
     def timeline(compiled: bool) -> Timeline:
         changes, scratch = np.zeros((more.clock + 2, 2)), np.zeros(more.clock + 2)
         for key, (start, end) in more.lifetimes(compiled).items():
             each = more.recorded[key]
             eager = not (compiled and each.compilable)
-            size = np.array([each.nbytes - (FEW + 1) * growth[each], growth[each]])
+            size = np.array([each.nbytes - second * growth[each], growth[each]])
             changes[[start, end + 1]] += np.outer([1, -1], size * (EAGER_MARGIN if eager else COMPILED_MARGIN))
             if on_cuda and eager and key[0] == "sum":
                 scratch[start] = SUM_SCRATCH * sum(growth[source] for source in each.sources)
@@ -94,52 +94,38 @@ def measure_footprint(game: Game, plan: BatchPlan, precision: str, device: torch
         timeline(compiled=True),
         state=trial.average.nbytes + trial.g.nbytes + trial.d.nbytes,
         gradient=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
-        inputs=inputs // (FEW + 1),
+        inputs=inputs // second,
         on_cuda=on_cuda,
-        elements=max((each.convolved // (FEW + 1) for each, grows in growth.items() if grows), default=0),
+        elements=max((each.convolved // second for each, grows in growth.items() if grows), default=0),
         traffic=sum(grows for each, grows in growth.items() if each.compilable),
     )
 
 
-@contextmanager
-def trial_copy(game: Game, device: torch.device) -> Iterator[Game]:
-    """For passes that leave no trace, and compile and tune nothing."""
-    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    random = torch.random.fork_rng([device] * (device.type == "cuda"))
-    with uncompiled, random, torch.backends.cudnn.flags(True, benchmark=False):
-        yield _copy(game)
-
-
-def _copy(game: Game) -> Game:
-    """torch refuses to copy a tensor that has a history, such as the weight that `weight_norm` leaves."""
-    values = (value for layer in game.discriminator.modules() for value in vars(layer).values())
-    return copy.deepcopy(
-        game, {id(value): value.detach() for value in values if torch.is_tensor(value) and value.grad_fn}
-    )
-
-
 class _Trial(Step):
-    """One pass of blank samples, on this rank alone but for its BN groups."""
+    """One pass of blank samples with every term, on this rank alone but for its BN groups."""
 
-    def __init__(self, game: Game, plan: BatchPlan, samples: int, precision: str, device: torch.device) -> None:
-        train = game.settings.train.model_copy(update={"batch_size": samples})
+    def __init__(self, objective: Objective, plan: BatchPlan, samples: int, runtime: Runtime) -> None:
         plan = replace(plan, local=samples, micro=samples, bn_group=samples * plan.group_ranks)
-        super().__init__(game, game.settings.model_copy(update={"train": train}), plan, precision, Runtime(device))
-        self.allocations = Allocations()
+        self.runtime, self.allocations = replace(runtime, rank=0, world_size=1), Allocations()
+        super().__init__(objective, plan, self.runtime)
 
     def run(self) -> tuple[Allocations, int]:
         """What the step allocates, and the bytes of its inputs."""
-        generator, runtime, updates = self.game.generator, self.g.runtime, self.settings.train.d_steps
+        generator, device, updates = self.objective.generator, self.runtime.device, self.train.d_steps
         spec, count = generator.spec, self.plan.local
+        settings = self.objective.settings.model_copy(
+            update={"train": self.train.model_copy(update={"batch_size": count})}
+        )
         images = torch.zeros(updates, count, spec.size, spec.size, spec.channels, dtype=torch.uint8)
-        conditions = blank_conditions(spec, count).to(runtime.device)
-        maker = InputMaker(self.settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, runtime)
-        inputs = maker(0, images.to(runtime.device), conditions.expand(updates, *conditions.shape))
+        conditions = kind_of(spec.condition).blank(spec, count).to(device)
+        maker = InputMaker(settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, self.runtime)
+        inputs = maker(0, images.to(device), conditions.expand(updates, *conditions.shape))
         with self.allocations, torch.autograd.set_multithreading_enabled(False):  # so that each trial frees alike
-            self(inputs, penalise=True)
+            self(inputs, 0)
         return self.allocations, sum(leaf.nbytes for leaf in tree_leaves(inputs) if leaf is not None)
 
-    def _penalty_pass(self, real: Labelled, fake: Labelled, draws: Tensor) -> None:
+    def _term_alone(self, replica: Replica, name: str, p: Pass) -> Tensor:
         self.allocations.compilable = False
-        super()._penalty_pass(real, fake, draws)
+        value = super()._term_alone(replica, name, p)
         self.allocations.compilable = True
+        return value

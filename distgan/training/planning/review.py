@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from distgan.config.data import DataSpec
-from distgan.config.effects import idle_in_so_few_steps, idle_settings, object_to
 from distgan.config.loading import Origin
 from distgan.config.settings import Settings
 from distgan.core.errors import notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
-from distgan.models.build import GENERATORS, TRUNKS, model_spec
+from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
+from distgan.models.families import GENERATORS, TRUNKS, model_spec
 from distgan.training.supervision.requeue import VERDICT_FILE
 
 

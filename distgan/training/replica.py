@@ -1,4 +1,4 @@
-"""One network under training: its prepared weights, its gradient and its optimiser."""
+"""This rank's copy of a network under training: its prepared weights, and its gradient over all ranks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,48 +6,54 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
-from distgan.config.training import OptimSettings
+from distgan.core.errors import UserError
+from distgan.models.plain import bare
 from distgan.models.spectral import power_iterations, weighted_layers
+from distgan.objectives.objective import Objective
+from distgan.objectives.terms import Term
 from distgan.runtime.precision import HALF_DTYPES, widen
 from distgan.runtime.ranks import Runtime
+from distgan.training.optimisers import Optimisers
 
 ALIGNMENT = 64  # elements; vectorised kernels want aligned inputs
-REPORT_SLOTS = 8
 SCALE_GROWS_AFTER = 2000
+CLIP_EPS = 1e-6  # as in torch's clip_grad_norm_
 NUDGE = 1e-4  # for the vector of a weight that starts at zero, which would stay zero itself
 
 Prepared = tuple[list[Tensor], list[Tensor]]
 """Each layer's kernel; then each one's next left singular vector, and each one's largest singular value."""
 
 
-class Learner:
-    """The parameters are views of one flat tensor, so reducing, Adam and averaging are one operation each.
+class Replica:
+    """The parameters that train are views of one flat tensor, so reducing and averaging are one operation each.
 
-    An update is `prepare`, `accumulate` for each pass, `reduce`, then `update`. Nothing in it reads from the device.
+    An update is `prepare`, `accumulate` and `note` for each pass, `reduce`, then `update`. None reads from the device.
+    `side` is "g" or "d", and `reported` the number of means that `note` gets.
     """
 
-    def __init__(self, network: nn.Module, optim: OptimSettings, precision: str, passes: int, runtime: Runtime) -> None:
-        self.network, self.optim, self.runtime = network, optim, runtime
-        self.half = HALF_DTYPES.get(precision)
-        self.parameters = {name: value for name, value in network.named_parameters() if value.requires_grad}
-        self.layers = weighted_layers(network)
+    def __init__(self, side: str, objective: Objective, passes: int, reported: int, runtime: Runtime) -> None:
+        self.network = bare(objective.generator) if side == "g" else objective.discriminator
+        self.terms = objective.g_terms if side == "g" else objective.d_terms
+        self.runtime, self.clip = runtime, objective.settings.optim.clip
+        self.half, self.channels_last = HALF_DTYPES.get(runtime.precision), objective.channels_last
+        self.parameters = _trainable(side, self.network, self.terms, objective)
+        self.layers = weighted_layers(self.network)
         self.weights = [layer.weight for layer in self.layers if layer.weight.requires_grad]
         self.others = [value for value in self.parameters.values() if all(value is not w for w in self.weights)]
 
         self.lengths = [-(-value.numel() // ALIGNMENT) * ALIGNMENT for value in self.parameters.values()]
-        self.flat = next(network.parameters()).new_zeros(sum(self.lengths))
+        self.flat = next(iter(self.parameters.values())).new_zeros(sum(self.lengths))
         for name, view in self.views(self.flat).items():
             self.parameters[name].data = view.copy_(self.parameters[name].detach())
 
         # A few means over the batch travel behind the gradient, which saves them a collective of their own.
-        self.message = self.flat.new_zeros(len(self.flat) + REPORT_SLOTS)
-        self.gradient, self.report = self.message.split([len(self.flat), REPORT_SLOTS])
+        self.message = self.flat.new_zeros(len(self.flat) + reported)
+        self.gradient, self.report = self.message.split([len(self.flat), reported])
         self.gradient_of = dict(zip(self.parameters.values(), self.views(self.gradient).values(), strict=True))
-        self.first_moment, self.second_moment = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
-        self.updates = self.flat.new_zeros((), dtype=torch.float32)
-        self.scaled = precision == "fp16"
+        self._show_gradient()
+        self.optimisers = Optimisers(side, objective.settings.optim, self.parameters)
+        self.scaled = runtime.precision == "fp16"
         self.loss_scale = self.flat.new_full((), 2.0**13 if self.scaled else 1.0)
         self.updates_at_scale = self.flat.new_zeros(())
         self.share = self.flat.new_full((), 1 / (passes * runtime.world_size))
@@ -62,33 +68,29 @@ class Learner:
         self._iterated: list[Tensor] = []
         self._leaves: list[Tensor] = []
         self._sums: list[Tensor | None] = []
+        self._noted = False
 
     @property
     def nbytes(self) -> int:
-        """Of the network, frozen parts too, with its gradient and moments."""
+        """Of the network, frozen parts too, with its gradient and Adam's two moments."""
         weights = sum(value.nbytes for value in self.network.state_dict().values())
-        return weights + self.message.nbytes + self.first_moment.nbytes + self.second_moment.nbytes
+        return weights + self.message.nbytes + 2 * self.flat.nbytes
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
-        """A flat tensor cut into the parameters' shapes, convolutions channels-last."""
+        """A flat tensor cut into the parameters' shapes and layouts."""
         views = {}
         for (name, value), part in zip(self.parameters.items(), flat.split(self.lengths), strict=True):
             part = part[: value.numel()]
-            if value.ndim == 4:
+            if value.ndim == 4 and self.channels_last:
                 views[name] = part.view(value.movedim(1, -1).shape).movedim(-1, 1)
             else:
                 views[name] = part.view(value.shape)
         return views
 
     def state(self) -> dict[str, Tensor]:
-        """What the optimiser needs to go on. With β₁ = 0 the first moment has no memory."""
-        moments = {"second_moment": self.second_moment}
-        if self.optim.betas[0]:
-            moments["first_moment"] = self.first_moment
-        state = {f"{kind}.{name}": view for kind, flat in moments.items() for name, view in self.views(flat).items()}
-        if self.scaled:
-            state |= {"loss_scale": self.loss_scale, "updates_at_scale": self.updates_at_scale}
-        return state | {"updates": self.updates} | {f"probe.{index}": u for index, u in enumerate(self.probes)}
+        """What an update needs to go on, beside the weights and the optimisers' state."""
+        scale = {"loss_scale": self.loss_scale, "updates_at_scale": self.updates_at_scale} if self.scaled else {}
+        return scale | {f"probe.{index}": u for index, u in enumerate(self.probes)}
 
     def prepare(self) -> None:
         """Normalise, fold and cast the weights for all passes until `reduce`."""
@@ -113,14 +115,16 @@ class Learner:
                 value.requires_grad_(True)
             self.release()
 
-    def accumulate(self, loss: Tensor, report: Tensor | None = None) -> None:
-        """Add one pass on this rank. `report` holds means, which `self.report` averages; a first pass must have one."""
+    def note(self, means: Tensor) -> None:
+        """`report` averages them over the passes and the ranks."""
+        self.report.addcmul_(means, self.share) if self._noted else torch.mul(means, self.share, out=self.report)
+        self._noted = True
+
+    def accumulate(self, loss: Tensor) -> None:
+        """Add the gradient of one pass on this rank."""
         weight = self.share * self.loss_scale if self.scaled else self.share
         # The raw weights have a gradient of their own only where a plug-in computes with `layer.weight` itself.
         gradients = torch.autograd.grad(loss, self._leaves + self.others + self.weights, weight, allow_unused=True)
-        if report is not None:
-            means = self.report[: len(report)]
-            means.addcmul_(report, self.share) if self._sums else torch.mul(report, self.share, out=means)
         if not self._sums:
             self._sums = list(gradients)
             return
@@ -134,7 +138,7 @@ class Learner:
         through = torch.autograd.grad(self._kernels, self.weights, sums[:count]) if count else ()
         gradients = [*map(_plus, through, self._sums[len(used) :]), *sums[count:]]
         targets = [self.gradient_of[value] for value in self.weights + self.others]
-        torch._foreach_copy_(targets, [_laid_out(gradient) for gradient in gradients])
+        torch._foreach_copy_(targets, [self._laid_out(gradient) for gradient in gradients])
         self.release()
         return self.runtime.start_sum(self.message)
 
@@ -151,32 +155,20 @@ class Learner:
         for layer in self.layers:
             layer.prepared = None
         self._kernels, self._iterated, self._leaves, self._sums = [], [], [], []
+        self._noted = False
 
-    def update(self, rate: Tensor) -> Tensor:
-        """Take Adam's step and give the gradient's norm. In fp16 a step that overflowed is skipped, with norm 0."""
+    def update(self) -> Tensor:
+        """Clip and step. Gives the gradient's norm before clipping; 0 for an overflow in fp16, which is skipped."""
+        if self.scaled:
+            self.gradient.div_(self.loss_scale)
         norm = torch.linalg.vector_norm(self.gradient)
+        if self.clip:
+            self.gradient.mul_((self.clip / (norm + CLIP_EPS)).clamp_max(1))
         overflow = ~norm.isfinite() if self.scaled else None
-        adam(
-            [self.flat],
-            [self.gradient],
-            [self.first_moment],
-            [self.second_moment],
-            [],
-            [self.updates],
-            fused=True,
-            grad_scale=self.loss_scale if self.scaled else None,
-            found_inf=None if overflow is None else overflow.float(),
-            amsgrad=False,
-            beta1=self.optim.betas[0],
-            beta2=self.optim.betas[1],
-            lr=rate.float() if rate.is_cuda else rate,  # CUDA's kernel takes no other, even for float64 weights
-            weight_decay=0.0,
-            eps=self.optim.eps,
-            maximize=False,
-        )
+        self._show_gradient()
+        self.optimisers.step(overflow)
         if overflow is None:
             return norm
-        norm = norm / self.loss_scale
         grows = self.updates_at_scale >= SCALE_GROWS_AFTER
         self.loss_scale.mul_(torch.where(overflow, 0.5, torch.where(grows, 2.0, 1.0)))
         self.updates_at_scale.add_(1).masked_fill_(overflow | grows, 0)
@@ -189,14 +181,39 @@ class Learner:
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
         return kernels, vectors + [sigma.detach() for sigma in sigmas]
 
+    def _show_gradient(self) -> None:
+        """At each update, since an optimiser or a callback may set it to None."""
+        for value, gradient in self.gradient_of.items():
+            value.grad = gradient
+
+    def _laid_out(self, gradient: Tensor) -> Tensor:
+        """As in the flat tensor. With one gradient in another layout, each would be copied by a launch of its own."""
+        if gradient.ndim == 4 and self.channels_last:
+            return gradient.contiguous(memory_format=torch.channels_last)
+        return gradient.to_dense().contiguous()
+
+
+def _trainable(side: str, network: nn.Module, terms: dict[str, Term], objective: Objective) -> dict[str, nn.Parameter]:
+    """A term's own parameters train with its network's."""
+    of_g, of_d = (set(each.parameters()) for each in (objective.generator, objective.discriminator))
+    if any(value.requires_grad for value in of_g & of_d):
+        raise UserError("G and D share parameters that train. Give each its own, or freeze the shared ones.")
+    names = {value: name for name, value in network.named_parameters()}
+    for name, term in terms.items():
+        names |= {value: f"terms.{name}.{key}" for key, value in term.named_parameters() if value not in of_g | of_d}
+    trainable = {name: value for value, name in names.items() if value.requires_grad}
+    kinds = {value.dtype for value in trainable.values()}
+    if kinds != {torch.get_default_dtype()}:
+        found = f"are {' and '.join(sorted(map(str, kinds)))}" if kinds else "are all frozen"
+        raise UserError(
+            f"The parameters of {side.upper()} {found}. It needs some with requires_grad, and those in float32; "
+            "run.precision decides what it computes in."
+        )
+    return trainable
+
 
 def _plus(total: Any, gradient: Tensor | None) -> Any:
     """None stands for zero."""
     if total is None or gradient is None:
         return gradient if total is None else total
     return widen(total) + gradient
-
-
-def _laid_out(gradient: Tensor) -> Tensor:
-    """As in the flat tensor. With one gradient in another layout, each would be copied by a launch of its own."""
-    return gradient.contiguous(memory_format=torch.channels_last if gradient.ndim == 4 else torch.contiguous_format)

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from distgan.conditions import Kind, kind_of
 from distgan.config.data import DataSpec
 from distgan.config.loading import Origin, flatten
 from distgan.config.model import NetworkSettings
+from distgan.config.python_objects import provided
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
+from distgan.models.families import GENERATORS, HEADS, TRUNKS, Registry, own_condition
 
 _Rule = tuple[str, object, str]
 """Settings of one section, whether they act, and what they need for that."""
@@ -15,10 +18,11 @@ _Rule = tuple[str, object, str]
 
 def idle_settings(settings: Settings, spec: DataSpec | None = None) -> dict[str, str]:
     """What each setting without an effect would need. With no `spec`, the data is taken to suit them all."""
+    kind = kind_of(spec.condition) if spec else None
     sections = {
-        "generator": _generator(settings, spec),
+        "generator": _generator(settings, kind),
         "discriminator": _discriminator(settings, spec),
-        **_recipe(settings, spec),
+        **_recipe(settings, kind),
     }
     return {
         f"{section}.{name}": need
@@ -63,55 +67,62 @@ def object_to(idle: Mapping[str, str], settings: Settings, origin: Origin, befor
         notify(f"warning: {message}")
 
 
-def _network(network: NetworkSettings, section: str) -> Iterator[_Rule]:
+def _network(network: NetworkSettings, section: str, families: Registry) -> Iterator[_Rule]:
     yield "options", False, f"a {section} of your own, which reads them"
-    yield "depth learned_shortcuts", network.architecture == "deep", f"{section}.architecture=deep"
     yield "spectral_eps", network.spectral_norm, f"{section}.spectral_norm=true"
+    yield from _unread(families, network.architecture, f"{section}.architecture")
 
 
-def _generator(settings: Settings, spec: DataSpec | None) -> Iterator[_Rule]:
+def _unread(families: Registry, name: str, key: str) -> Iterator[_Rule]:
+    return ((setting, False, f"{key}={readers}") for setting, readers in families.unread(name).items())
+
+
+def _own(network: NetworkSettings, section: str) -> Iterator[_Rule]:
+    """A plug-in may read any setting, but a module that is built already reads none."""
+    built = network.architecture in provided and hasattr(provided[network.architecture].value, "_parameters")
+    yield " ".join(type(network).model_fields.keys() - {"architecture", "others"}), not built, f"the preset's {section}"
+
+
+def _generator(settings: Settings, kind: Kind | None) -> Iterator[_Rule]:
     g = settings.generator
-    if ":" in g.architecture:  # it may read any of them
+    if ":" in g.architecture:
+        yield from _own(g, "generator")
         return
-    unconditional = spec is not None and spec.condition.kind == "none"
-    tables = not g.split_z and (not g.embedding or unconditional or spec is None)
-    yield from _network(g, "generator")
-    yield "split_z", g.architecture == "resnet", "generator.architecture=resnet"
-    yield "embedding", not unconditional, "data with labels"
-    yield "embedding attention attention_stages", g.architecture != "superres", "generator.architecture=resnet or deep"
-    yield (
-        "spectral_tables",
-        g.architecture == "resnet" and g.spectral_norm and tables,
-        "a `resnet` generator with spectral_norm=true, embedding=0 and split_z=false",
-    )
+    tables = not g.split_z and not (g.embedding and kind and kind.conditional)
+    yield "embedding", not kind or kind.conditional, "data with labels"
+    yield "spectral_tables", g.spectral_norm and tables, "generator.spectral_norm=true, embedding=0 and split_z=false"
+    yield from _network(g, "generator", GENERATORS)
 
 
 def _discriminator(settings: Settings, spec: DataSpec | None) -> Iterator[_Rule]:
     d = settings.discriminator
     if ":" in d.architecture + d.head:
+        yield from _own(d, "discriminator")
         return
-    spatial = settings.generator.architecture == "superres"
-    at_32 = spec is None or 32 <= spec.size < 64
-    yield from _network(d, "discriminator")
-    yield "wide thin_first", d.architecture != "deep", "discriminator.architecture=resnet or superres"
-    yield "pool_to_4", d.architecture != "superres" and at_32, "`resnet` or `deep` on images of 32 to 63 pixels"
-    embeds = d.head == "reacgan" or (d.head.startswith("concat") and not spatial)
-    yield "head_width", embeds, "discriminator.head=concat-input, concat-hidden or reacgan, and labels"
-    yield "head_weight", d.head in ("acgan", "adcgan", "reacgan"), "discriminator.head=acgan, adcgan or reacgan"
-    yield "margin temperature", d.head == "reacgan", "discriminator.head=reacgan"
+    yield "pool_to_4", spec is None or 32 <= spec.size < 64, "images of 32 to 63 pixels"
+    yield "head_width", not own_condition(settings.generator.architecture), "data with labels"
+    yield from _network(d, "discriminator", TRUNKS)
+    yield from _unread(HEADS, d.head, "discriminator.head")
 
 
-def _recipe(settings: Settings, spec: DataSpec | None) -> dict[str, list[_Rule]]:
-    train, loss = settings.train, settings.loss
-    classes = (spec is None or spec.condition.kind == "class") and settings.generator.architecture != "superres"
-    rows = spec is None or spec.condition.kind in ("multilabel", "vector")
+def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
+    train, loss, optim = settings.train, settings.loss, settings.optim
+    classes = (not kind or kind.has_classes) and not own_condition(settings.generator.architecture)
+    rows = not kind or kind.has_rows
     drawable = classes and loss.adversarial != "relativistic"
+    named = [name for name in (optim.g_optimizer, optim.d_optimizer) if ":" not in name]
     return {
         "train": [
             ("ema_start ema_ramp", train.ema_decay, "train.ema_decay above 0"),
             ("fake_conditions", drawable or train.fake_conditions == "copied", "classes, and an unpaired loss"),
         ],
-        "optim": [("decay_start", settings.optim.schedule != "constant", "optim.schedule=linear or cosine")],
+        "optim": [
+            ("decay_start", optim.schedule != "constant", "optim.schedule=linear or cosine"),
+            ("g_lr", optim.g_optimizer in named, "a class of torch.optim as optim.g_optimizer, not a function"),
+            ("d_lr", optim.d_optimizer in named, "a class of torch.optim as optim.d_optimizer, not a function"),
+            ("weight_decay", named, "a class of torch.optim as an optimiser, not a function"),
+            ("betas eps", any("Adam" in name for name in named), "Adam or one of its kin, named in the settings"),
+        ],
         "loss": [
             ("penalty_every", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
             ("lecam_decay lecam_start", loss.lecam, "loss.lecam above 0"),

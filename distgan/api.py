@@ -1,0 +1,161 @@
+"""The Python interface. Each argument of `train` becomes a setting, so from there on a script is like a command."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from distgan.config.loading import Origin, dotted
+from distgan.config.plugin_code import PLUGIN_KEYS, plugin_names
+from distgan.config.python_objects import provide, provided
+from distgan.config.settings import Settings
+from distgan.core.errors import UserError
+from distgan.data.packing.objects import as_shards
+from distgan.models.normalisation import BatchNorm
+from distgan.models.plain import bare
+from distgan.runs.claim import ending_with_launcher
+from distgan.runs.folder import RunFolder, read_records
+from distgan.runs.resuming import find_origin, load_for_run, run_folder_of
+from distgan.runtime.randomness import random_state_kept
+from distgan.runtime.ranks import Runtime, start_runtime
+from distgan.snapshots.snapshot import load_snapshot
+from distgan.training import loop
+from distgan.training.outputs.scores import Evaluator
+from distgan.training.outputs.writer import Callback
+from distgan.training.stored_networks import stored_discriminator
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    dir: Path
+    state: str
+    """`finished`, or `preempted` after a signal such as Ctrl-C."""
+
+    def __fspath__(self) -> str:
+        return str(self.dir)
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        """The lines of the log."""
+        return list(read_records(RunFolder(self.dir).metrics))
+
+
+def train(
+    config: Place,
+    data: Any = None,
+    run_dir: Place | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    generator: nn.Module | None = None,
+    discriminator: nn.Module | Sequence[nn.Module | str] | None = None,
+    d_terms: Mapping[str, Callable] | None = None,
+    g_terms: Mapping[str, Callable] | None = None,
+    d_optimizer: Callable | None = None,
+    g_optimizer: Callable | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Train a GAN, from a preset's name or a YAML file. The same call again resumes.
+
+    data: shards, a folder, a `datasets` or torch data set, a `WebDataset`, or `(images, labels)` in uint8 NHWC.
+    settings: by dotted key, as on the command line.
+    generator: has `z_dim`, and `generator(z, labels)` gives NCHW in [-1, 1]. Modules are trained in place.
+    discriminator: `discriminator(images, labels)` gives (N,) or (N, K) logits. A list may start with "resnet".
+    d_terms, g_terms: functions of one `Pass`, whose scalars are added to the loss and logged under their names.
+    d_optimizer, g_optimizer: a function from the parameters to an optimiser, or to it and its scheduler.
+    callbacks: the main rank calls each with the step and the metrics, at each line of the log.
+    """
+    objects = {"generator.architecture": generator, "optim.d_optimizer": d_optimizer, "optim.g_optimizer": g_optimizer}
+    given = dotted(settings or {}) | _set(objects | _discriminator_settings(discriminator) | {"run.dir": run_dir})
+    taken: set[str] = set()
+    config, values = os.fspath(config), _with_names(given, taken)
+    asked = load_for_run(config, values)
+    for side, terms in (("d", d_terms), ("g", g_terms)):
+        if terms is not None:
+            if not isinstance(terms, Mapping):
+                raise UserError(f"{side}_terms must give each term a name, as in {{'drift': drift}}.")
+            values[f"loss.{side}_terms"] = getattr(asked.loss, f"{side}_terms") | provide(terms, taken)
+    if generator is not None and not _needs_bn_groups(generator, asked):
+        values.setdefault("train.bn_group", asked.train.bn_group or 1)  # so that any micro-batch will do
+    if not asked.run.dir:
+        raise UserError("No run folder is set. Pass run_dir='runs/NAME'.")
+    folder, runtime = run_folder_of(asked), start_runtime(training=True)
+    if data is not None:
+        with ending_with_launcher():
+            values["data.path"] = runtime.on_main(lambda: as_shards(data, asked.data, folder.data))
+    asked = load_for_run(config, values)
+    with random_state_kept(runtime.device), _handed_back(asked):
+        return Run(folder.root, run_training(asked, find_origin(config, values), callbacks))
+
+
+def run_training(settings: Settings, origin: Origin, callbacks: Sequence[Callback] = ()) -> str:
+    """What `train` and `distgan train` share."""
+    return loop.train(settings, _monitor, origin, callbacks)
+
+
+def load_generator(path: Place, generator: nn.Module | None = None) -> nn.Module:
+    """The averaged generator of a run's newest snapshot, a snapshot folder or a Hub name, in eval mode.
+
+    It takes `(z, labels)` and gives NCHW in [-1, 1]. The weights of a module of your own go into `generator`.
+    """
+    return bare(load_snapshot(path, freeze=False, module=generator).generator)
+
+
+def load_discriminator(path: Place, discriminator: nn.Module | Sequence[nn.Module | str] | None = None) -> nn.Module:
+    """The discriminator of a run's newest checkpoint or of a trainable snapshot, in eval mode.
+
+    It takes `(images, labels)`, and distgan's own also has `features(images)`. `discriminator` is as for `train`.
+    """
+    return stored_discriminator(path, _with_names(_set(_discriminator_settings(discriminator)), set()))
+
+
+def _discriminator_settings(discriminator: Any) -> dict[str, Any]:
+    several = isinstance(discriminator, list | tuple | nn.ModuleList)
+    first, *others = discriminator if several and len(discriminator) else [discriminator]
+    return {"discriminator.architecture": first, "discriminator.others": others or None}
+
+
+def _set(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _with_names(values: dict[str, Any], taken: set[str]) -> dict[str, Any]:
+    takes_objects = (*PLUGIN_KEYS, "eval.metrics")
+    if (metrics := values.get("eval.metrics")) is not None and not isinstance(metrics, str | list | tuple):
+        named = provide(metrics, taken)
+        values = values | {"eval.metrics": list(named.values()) if isinstance(named, dict) else [named]}
+    return {key: provide(value, taken) if key.startswith(takes_objects) else value for key, value in values.items()}
+
+
+def _needs_bn_groups(generator: Any, settings: Settings) -> bool:
+    layers = generator.modules() if isinstance(generator, nn.Module) else [generator]
+    return settings.discriminator.head != "projection" or any(
+        isinstance(layer, BatchNorm | type | str) for layer in layers
+    )
+
+
+@contextmanager
+def _handed_back(settings: Settings) -> Iterator[None]:
+    """The user's modules own their weights again, as plain tensors, and the compiler forgets this run."""
+    try:
+        yield
+    finally:
+        objects = [provided[name].value for name in plugin_names(settings).values() if name in provided]
+        for value in nn.ModuleList(each for each in objects if isinstance(each, nn.Module)).parameters():
+            if value.grad is not None:
+                value.data, value.grad = value.data.clone(memory_format=torch.contiguous_format), None
+        if "torch._inductor.compile_fx" in sys.modules:  # it keeps at most 8 versions of a function
+            torch.compiler.reset()
+
+
+def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:
+    from distgan.evaluation.monitor import Monitor
+
+    return Monitor(settings, runtime)

@@ -1,0 +1,145 @@
+"""What each network pays for one micro-batch, with no thought of ranks or optimisers."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from distgan.config.plugins import resolve
+from distgan.config.settings import Settings
+from distgan.models.discriminator import Discriminator, Verdict
+from distgan.models.generator import Generator
+from distgan.models.plain import bare, each_of, verdict
+from distgan.objectives.adversarial import LOSSES, AdversarialLoss
+from distgan.objectives.augmentation import Augmentation
+from distgan.objectives.registry import build_terms
+from distgan.objectives.terms import Labelled, Pass, Statistics, Term, as_scalar
+from distgan.runtime.groups import BatchGroup
+
+_NO_GRADIENT = re.compile("require grad|used in the graph|donated buffer|double backward")
+
+Judged = tuple[Tensor, Tensor, list[Verdict], list[Verdict]]
+"""The adversarial loss, the means for the log, and each discriminator's verdicts on the real and on the fake images."""
+
+
+class Objective:
+    """`draws` are the random numbers of the augmentation, (N, 2, …): for each fake, and for its real partner."""
+
+    channels_last = True
+    """Of the images and the weights. It is faster, but a user's code may call `view`, which it breaks."""
+
+    def __init__(
+        self, generator: Generator, discriminator: nn.Module, settings: Settings, device: torch.device
+    ) -> None:
+        self.generator, self.discriminator, self.settings = generator, discriminator, settings
+        adversarial = resolve("loss.adversarial", settings.loss.adversarial, LOSSES)
+        self.adversarial: AdversarialLoss = adversarial() if isinstance(adversarial, type) else adversarial
+        self.augment = Augmentation(settings.augment, settings.train.batch_size).to(device)
+        self.d_terms, self.g_terms = build_terms(settings, bare(generator), discriminator)
+        for term in self.terms.values():
+            term.to(device)
+        self.compiled_terms: dict[str, Callable[[Pass], Tensor]] = {}
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return self.d_terms | self.g_terms
+
+    @property
+    def own_terms(self) -> list[str]:
+        return [*self.settings.loss.d_terms, *self.settings.loss.g_terms]
+
+    def generate(self, z: Tensor, labels: Tensor, group: BatchGroup) -> Tensor:
+        return self._laid_out(self.generator(z, labels, group))
+
+    def d_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
+        """Several discriminators, and several logits of one, count by their mean."""
+        both = self.augmented(
+            Labelled(*map(torch.cat, zip(fake, real, strict=True))), draws.transpose(0, 1).flatten(0, 1)
+        )
+        on_fake, on_real, rows = [], [], []
+        for discriminator in each_of(self.discriminator):
+            fakes, reals = _halves(discriminator, both)
+            loss = self.adversarial.discriminator(reals.logits.flatten(), fakes.logits.flatten())
+            margin = reals.logits - fakes.logits if self.adversarial.paired else reals.logits
+            rows.append(torch.stack(Statistics(loss, reals.logits.mean(), fakes.logits.mean(), margin.sign().mean())))
+            on_fake.append(fakes)
+            on_real.append(reals)
+        statistics = torch.stack(rows, 1)
+        return statistics[0].mean(), statistics.detach().flatten(), on_real, on_fake
+
+    def g_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
+        on_fake = self._verdicts(fake, draws[:, 0])
+        with torch.no_grad():
+            on_real = self._verdicts(real, draws[:, 1]) if self.adversarial.paired else []
+        fakes = [each.logits.flatten() for each in on_fake]
+        reals = [each.logits.flatten() for each in on_real] or [each[:0].detach() for each in fakes]
+        loss = torch.stack([self.adversarial.generator(*pair) for pair in zip(fakes, reals, strict=True)]).mean()
+        return loss, loss.detach()[None], on_real, on_fake
+
+    def make_pass(
+        self, real: Labelled, fake: Labelled, z: Tensor, judged: Judged, draws: Tensor, group: BatchGroup, step: int
+    ) -> Pass:
+        images = self._laid_out(real.images) if self.own_terms else real.images
+        networks = bare(self.generator), self.discriminator
+        augmented = functools.partial(self._augmented_side, draws)
+        return Pass(images, real.labels, *fake, z, *networks, *judged[2:], group, augmented, step)
+
+    def term(self, name: str, p: Pass) -> Tensor:
+        value = self.compiled_terms.get(name, functools.partial(self.eager_term, name))(p)
+        return as_scalar(name, value, p.on_fake[0].logits)
+
+    def eager_term(self, name: str, p: Pass) -> Tensor:
+        """A term may differentiate the pass itself, as a penalty does. It then gets one that allows that."""
+        with sdpa_kernel(SDPBackend.MATH):  # flash attention has no second derivative
+            try:
+                return self.terms[name](p)
+            except RuntimeError as error:
+                if not _NO_GRADIENT.search(str(error)):
+                    raise
+            return self.terms[name](self._differentiable(p, of_generator=name in self.g_terms))
+
+    def observe(self, means: Tensor) -> None:
+        """Follow an update of D, given what `d_loss` reported on the whole batch."""
+        statistics = Statistics(*means.view(len(Statistics._fields), -1))
+        self.augment.observe(statistics.real_sign)
+        for term in self.terms.values():
+            term.observe(statistics)
+
+    def augmented(self, batch: Labelled, draws: Tensor) -> Labelled:
+        images, labels = self.augment(*batch, draws)
+        return Labelled(self._laid_out(images), labels)
+
+    def _augmented_side(self, draws: Tensor, batch: Labelled, real: bool) -> Labelled:
+        return self.augmented(batch, draws[:, int(real)])
+
+    def _verdicts(self, batch: Labelled, draws: Tensor) -> list[Verdict]:
+        seen = self.augmented(batch, draws)
+        return [verdict(each, *seen) for each in each_of(self.discriminator)]
+
+    def _differentiable(self, p: Pass, of_generator: bool) -> Pass:
+        """The pass again, uncompiled, from inputs that take a gradient."""
+        z, real, fake = (tensor.detach().requires_grad_() for tensor in (p.z, p.real, p.fake))
+        if of_generator:
+            fake = Objective.generate(self, z, p.fake_labels, p.group)
+        seen = p.augmented(Labelled(real, p.real_labels), True), p.augmented(Labelled(fake, p.fake_labels), False)
+        on_real, on_fake = ([verdict(each, *batch) for each in each_of(self.discriminator)] for batch in seen)
+        return dataclasses.replace(p, z=z, real=real, fake=fake, on_real=on_real, on_fake=on_fake)
+
+    def _laid_out(self, images: Tensor) -> Tensor:
+        return images if self.channels_last else images.contiguous()
+
+
+def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]:
+    """On the fakes and on the real images. A plain module may have batch norm, which must see the two apart."""
+    if not isinstance(discriminator, Discriminator):
+        fake, real = zip(both.images.chunk(2), both.labels.chunk(2), strict=True)
+        on_real = verdict(discriminator, *real)
+        return verdict(discriminator, *fake), on_real
+    logits, extra = discriminator.judge(*both)
+    extras = (None, None) if extra is None else extra.chunk(2)
+    on_fake, on_real = (Verdict(*half) for half in zip(logits.chunk(2), extras, strict=True))
+    return on_fake, on_real

@@ -1,0 +1,56 @@
+"""The terms that the settings ask for. A new built-in one takes a line here."""
+
+import re
+
+from torch import nn
+
+from distgan.config.plugins import resolve
+from distgan.config.settings import Settings
+from distgan.core.errors import UserError
+from distgan.models.discriminator import Discriminator, Head
+from distgan.models.plain import each_of
+from distgan.objectives.regularisers import GradientPenalty, HeadLoss, LeCam, Orthogonal
+from distgan.objectives.terms import FunctionTerm, Statistics, Term
+
+_LOGGED = re.compile(
+    "|".join([*Statistics._fields, "[gd]_(loss|grad_norm|sigma_max|lr|loss_scale)", "augment_probability"])
+    + "|step|seconds|images_per_second|data_wait|peak_memory_gb|scoring|best_.*"
+)
+
+
+def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Module) -> tuple[dict[str, Term], ...]:
+    """Those of D's loss and those of G's, by the names that they have in the log."""
+    loss, discriminators = settings.loss, each_of(discriminator)
+    first = discriminators[0]
+    head_has_loss = isinstance(first, Discriminator) and type(first.head).loss is not Head.loss
+    built_in: dict[str, dict[str, object]] = {
+        "d": {
+            "d_head": head_has_loss and HeadLoss(of_generator=False),
+            "lecam": loss.lecam and LeCam(loss.lecam, loss.lecam_decay, loss.lecam_start, len(discriminators)),
+            "r2": loss.r2 and GradientPenalty(loss.r2, loss.penalty_every, on_real=False),
+            "r1": loss.r1 and GradientPenalty(loss.r1, loss.penalty_every, on_real=True),
+        },
+        "g": {
+            "g_head": head_has_loss and HeadLoss(of_generator=True),
+            "orthogonal": loss.orthogonal and Orthogonal(loss.orthogonal, generator),
+        },
+    }
+    terms = {
+        side: {name: term for name, term in each.items() if isinstance(term, Term)} for side, each in built_in.items()
+    }
+    for side, own in (("d", loss.d_terms), ("g", loss.g_terms)):
+        for name, source in own.items():
+            if _LOGGED.fullmatch(name) or name in (*terms["d"], *terms["g"], *settings.eval.metrics):
+                raise UserError(
+                    f"The log has a value named '{name}' already. Give that one of {side}_terms another name."
+                )
+            terms[side][name] = _own_term(f"loss.{side}_terms.{name}", source)
+    return terms["d"], terms["g"]
+
+
+def _own_term(key: str, source: str) -> Term:
+    term = resolve(key, source, {})
+    term = term() if isinstance(term, type) else term
+    if not callable(term):
+        raise UserError(f"{key} is a {type(term).__name__}. It must be a function of one pass, such as lambda p: ….")
+    return term if isinstance(term, Term) else FunctionTerm(term)
