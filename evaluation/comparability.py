@@ -51,9 +51,11 @@ def check_preprocessing(generated: Input, real: Input, preprocessing: Preprocess
     ours, theirs = generated.provenance, real.provenance
     size, notes = preprocessing.size, []
     for opened in (generated, real):
-        if opened.stored and size and (shape := _stored_shape(opened)) not in (None, (size, size)):
+        # Statistics cannot be resized. Those that come with images are of those images' size.
+        shape = opened.images.usual_shape if isinstance(opened.images, StoredImages) else opened.provenance.shape
+        if opened.stored and size and shape not in (None, (size, size)):
             raise UserError(
-                f"The statistics '{opened.name}' are of images {_of_size(shape)}, not {size}×{size}. "
+                f"The statistics '{opened.name}' are of images that are {size_text(shape)}, not {size}×{size}. "
                 f"Compute them again with `distgan-eval stats --size {size}`"
                 + (f", or add --size {shape[0]}." if isinstance(shape, tuple) else ".")
             )
@@ -88,19 +90,8 @@ def check_preprocessing(generated: Input, real: Input, preprocessing: Preprocess
     return notes
 
 
-def _stored_shape(opened: Input) -> tuple[int, int] | str | None:
-    """Statistics cannot be resized. Those that come with images are of those images' size."""
-    if isinstance(opened.images, StoredImages):
-        return opened.images.usual_shape
-    return opened.provenance.shape
-
-
 def _commas(values: Sequence[float]) -> str:
     return ",".join(f"{value:g}" for value in values)
-
-
-def _of_size(shape: object) -> str:
-    return f"of {size_text(shape)}" if isinstance(shape, tuple) else size_text(shape)
 
 
 def choose_metrics(asked: Mapping[str, Metric], comparison: Comparison) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
-from distgan.evaluation.inputs.models import model_fingerprint
+from distgan.evaluation.inputs.opening import model_fingerprint
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
 from distgan.runs.folder import RunFolder
 from distgan.runs.scores import Result, results_at

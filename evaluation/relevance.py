@@ -1,40 +1,39 @@
 """Options that would change nothing about the inputs at hand."""
 
+from collections.abc import Iterator, Mapping
+
 from distgan.conditions import kind_of
 from distgan.config.metrics import ALL, needs_of
 from distgan.core.errors import UserError
 from distgan.evaluation.inputs.opening import Input
 from distgan.evaluation.options import Options
 
-_SPELLINGS = {"intensity_range": "--range"}
-
 
 def refuse_idle_options(options: Options, real: Input, generated: Input | None) -> None:
     """Without `generated`, the command only writes the statistics of `real`."""
     inputs = [real, generated] if generated else [real]
-    if not _is_read_from_files(real):
-        # Two of these also settle which of the generated images' folders are splits.
-        files = generated.source if generated and _is_read_from_files(generated) else None
-        used = {"split": files and files.split, "condition": files and options.condition == "class"}
-        names = [name for name in ("labels", "columns", "condition", "split") if not used.get(name)]
-        _refuse(options, names, f"is for real images in files, and '{real.name}' is not that")
-    if not any(map(_is_read_from_files, inputs)):
-        _refuse(options, ["encoding"], "is for label tables and file names, and none are read")
-    if not real.source:
-        _refuse(options, ["real_range"], f"is for real images, and '{real.name}' is not that")
-    if not any(opened.is_model for opened in inputs):
-        _refuse(options, ["truncation"], f"applies to a model's noise, and '{inputs[-1].name}' is no model")
-    if generated is None:
-        _refuse(options, ["real_count", "model_frequencies", "picture"], "is for scores, not for statistics")
-        return
-    if not _draws_conditions(generated):
-        _refuse(options, ["model_frequencies"], f"is for a model with labels, and '{generated.name}' is none")
-    if not {"memorisation", ALL} & set(options.asked_metrics()):
-        _refuse(options, ["picture"], "is for `--metrics memorisation`")
-    if any(opened.stored and not opened.source for opened in inputs):
-        _refuse(options, ["picture"], "needs the images of both sides, not statistics")
-    if real.stored and generated.stored:
-        _refuse(options, ["cross_check"], "needs images, and both sets are statistics")
+    files = [opened for opened in inputs if opened.is_named and opened.source and not opened.stored]
+    not_files = real not in files and f"is for real images in files, and '{real.name}' is not that"
+    not_scores = not generated and "is for scores, not for statistics"
+    idle = {
+        "labels": not_files,
+        "columns": not_files,
+        # These two also settle which of the generated images' folders are splits.
+        "condition": not (files and options.condition == "class") and not_files,
+        "split": not any(opened.source and opened.source.split for opened in files) and not_files,
+        "encoding": not files and "is for label tables and file names, and none are read",
+        "real_range": not real.source and f"is for real images, and '{real.name}' is not that",
+        "truncation": not any(opened.is_model for opened in inputs)
+        and f"is for noise, and '{inputs[-1].name}' is no model",
+        "real_count": not_scores,
+        "model_frequencies": not_scores or (not _draws_conditions(inputs[-1]) and "is for a model with labels"),
+        "cross_check": all(opened.stored for opened in inputs) and "needs images, and both sets are statistics",
+        "picture": not_scores
+        or (not {"memorisation", ALL} & set(options.asked_metrics()) and "is for `--metrics memorisation`")
+        or (any(opened.stored and not opened.source for opened in inputs) and "needs images, not statistics"),
+    }
+    for option, why in _given(options, idle):
+        raise UserError(f"{option} {why}. Leave it out.")
 
 
 def idle_option_notes(options: Options, real: Input, generated: Input) -> list[str]:
@@ -53,13 +52,7 @@ def idle_option_notes(options: Options, real: Input, generated: Input) -> list[s
         "bands": not any(found.bands for found in sets) and "no side has bands to choose from",
         "workers": not any(opened.source for opened in inputs) and "no stored images are read",
     }
-    return [
-        f"{_spelt(name)} changes nothing here: {why}." for name, why in idle.items() if why and _given(options, name)
-    ]
-
-
-def _is_read_from_files(opened: Input) -> bool:
-    return opened.is_named and opened.source is not None and opened.stored is None
+    return [f"{option} changes nothing here: {why}." for option, why in _given(options, idle)]
 
 
 def _draws_conditions(opened: Input) -> bool:
@@ -68,15 +61,8 @@ def _draws_conditions(opened: Input) -> bool:
     return bool(opened.sampler and opened.sampler.classes)
 
 
-def _refuse(options: Options, names: list[str], reason: str) -> None:
-    for name in names:
-        if _given(options, name):
-            raise UserError(f"{_spelt(name)} {reason}. Leave it out.")
-
-
-def _given(options: Options, name: str) -> bool:
-    return getattr(options, name) != Options.__dataclass_fields__[name].default
-
-
-def _spelt(name: str) -> str:
-    return _SPELLINGS.get(name, "--" + name.replace("_", "-"))
+def _given(options: Options, idle: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """The options that were given although there is a reason against them, as the command spells them."""
+    for name, why in idle.items():
+        if why and getattr(options, name) != getattr(Options, name):
+            yield "--" + name.removeprefix("intensity_").replace("_", "-"), why

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
+from distgan.config.plugin_code import running_code
+from distgan.config.plugins import require_trusted
 from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
 from distgan.data.images.fitting import load
@@ -25,7 +27,6 @@ from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import Held, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
-from distgan.evaluation.inputs.models import model_fingerprint
 from distgan.evaluation.inputs.preprocessing import Preprocessing
 from distgan.evaluation.inputs.sampler import Sampler
 from distgan.evaluation.inputs.samples import FunctionSamples, ModelSamples, channels_last
@@ -33,8 +34,9 @@ from distgan.evaluation.options import Options
 from distgan.evaluation.statistics import foreign, published
 from distgan.evaluation.statistics.summary import Provenance, Statistics, is_statistics, read_statistics
 from distgan.models.generator import Generator
+from distgan.runs.folder import read_object
 from distgan.snapshots import hub
-from distgan.snapshots.snapshot import Snapshot, is_model, load_snapshot
+from distgan.snapshots.snapshot import CONFIG, Snapshot, is_model, load_snapshot
 
 
 class Input:
@@ -63,7 +65,7 @@ class Input:
         if isinstance(target, str | PathLike):
             self._open_named(target, real, "features" in needs)
         elif isinstance(target, Snapshot):
-            self.name, self.snapshot, self.spec = "the model", target, target.spec
+            self.name, self.snapshot = "the model", target
         elif isinstance(target, Source):
             self.source = target
         elif isinstance(target, Generator) and not ((kind := kind_of(target.spec.condition)).has_rows or kind.spatial):
@@ -75,14 +77,13 @@ class Input:
             raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
         else:
             self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
+        self.spec = self.snapshot.spec if self.snapshot else self.spec
         self.is_model = bool(self.snapshot or self.sampler)
         self.enlarges = bool(self.snapshot and kind_of(self.snapshot.spec.condition).spatial)
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
-        if self.source:
-            return self.source.fingerprint()
-        return sha256_of(self.file) if self.file else None
+        return self.source.fingerprint() if self.source else self.file and sha256_of(self.file)
 
     @property
     def provenance(self) -> Provenance:
@@ -118,7 +119,6 @@ class Input:
             self.file, self.stored = published.fetch_published(text), foreign.load_published(text, features)
         elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
-            self.file, self.spec = self.snapshot.folder / "generator.safetensors", self.snapshot.spec
             self.fingerprint = model_fingerprint(self.snapshot.folder)  # now, since a live run may prune it
         elif is_statistics(path):
             self.file, self.stored = path, read_statistics(path, features)
@@ -142,6 +142,13 @@ class Input:
                 if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
                     return replace(preprocessing, bands=None)
         return preprocessing
+
+
+def model_fingerprint(folder: Path) -> str:
+    """Of all that decides the samples: weights, settings, class names, the prior, and a plug-in's code."""
+    files = [sha256_of(folder / name) for name in ("generator.safetensors", "prior.safetensors", CONFIG)]
+    architecture = str(read_object(folder / CONFIG).get("generator", {}).get("architecture", ""))
+    return digest([*files, running_code(require_trusted(architecture))])
 
 
 def _open_generated(location: str, options: Options) -> Source:

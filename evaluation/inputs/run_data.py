@@ -18,12 +18,9 @@ from distgan.runtime.ranks import Runtime
 
 
 def run_scorer(reference: str | None, data: DataSettings, options: Options, runtime: Runtime) -> Scorer:
-    """Scores against a run's `eval.reference`, or else against its data."""
-    return Scorer(reference, options, runtime) if reference else _training_scorer(data, options, runtime)
-
-
-def _training_scorer(data: DataSettings, options: Options, runtime: Runtime) -> Scorer:
-    """Scores against the images and labels that the stream gives."""
+    """Scores against a run's `eval.reference`, or else against the images and labels that its stream gives."""
+    if reference:
+        return Scorer(reference, options, runtime)
     # The source has applied these two. Left in, they would tell this score from the same one taken in training.
     scorer = Scorer(training_source(data), replace(options, condition=None, columns=()), runtime)
     scorer.real.name = shown(str(data.path))
@@ -43,7 +40,7 @@ def scorer_for(generated: str, real: str, options: Options, runtime: Runtime) ->
     given: dict[str, str | None] = {"path": path}
     if options.condition or options.columns:
         given |= {"condition": options.condition, "label": ",".join(options.columns) or data.label}
-    return _training_scorer(data.model_copy(update=given), options, runtime)
+    return run_scorer(None, data.model_copy(update=given), options, runtime)
 
 
 def _moved(given: str, data: DataSettings, run: RunFolder) -> str | None:

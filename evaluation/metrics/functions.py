@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -25,6 +26,13 @@ metrics notes protocol real_count reference scoring seconds seed size step trunc
 class Features(Tensor):
     """A tensor that NumPy's functions take as an array, and that has an array's methods where it lacks them."""
 
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in ("min", "max", "std", "var") and {"axis", "ddof"} & set(kwargs or ()):  # torch's mean another thing
+            return torch.as_tensor(getattr(np, name)(*args, **kwargs)).as_subclass(cls)
+        return super().__torch_function__(function, types, args, kwargs)
+
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.numpy(force=True), (args, kwargs))
         return function(*args, **kwargs)
@@ -33,7 +41,11 @@ class Features(Tensor):
         return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name) if name.startswith("_") else getattr(self.numpy(), name)
+        of_arrays = not name.startswith("_") and hasattr(np.ndarray, name)
+        return getattr(self.numpy(force=True), name) if of_arrays else object.__getattribute__(self, name)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.as_subclass(Tensor), spec)
 
 
 def function_of(metric: Metric) -> Callable[..., Any]:

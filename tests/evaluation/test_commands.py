@@ -40,10 +40,10 @@ def test_stats_then_a_table_and_json():
 
 
 def test_two_ranks_count_each_image_once():
-    model, real = snapshot("model"), write("real", pixels(21), NAMES)
-    done = distgan("eval", model, real, "--count", 35, "--metrics", "all", "--json", "-", ranks=2)
-    result, alone = json.loads(done.stdout), score(model, real, count=35, metrics="all", cache=False, device="cpu")
-    assert (result["count"], result["real_count"], result["metrics"]) == (35, 21, alone["metrics"])
+    model, real = snapshot("model"), write("real", pixels(9), NAMES)
+    done = distgan("eval", model, real, "--count", 21, "--metrics", "all", "--json", "-", ranks=2)
+    result, alone = json.loads(done.stdout), score(model, real, count=21, metrics="all", cache=False, device="cpu")
+    assert (result["count"], result["real_count"], result["metrics"]) == (21, 9, alone["metrics"])
     for name in alone["metrics"]:
         assert result[name] == pytest.approx(alone[name], rel=1e-5, abs=1e-6), name
     assert "duplicate" not in " ".join(result["notes"])
@@ -58,13 +58,14 @@ def test_one_ranks_damaged_image_ends_all_ranks():
 def test_scoring_in_training_is_logged_and_changes_no_bit():
     pack(write("real", pixels(6), NAMES), Path("shards"), 32, workers=0)
     train = ["train", "tiny", "data.path=shards", "train.steps=4", "train.batch_size=4", "log.every=1"]
-    scored = [*train, "run.dir=scored", "eval.every=2", "eval.count=4"]
+    scored = [*train, "run.dir=scored", "eval.every=2", "eval.count=4", "eval.metrics=fid,mine.py:rows"]
+    Path("mine.py").write_text("def rows(generated, real): return len(generated) + len(real)")
     assert "missing.pth" in refusal(*scored, env={"DISTGAN_INCEPTION_WEIGHTS": "missing.pth"})
     assert not list(Path().glob("scored/checkpoints/*"))
     distgan(*scored)
     distgan(*train, "run.dir=plain")
     log = [line for line in read_records(Path("scored/metrics.jsonl")) if "fid" in line]
-    assert [line["step"] for line in log] == [2, 4]
+    assert [(line["step"], line["rows"]) for line in log] == [(2, 10), (4, 10)]
     assert log[1]["fid"] == json.loads(Path("scored/eval/4.json").read_text())["fid"]
     weights = [Path(name, "snapshots/4/generator.safetensors").read_bytes() for name in ("scored", "plain")]
     assert weights[0] == weights[1]

@@ -72,12 +72,27 @@ def test_every_spelling(expected):
         lambda a, b: np.linalg.norm(np.mean(a, axis=0) - np.mean(b, axis=0)),
         lambda a, b: np.sqrt(np.sum((a.astype(np.float64).mean(axis=0) - b.copy().mean(axis=0)) ** 2)),
         lambda a, b: np.sum(np.square(np.ones(8) @ a / 8 - np.concatenate([b, b]).mean(0))) ** 0.5,
+        lambda a, b: (a.mean(0) - b.mean(0)).norm()[None, None].min(axis=1).mean() + a[:1].std(axis=0).sum(),
+        lambda a, b: float(f"{(a.mean(0) - b.mean(0)).norm():.6f}"),
         lambda a, b: scipy.spatial.distance.euclidean(a.mean(0), np.asarray(b).mean(0)),
         lambda a, b: torch.from_numpy(a.cpu().numpy()).mean(0).dist(b.mean(0)).item(),
     ],
 )
 def test_features_serve_torch_and_numpy(function, expected):
     assert score(GENERATED, REAL, metrics={"gap": function})["gap"] == expected
+
+
+def test_a_function_can_train_a_classifier():
+    def accuracy(generated, real):
+        rows, layer = torch.cat([generated + 100, real]), torch.nn.Linear(16, 1)
+        is_real, optimiser = (torch.arange(20) >= 8).float(), torch.optim.SGD(layer.parameters(), 1)
+        torch.nn.functional.binary_cross_entropy_with_logits(layer(rows - rows.mean(0))[:, 0], is_real).backward()
+        optimiser.step()
+        return ((layer(rows - rows.mean(0))[:, 0] > 0) == is_real).float().mean()
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        assert score(GENERATED, REAL, metrics=accuracy)["accuracy"] == 1
 
 
 def test_a_function_cannot_change_the_features_of_the_next(expected):

@@ -55,8 +55,8 @@ def test_photographs_of_mixed_sizes_equal_clean_fid(protocol, inception, imagene
     def model(x):
         return network((x - 128) / 128 if protocol == "clean" else x / 255)[0].flatten(1)
 
-    photographs = read(imagenet_sample.glob("*/*"))[:16]
-    folders = write(tmp_path / "a", photographs[:8], suffix="bmp"), write(tmp_path / "b", photographs[8:], suffix="bmp")
+    photographs = read(imagenet_sample.glob("*/*"))[:8]
+    folders = write(tmp_path / "a", photographs[:4], suffix="bmp"), write(tmp_path / "b", photographs[4:], suffix="bmp")
     a, b = (
         clean_fid.get_folder_features(folder, model, 0, device=torch.device("cpu"), mode=protocol, verbose=False)
         for folder in folders

@@ -49,7 +49,7 @@ def test_statistics_that_do_not_fit_are_refused(stand_in, monkeypatch):
         (GENERATED, {"protocol": "legacy_pytorch"}, "protocol clean, not legacy_pytorch"),
         (GENERATED, {"metrics": "kid"}, "lack what it needs"),
         (GENERATED, {"metrics": "sfid"}, "lack what it needs"),
-        (GENERATED, {"size": 16}, "of 32×32, not 16×16"),
+        (GENERATED, {"size": 16}, "are 32×32, not 16×16"),
         (GENERATED, {"real_count": 10}, "no subset"),
         (pixels(9, shape=(64, 64)), {}, "--size 32"),
     ]:
@@ -132,7 +132,7 @@ def test_adm_takes_distances_from_the_statistics_and_neighbours_from_the_images(
     assert values(score(GENERATED, batch, protocol="adm")) == values(part) | {
         key: whole[key] for key in ("fid", "sfid")
     }
-    with pytest.raises(UserError, match="of 32×32, not 16×16"):
+    with pytest.raises(UserError, match="are 32×32, not 16×16"):
         score(GENERATED, batch, protocol="adm", size=16)
 
 
