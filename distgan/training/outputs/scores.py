@@ -21,8 +21,8 @@ class Scoreboard:
     Scores are compared only with those measured the same way, which `scoring` stands for. Each way keeps its best.
     """
 
-    def __init__(self, *given: Any) -> None:
-        self._folder = folder = given[-1]
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
         self._best: dict[int, dict[str, Any]] = {
             line["scoring"]: line for line in scored_records(folder) if line["best_step"] == line["step"]
         }
@@ -31,7 +31,7 @@ class Scoreboard:
         """By the scores in training, and by those that `distgan eval` has left in the folder."""
         return {line["step"] for line in self._best.values()} | best_scored_steps(self._folder)
 
-    def enter(self, step: int, scores: dict[str, float], *_: object) -> dict[str, float]:
+    def enter(self, step: int, scores: dict[str, float]) -> dict[str, float]:
         """What the scores add to the step's line."""
         result = results_at(self._folder, step)[0]
         way, loss = rank(result, scores)
