@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from distgan.config.settings import Settings
+from distgan.runs.folder import RunFolder
 from distgan.runs.history import scored_records
 from distgan.runs.scores import best_scored_steps, rank, results_at
 from distgan.runtime.ranks import Runtime
