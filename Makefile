@@ -1,15 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint docs gpu-kit gpu-check
+# Otherwise each process that a test starts compiles distgan anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo quick test lint docs gpu-kit gpu-check
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/distgan demo
 
+quick: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal @tests/quick.txt
+
+# A worker more than CI has cores, since the tests of SLURM and of hangs mostly wait.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/mock_gpu
+	$(BIN)/pytest -n 3 --dist loadgroup --ignore tests/mock_gpu
 	tests/mock_gpu/run $(BIN)/python -m pytest -n 2 --dist worksteal tests/mock_gpu
 
 lint: .venv/installed-dev

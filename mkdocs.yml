@@ -24,6 +24,7 @@ nav:
   - The method: method.md
   - Settings: settings.md
   - Extending: extending.md
+  - Layers for your own model: layers.md
   - Formats: formats.md
   - Speed: speed.md
   - Architecture: architecture.md

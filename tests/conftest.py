@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests import reference
+from tests.cluster.fixtures import left_alone, left_alone_on_two, run, shards, train  # noqa: F401
 from tests.helpers import SHARED
 
 # Tests run side by side, and equal bits need an equal number of threads.
@@ -19,7 +20,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["DISTGAN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    cache, session = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp()
+    compiled = (session.parent if "PYTEST_XDIST_WORKER" in os.environ else session) / "inductor"
+    compiled.mkdir(exist_ok=True)
+    (cache / "inductor").symlink_to(compiled)  # the workers compile the same headers and kernels
+    os.environ["DISTGAN_CACHE"] = str(cache)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[1]
@@ -25,17 +26,28 @@ def launcher(ranks):
     return [sys.executable, "-m", "accelerate.commands.launch", *options]
 
 
+def environment_with(env):
+    return os.environ | {"ACCELERATE_USE_CPU": "true"} | {key: str(value) for key, value in (env or {}).items()}
+
+
 def run(command, env=None, cwd=None, ok=True):
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true"} | {key: str(value) for key, value in (env or {}).items()}
-    done = subprocess.run(
-        list(map(str, command)), env=environment, cwd=cwd, capture_output=True, text=True, timeout=900
-    )
+    words = list(map(str, command))
+    done = subprocess.run(words, env=environment_with(env), cwd=cwd, capture_output=True, text=True, timeout=900)
     assert (done.returncode == 0) == ok, done.stdout + done.stderr
     return done
 
 
-def distgan(*words, ranks=1, **options):
-    return run([*launcher(ranks), "-m", "distgan", *words], **options)
+def distgan(*words, ranks=1, env=None, cwd=None, ok=True):
+    """In a process of its own, which is forked where that only spares it the imports."""
+    from tests.cluster import warm
+
+    if not warm.serves(environment_with(env)):
+        return run([*launcher(ranks), "-m", "distgan", *words], env, cwd, ok)
+    with tempfile.NamedTemporaryFile("r") as errors:
+        command = warm.Command(*words, ranks=ranks, env=env, cwd=cwd or os.getcwd(), errors=errors.name)
+        done = subprocess.CompletedProcess(words, command.wait(), command.output, errors.read())
+    assert (done.returncode == 0) == ok, done.stdout + done.stderr
+    return done
 
 
 def refusal(*words, **options):

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from tests.cluster.runs import contents
 from tests.helpers import REPOSITORY, run
 
 pytestmark = pytest.mark.xdist_group("installing")
@@ -29,7 +30,7 @@ def clone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def wheel(clone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    run([sys.executable, "-m", "build", "--outdir", folder, clone])
+    run([sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, clone])
     return next(folder.glob("*.whl"))
 
 
@@ -40,11 +41,21 @@ def test_the_wheel_has_every_file_and_owns_one_name(wheel, clone):
     assert "distgan/py.typed" in expected
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_where_it_is_installed(source, wheel, clone, tmp_path):
-    run([sys.executable, "-m", "venv", tmp_path / "env"])
-    tools, packages = tmp_path / "env/bin", next(tmp_path.glob("env/lib/*/site-packages"))
-    run([tools / "pip", "install", "--no-deps", wheel if source == "wheel" else f"git+file://{clone}"])
+def install(source, folder):
+    run([sys.executable, "-m", "venv", "--without-pip", folder])
+    run([sys.executable, "-m", "pip", "--python", folder, "install", "--no-deps", "--no-compile", source])
+    return folder / "bin", next(folder.glob("lib/*/site-packages"))
+
+
+def test_git_installs_the_files_of_the_wheel(wheel, clone, tmp_path):
+    tools, packages = install(f"git+file://{clone}", tmp_path / "env")
+    with zipfile.ZipFile(wheel) as archive:
+        expected = {packages / name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name}
+    assert contents(packages / "distgan") == expected and (tools / "distgan").exists()
+
+
+def test_the_demo_runs_where_it_is_installed(wheel, tmp_path):
+    tools, packages = install(wheel, tmp_path / "env")
     # Borrows the dependencies, which are gigabytes, but not the editable install: that is a .pth file of its own.
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     where = run([tools / "python", "-c", "import distgan.evaluation as e; print(e.__file__)"], cwd=tmp_path).stdout

@@ -12,6 +12,7 @@ import pytest
 from tests.helpers import REPOSITORY, distgan, run
 
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+NEEDS_NO_SHELL = re.compile(r"distgan [\w ./,:=+-]+")
 PAGES = [page for page in sorted(REPOSITORY.glob("docs/*.md")) if re.search("^```(sh|python)", page.read_text(), re.M)]
 
 
@@ -40,19 +41,20 @@ def workplace(tmp_path_factory, cifar10):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_page_s_commands_run(page, workplace, inception_weights, tmp_path):
     shutil.copytree(workplace, tmp_path, dirs_exist_ok=True)
-    env = {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "DISTGAN_INCEPTION_WEIGHTS": inception_weights,
-    }
-    commands = []
+    env = {"DISTGAN_INCEPTION_WEIGHTS": inception_weights}
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    codes = []
     for language, title, text in BLOCK.findall(page.read_text()):
         if title:
             (tmp_path / title).write_text(text)
         elif language in ("sh", "python"):
-            lines = text.replace("\\\n", " ").splitlines()
-            quick = "\n".join(made_quick(re.sub(r"\s+# .*", "", line)) for line in lines)
-            commands.append(["bash", "-ec", quick] if language == "sh" else [sys.executable, "-c", quick])
-    assert [run(command, env, tmp_path).returncode for command in commands] == [0] * max(len(commands), 1)
+            lines = [made_quick(re.sub(r"\s+# .*", "", line)) for line in text.replace("\\\n", " ").splitlines()]
+            if all(map(NEEDS_NO_SHELL.fullmatch, lines)):
+                codes += [distgan(*line.split()[1:], env=env, cwd=tmp_path).returncode for line in lines]
+            else:
+                command = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+                codes.append(run([*command, "\n".join(lines)], env | path, tmp_path).returncode)
+    assert set(codes) == {0}
 
 
 def test_the_settings_page_is_current():

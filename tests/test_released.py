@@ -33,7 +33,7 @@ def old(tmp_path):
 
 
 def distgan_in(folder, command, **options):
-    return succeed(*command.split(), prelude=f"import os; os.chdir({str(folder)!r})", **options)
+    return succeed(*command.split(), cwd=folder, **options)
 
 
 def test_a_killed_run_ends_as_it_would_have(old):

@@ -26,7 +26,7 @@ def needed_packages(python: str, machine: str, present: Collection[str]) -> list
     while waiting:
         package = waiting.pop()
         name = canonicalize_name(package.name)
-        for extra in {"", *package.extras} if name != "torch" else ():
+        for extra in {"", *package.extras} if name not in ("torch", "torchvision") else ():
             if (name, extra) not in seen:
                 seen.add((name, extra))
                 needs = map(Requirement, metadata.requires(name) or ())

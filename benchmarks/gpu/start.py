@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+import tomllib
 import venv
 
 from benchmarks.gpu.bundles import KEPT, KIT, ROOT, WHEELS, unpack_bundles
@@ -26,7 +27,11 @@ def main() -> None:
     python = str(ENVIRONMENT / "bin/python")
     source = ["--no-index", "--find-links", str(WHEELS)] if KIT.is_dir() else []
     install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", *source]
-    if subprocess.run([*install, "--editable", str(ROOT), *TOOLS]).returncode:
+    # clean-fid asks for torchvision, which would replace the node's torch, and which no check needs.
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    libraries = [need for need in needs if not need.startswith("clean-fid")]
+    steps = [*libraries, *TOOLS], ["--no-deps", "clean-fid", "--editable", str(ROOT)]
+    if any(subprocess.run([*install, *words]).returncode for words in steps):
         sys.exit(f"Installing failed. With no network, run `make gpu-kit` elsewhere, and copy all its parts to {KIT}.")
     os.execv(python, [python, "-m", "benchmarks.gpu.check", f"--started={started}", *sys.argv[1:]])
 

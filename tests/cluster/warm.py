@@ -10,8 +10,10 @@ import sys
 import tempfile
 import time
 import traceback
-from contextlib import suppress
+from contextlib import chdir, suppress
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -19,29 +21,31 @@ from tests.helpers import REPOSITORY, launcher
 
 PATIENCE = 600
 _server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(
-    [
-        "accelerate.commands.launch",
-        "accelerate.tracking",
-        "distgan.cli.app",
-        "distgan.training.loop",
-        "torch._dynamo",
-        "torch.distributed.run",
-        "torch.utils.tensorboard",
-    ]
-)
+_server.set_forkserver_preload(["tests.cluster.preloaded"])
+_IMPORTED_UNDER = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
+
+
+def serves(environment):
+    """Whether a fork is as good as a new process. Libraries read some variables as they are imported."""
+    names = {name for name, _ in environment.items() ^ _IMPORTED_UNDER.items()}
+    return all(name.startswith(("DISTGAN_", "PYTEST_", "TORCHINDUCTOR_CACHE_DIR")) for name in names)
 
 
 class Command:
-    """`prelude` is Python that each rank runs first, to plant a fault. `cold` starts as from a shell."""
+    """`prelude` is Python that each rank runs first, to plant a fault. `cold` starts as from a shell.
 
-    def __init__(self, *words, ranks=1, prelude="", env=None, cold=False):
+    `output` has both streams, unless `errors` names a file for standard error.
+    """
+
+    def __init__(self, *words, ranks=1, prelude="", env=None, cold=False, cwd=REPOSITORY, errors=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         environment = os.environ | {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
         environment |= {key: str(value) for key, value in (env or {}).items()}
         argv = [*launcher(ranks), "-m", "distgan", *map(str, words)]
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
-        self._process = _server.Process(target=_start, args=(argv, environment, prelude, self._log.name, cold))
+        with mock.patch.dict(os.environ, _IMPORTED_UNDER, clear=True), chdir(REPOSITORY):
+            forkserver.ensure_running()
+        logs = self._log.name, errors or self._log.name
+        self._process = _server.Process(target=_start, args=(argv, environment, prelude, logs, cold, cwd))
         self._process.start()
         self.pid = self._process.pid
 
@@ -94,12 +98,12 @@ def fail(*words, **options):
     return command.output
 
 
-def _start(argv, environment, prelude, log, cold):
+def _start(argv, environment, prelude, logs, cold, cwd):
     os.setsid()
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    os.chdir(REPOSITORY)
+    for stream, log in enumerate(logs, 1):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    os.chdir(cwd)
+    sys.path.insert(0, os.getcwd())  # as `python -m` does
     multiprocessing.set_start_method("fork", force=True)
     if cold:
         os.execve(argv[0], argv, environment)

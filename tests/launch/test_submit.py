@@ -46,6 +46,7 @@ def test_a_dry_run_prints_the_script_and_loads_no_torch(submit, run):
     "more, words",
     [
         (["data.path=/no/such/shards"], "/no/such/shards"),
+        (["loss.adversarial=absent.py:Mine"], "there is no absent.py"),
         (["eval.every=6"], "DISTGAN_INCEPTION_WEIGHTS"),
         (["--eval"], "DISTGAN_INCEPTION_WEIGHTS"),
         (["--eval-only"], "no snapshot"),
@@ -222,6 +223,15 @@ def test_the_scoring_job_reads_the_data_as_the_run_does(run, tools, tmp_path, in
         assert (tmp_path / "srun.calls").read_text().startswith("--container-image=a b$(x) --ntasks=1")
         source = scorer_for(generated, real, Options(), Runtime(torch.device("cpu"))).real.source
         assert source.condition.names == ("a", "b") and [item.condition for item in source.items()] == [0, 1, 0, 1]
+
+
+def test_the_scoring_job_may_load_the_run_s_plug_ins(submit, run, tools, tmp_path, inception_weights):
+    (tmp_path / "my nets.py").touch()
+    environment = tools(sbatch="echo 7", python='echo "$PWD $DISTGAN_PLUGINS"')
+    environment |= {"DISTGAN_INCEPTION_WEIGHTS": inception_weights}
+    words = submit("generator.architecture=my nets.py:G", "--eval", "--python", tmp_path / "python")
+    succeed(*words, env=environment, cwd=tmp_path)
+    assert run_command(["bash", run / "score.sbatch"], environment).stdout == f"{tmp_path} my nets.py:G,\n"
 
 
 def test_the_run_s_shards_are_known_at_another_place(run, tmp_path, inception_weights, monkeypatch):

@@ -26,7 +26,7 @@ def home(tmp_path_factory):
 
 
 def at(home):
-    return {"prelude": f"import os; os.chdir({str(home)!r})", "env": {"HOME": home}}
+    return {"cwd": home, "env": {"HOME": home}}
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ def test_a_bundle_is_unpacked_only_when_it_has_arrived_whole(mishap, tmp_path, m
 
 def test_the_kit_has_what_the_checks_import_and_nothing_of_torch():
     names = {pin.partition("==")[0] for pin in needed_packages("3.12", "x86_64", ["numpy"])}
-    assert {"pydantic-core", "aiohttp", "execnet", "setuptools"} <= names
-    assert not {name for name in names if name.startswith(("numpy", "torch", "nvidia", "triton", "datasets"))}
+    assert {"pydantic-core", "aiohttp", "execnet", "setuptools", "clean-fid"} <= names
+    assert not {name for name in names if name.startswith(("numpy", "torch", "nvidia", "triton"))}
 
 
 def test_results_are_on_disk_while_a_check_runs_and_its_processes_end_with_it(tmp_path, monkeypatch):

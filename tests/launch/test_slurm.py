@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.runs import arguments, assert_same_outcome, attempts, lines, status
-from tests.cluster.slurm import running_cluster
 from tests.cluster.warm import fail, succeed
 from tests.helpers import REPOSITORY
+from tests.launch.slurm import running_cluster
 
 pytestmark = pytest.mark.xdist_group("slurm")  # its ports are fixed
 
@@ -44,9 +44,9 @@ def cluster(shared):
 
 @pytest.fixture
 def submit(cluster, shards, run):
-    def queue(*more, run=run, env=None):
+    def queue(*more, run=run, env=None, cwd=REPOSITORY):
         words = ["submit", *arguments(shards, run), "--gpus-per-node", 0, "--cpus", 1, "--time", 30, *more]
-        return re.search(r"batch job (\d+)", succeed(*words, env=cluster.env | (env or {})))[1]
+        return re.search(r"batch job (\d+)", succeed(*words, env=cluster.env | (env or {}), cwd=cwd))[1]
 
     yield queue
     cluster.clear()
@@ -81,7 +81,9 @@ def test_submit_warning_requeue_finish(cluster, submit, tmp_path, left_alone_on_
         "if not os.environ.get('SLURM_RESTART_COUNT'): sys.addaudithook(hold)\n"
     )
     container = f"env -i PYTHONPATH={tmp_path}:{REPOSITORY}"  # it clears the environment, as --cleanenv does
-    job = submit("--nodes", 2, "--prefix", container, "--python", sys.executable, "--srun", "label", run=run)
+    (tmp_path / "mine.py").write_text("from distgan.objectives.adversarial import Hinge as Mine")
+    options = ["--nodes", 2, "--prefix", container, "--python", sys.executable, "--srun", "label"]
+    job = submit("loss.adversarial=mine.py:Mine", *options, run=run, cwd=tmp_path)
     cluster.until(lambda: (tmp_path / "training").exists() or not cluster("squeue", "-h"))
     assert f"{job} (running)" in succeed("status", run, env=cluster.env), log(run)
     cluster("scancel", "--batch", "--signal=USR1", job)
@@ -90,7 +92,7 @@ def test_submit_warning_requeue_finish(cluster, submit, tmp_path, left_alone_on_
     assert 0 < attempts(run)[1]["step"] < 12 and "0: Saved at step" in log(run)
     assert [line["step"] for line in lines(run)] == [3, 6, 9, 12]
     assert_same_outcome(run, left_alone_on_two)
-    assert not (REPOSITORY / "x").exists()
+    assert not (tmp_path / "x").exists()
 
 
 def test_a_cancelled_job_saves_and_stays_cancelled(cluster, submit, shards, run):

@@ -1,3 +1,5 @@
+"""A very small run, for the tests of every folder."""
+
 import pytest
 
 from tests.cluster.runs import arguments, make_shards

@@ -85,6 +85,6 @@ def test_a_run_folder_that_cannot_be_made(tmp_path):
 
 
 def test_a_rank_whose_partner_never_comes_gives_up():
-    script = "from distgan.cli import checks; checks.PATIENCE_SECONDS = 2; checks.examine(['ranks'], None)"
+    script = "from distgan.doctor import checks; checks.PATIENCE_SECONDS = 2; checks.examine(['ranks'], None)"
     job = {"WORLD_SIZE": 2, "RANK": 0, "LOCAL_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     assert "Rank 0 cannot reach the others" in run([sys.executable, "-c", script], job, ok=False).stdout
