@@ -11,7 +11,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -139,10 +139,6 @@ def ending_with_launcher() -> AbstractContextManager[None]:
             os.kill(os.getpid(), signal.SIGTERM)
 
     return repeating(0.25, follow) if _has_launcher() else nullcontext()
-
-
-def end_with_launcher(held: ExitStack = ExitStack()) -> None:  # noqa: B008
-    held.enter_context(ending_with_launcher())
 
 
 def _has_launcher() -> bool:

@@ -23,7 +23,7 @@ from distgan.config.loading import (
     validate,
     with_values,
 )
-from distgan.config.plugin_code import code_digests, plugin_names
+from distgan.config.plugin_code import PLUGIN_KEYS, code_digests, plugin_names
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials_in, write_guarded
 from distgan.core.errors import UserError, notify
@@ -79,10 +79,8 @@ def _networks_of(model: object) -> dict[str, Any]:
         key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
     }
     values |= dotted({name: stored.get(name) for name in ("generator", "discriminator")})
-    known = setting_fields()
-    return {
-        key: value for key, value in values.items() if key in known and not (isinstance(value, str) and ":" in value)
-    }
+    code = {key for key in PLUGIN_KEYS if ":" in str(values.get(key))}
+    return {key: value for key, value in values.items() if key in setting_fields().keys() - code}
 
 
 def run_folder_of(settings: Settings) -> RunFolder:

@@ -44,9 +44,6 @@ class BatchGroup:
         return _sum_over_ranks(torch.cat(slots, 1), self.ranks)
 
 
-Group = BatchGroup
-
-
 @functools.cache
 def neighbours(ranks: int) -> Any:
     """The process group of this rank's run of `ranks` ranks. The first call is collective."""

@@ -65,6 +65,12 @@ def test_python_values_mean_what_words_do():
         load_for_run("tiny", {"steps": 4})
 
 
+def test_fine_tuning_takes_no_further_discriminator_from_a_stranger(tmp_path):
+    (tmp_path / "config.json").write_text('{"discriminator": {"others": ["stranger.py:Net"], "width": 3}}')
+    discriminator = load_for_run("tiny", {"train.init_from": tmp_path}).discriminator
+    assert (discriminator.others, discriminator.width) == ((), 3)
+
+
 def test_a_file_named_like_its_preset_can_extend_it(tmp_path):
     (tmp_path / "tiny.yaml").write_text("extends: tiny")
     assert load_settings(tmp_path / "tiny.yaml") == load_settings("tiny")

@@ -57,6 +57,7 @@ def product_dtype(context):
         ("--cpu --mixed-precision=fp16", {"run.precision": "fp16"}),
         ("--dynamo_backend inductor", {"run.execution": "compiled"}),
         ("--gradient_accumulation_steps 2", {"train.micro_batch": 16}),
+        ("--gradient_clipping 0.5", {"optim.clip": 0.5}),
         ("mine.py --mixed_precision no --use_fsdp --num_processes 3 --config_file absent", {}),
     ],
 )

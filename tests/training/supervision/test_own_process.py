@@ -9,9 +9,9 @@ import pytest
 import torch
 from jupyter_client.manager import run_kernel
 
-from distgan.config.loading import load_settings
+import distgan
+from distgan.config.loading import parse_overrides
 from distgan.runtime.tuning import tune_device, tuning_undone
-from distgan.training import loop
 from distgan.training.supervision.health import Diverged
 from tests.cluster.runs import arguments, assert_same_outcome, lines, status
 from tests.cluster.warm import PATIENCE
@@ -31,7 +31,7 @@ def process_state():
 def train_here(shards, monkeypatch):
     def train(run, *overrides):
         config, *words = arguments(shards, run, *overrides)
-        return loop.train(load_settings(config, words))
+        return distgan.train(config, settings=parse_overrides(words))
 
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     return train
@@ -62,20 +62,15 @@ def test_a_run_off_the_main_thread_has_the_same_bits(train_here, run, left_alone
 
 
 NOTEBOOK = """
-import os, signal, time
-from distgan.config.loading import load_settings
-from distgan.training import loop
-from distgan.training.trainer import Trainer
-advance, then = Trainer.advance, lambda: None
-Trainer.advance = lambda *arguments: (advance(*arguments), then())[0]
-train = lambda: loop.train(load_settings("tiny", {!r}))
+import os, signal, time, distgan
+train = lambda *callbacks: distgan.train("tiny", settings={!r}, callbacks=callbacks)
 """
 IMPATIENT = """
-def then():
+def impatient(step, metrics):
     os.kill(os.getpid(), signal.SIGINT)
     time.sleep(1.2)  # also longer than run.hang_minutes
     os.kill(os.getpid(), signal.SIGINT)
-train()
+train(impatient)
 """
 
 
@@ -88,7 +83,7 @@ def test_a_notebook_outlives_an_interrupt_a_second_one_and_a_pause(shards, run, 
         def outcome():
             return kernel.get_shell_msg(timeout=PATIENCE)["content"].get("ename")
 
-        kernel.execute(NOTEBOOK.format(words) + "train()")
+        kernel.execute(NOTEBOOK.format(parse_overrides(words)) + "train()")
         while not (lines(run) or kernel.shell_channel.socket.poll(20)):
             pass
         kernel.parent.interrupt_kernel()
