@@ -8,10 +8,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from distgan.cli import convert
 from distgan.core.errors import UserError
 from distgan.importers.conversion import import_checkpoint
 from distgan.snapshots.snapshot import load_snapshot
-from tests.helpers import distgan
 
 BROCK, STUDIO = "biggan-pytorch-32", "studiogan-biggan-32"
 
@@ -54,8 +54,9 @@ def edit_yaml(folder, line):
     (folder / "config.yaml").write_text(text.replace("LOSS:", f"  {line}\nLOSS:"))
 
 
-def test_the_command_gives_a_snapshot_with_names_and_no_paths(shared, tmp_path):
-    said = distgan("import", shared / "peers" / STUDIO, tmp_path / "out").stdout
+def test_the_command_gives_a_snapshot_with_names_and_no_paths(shared, tmp_path, capsys):
+    convert.import_checkpoint(shared / "peers" / STUDIO, tmp_path / "out")
+    said = capsys.readouterr().out
     snapshot = load_snapshot(tmp_path / "out")
     assert "model=G_ema" in said and snapshot.step == 2000 and snapshot.spec.condition.names[3] == "cat"
     assert not any(b"/peers/" in path.read_bytes() for path in snapshot.folder.iterdir())
