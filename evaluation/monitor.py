@@ -28,6 +28,8 @@ class Monitor:
         self._run, self._runtime = RunFolder(settings.run.dir), runtime
         self._told: set[str] = set()
         self._scorer = run_scorer(settings.eval.reference, settings.data, options, runtime)
+        if both := self._scorer.asked.keys() & {*settings.loss.d_terms, *settings.loss.g_terms}:
+            raise UserError(f"A metric and a loss term would both be logged as '{min(both)}'. Rename one of them.")
         with torch.random.fork_rng(devices=[]):
             self._scorer.prepare(_untrained_snapshot(settings))
 

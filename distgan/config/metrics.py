@@ -88,7 +88,7 @@ def _named(asked: Any) -> Iterator[tuple[str, Metric]]:
 
 
 def _users(name: str, function: str | Callable[..., Any]) -> tuple[str, Metric]:
-    name = name.strip("<>")  # of <lambda>
+    name = name.replace("<lambda>", "lambda")
     return name, Metric(name, function, is_users=True)
 
 

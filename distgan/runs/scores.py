@@ -20,7 +20,8 @@ def results_at(folder: RunFolder, step: int) -> list[Result]:
 
 def way_of_scoring(result: Result, metric: str) -> str:
     """Equal for results that can be ranked by the metric."""
-    extractor = result.get("weights_sha256", {}).get("dinov2" if metric == "fd_dinov2" else "inception")
+    weights = result.get("weights_sha256", {})
+    extractor = weights.get(METRICS[metric].reads if metric in METRICS else None, weights.get("inception"))
     return repr([metric, result.get("user_metrics", {}).get(metric), extractor, *map(result.get, _METHOD)])
 
 

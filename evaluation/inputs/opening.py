@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,9 @@ class Input:
         elif isinstance(target, Sampler):
             self.name, self.sampler = "the generator function", target
         elif callable(target):
-            raise UserError("Say how to call the generator: pass Sampler(function, z_dim=…, intensity_range=…).")
+            raise UserError(
+                "Say how to call the generator: pass Sampler(G, z_dim=…, classes=…, intensity_range=…), or its run."
+            )
         else:
             self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
         self.spec = self.snapshot.spec if self.snapshot else self.spec
@@ -113,7 +115,7 @@ class Input:
         return None
 
     def _open_named(self, target: str | PathLike, real: bool, features: bool) -> None:
-        text, path = str(target), Path(target).expanduser()
+        text, path = fspath(target), Path(target).expanduser()
         self.name = shown(text)
         if text.startswith(published.PREFIX):
             self.file, self.stored = published.fetch_published(text), foreign.load_published(text, features)

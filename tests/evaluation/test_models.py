@@ -10,11 +10,11 @@ import scipy.signal
 import torch
 from PIL import Image
 
-from distgan import load_generator
+from distgan import load_generator, train
 from distgan.conditions import kind_of
 from distgan.config import plugins
 from distgan.config.data import Condition
-from distgan.config.plugin_code import running_code
+from distgan.config.plugin_code import _first_digest
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.packing.pack import pack
@@ -180,7 +180,7 @@ def test_a_snapshot_is_scored_again_when_its_names_or_code_change(monkeypatch):
 
     def fid(gain, names):
         Path("mine.py").write_text(PLUGIN.format(gain=gain))
-        for cached in (running_code, plugins._import_file):  # as in a new process
+        for cached in (_first_digest, plugins._import_file):  # as in a new process
             cached.cache_clear()
         snapshot("run/snapshots/5", Condition(kind="class", names=names), step=5, architecture="mine.py:G")
         return score_snapshots("run", Scorer(real, Options(count=9), ALONE))[0]["fid"]
@@ -230,6 +230,29 @@ def test_an_imported_models_indices_may_not_be_the_folders_numbers():
         assert counts(score(model, real, count=22, metrics="intra_fid"))["10"] == 2
 
 
+class Plain(torch.nn.Module):
+    z_dim = 8
+
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(8, 3 * 8 * 8), torch.nn.Dropout(), torch.nn.Tanh())
+
+    def forward(self, z, labels):
+        return self.layers(z).view(-1, 3, 8, 8)
+
+
+def test_a_plain_generator_is_scored_in_training_by_a_function():
+    def gap(generated, real):
+        return (generated.mean(0) - real.mean(0)).norm()
+
+    real = pixels(8, shape=(8, 8)), np.arange(8) % 2
+    settings = {"train.steps": 1, "train.batch_size": 4, "eval.every": 1, "eval.count": 4, "eval.metrics": [gap, "fid"]}
+    run = train("tiny", real, "run", settings | {"log.trackers": [], "run.execution": "eager"}, generator=Plain())
+    again = score(run, real, count=4, metrics=[gap, "fid"])
+    assert [run.metrics[-1][name] for name in ("gap", "fid")] == pytest.approx([again["gap"], again["fid"]], rel=1e-4)
+    assert again["generated"] == str(run.dir)
+
+
 def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):
     folder = Path(snapshot("run/snapshots/7", step=7))
     state = torch.get_rng_state()
@@ -250,6 +273,7 @@ def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):
         (["eval.metrics=fdi"], "no metric"),
         (["eval.metrics=psnr"], "super-resolution"),
         (["eval.metrics=intra_fid", "data.condition=none"], "no classes"),
+        (["eval.metrics=kid", "loss.g_terms={kid: mine.py:f}"], "both be logged"),
         (["eval.reference=missing"], "does not exist"),
         (["eval.reference=large.npz"], "stats --size 32"),
     ],

@@ -10,7 +10,7 @@ import scipy.spatial
 import torch
 
 from distgan.config import plugins
-from distgan.config.plugin_code import running_code
+from distgan.config.plugin_code import _first_digest
 from distgan.core.errors import UserError
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.history import score_snapshots
@@ -34,7 +34,7 @@ def gap(generated, real):
 
 def write_metric(body="(generated.mean(0) - real.mean(0)).norm()", ending=""):
     Path("My Metrics-1.py").write_text(f"def gap(generated, real):\n    return {body}\n{ending}")
-    for cached in (running_code, plugins._import_file):  # as in a new process
+    for cached in (_first_digest, plugins._import_file):  # as in a new process
         cached.cache_clear()
     return "My Metrics-1.py:gap"
 
