@@ -6,6 +6,8 @@ import torch
 
 from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
+from distgan.config.loading import with_values
+from distgan.config.python_objects import provide
 from distgan.data.loading.prior import ConditionPrior
 from distgan.runs.resuming import load_for_run
 from distgan.runtime.ranks import Runtime
@@ -21,13 +23,16 @@ def spec_of(kind="class", size=16, channels=3, width=3):
     return DataSpec(size=size, channels=channels, condition=Condition(kind=kind, names=names, **moments))
 
 
-def make_trainer(*overrides, config="tiny", spec=None, runtime=CPU, recorded=None):
+def make_trainer(*overrides, config="tiny", spec=None, runtime=CPU, recorded=None, objects=None):
+    """`objects` are by setting, as `distgan.train` takes them."""
     spec = spec or spec_of()
     if spec.condition.kind in ("multilabel", "vector"):
         prior = ConditionPrior(rows=kind_of(spec.condition).blank(spec, 4) + 1)
     else:
         prior = ConditionPrior.uniform(len(spec.condition.names))
-    return Trainer(load_for_run(config, [*NARROW, *overrides]), spec, prior, runtime, recorded)
+    taken = set()
+    names = {key: provide(value, taken) for key, value in (objects or {}).items()}
+    return Trainer(with_values(load_for_run(config, [*NARROW, *overrides]), names), spec, prior, runtime, recorded)
 
 
 def batch_for(trainer):

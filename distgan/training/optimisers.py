@@ -26,9 +26,9 @@ class Optimisers:
     def __init__(self, side: str, settings: OptimSettings, parameters: dict[str, nn.Parameter]) -> None:
         self.key, name = f"optim.{side}_optimizer", getattr(settings, f"{side}_optimizer")
         self.names = {value: name for name, value in parameters.items()}
-        make = resolve(self.key, name, OPTIMISERS)
+        make, rate = resolve(self.key, name, OPTIMISERS), getattr(settings, f"{side}_lr")
         if name in OPTIMISERS:
-            made = _from_settings(make, list(self.names), getattr(settings, f"{side}_lr"), settings)
+            made = _from_settings(make, list(self.names), rate, settings)
         else:
             made = make(list(self.names)) if callable(make) else make
         parts = list(made) if isinstance(made, list | tuple) else [made]
@@ -38,7 +38,7 @@ class Optimisers:
         self._check()
         # With β₁ = 0, Adam's first moment has no memory.
         self._forgotten = "exp_avg" if name in ("Adam", "AdamW") and not settings.betas[0] else None
-        self._first = [dict(group, lr=float(group["lr"])) for group in self.groups]
+        self._first = [dict(group, lr=rate if name in OPTIMISERS else float(group["lr"])) for group in self.groups]
         self._factor, self._scheduled = 1.0, 0
 
     @property
