@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import webdataset
+from datasets.distributed import split_dataset_by_node
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
@@ -84,6 +85,11 @@ NUMBERED = {
     "from 0 to 1": lambda _: TensorDataset(CHW / 255, torch.tensor(LABELS)),
     "from -1 to 1": lambda _: TensorDataset(CHW / 127.5 - 1, torch.tensor(LABELS)),
     "shuffled stream": lambda _: Stream(lambda: random.Random().sample(list(zip(CHW, LABELS, strict=True)), 12)),
+    "table of arrays": lambda _: datasets.Dataset.from_dict({"image": IMAGES, "label": LABELS}).with_format("torch"),
+    "own splitter": lambda folder: pipeline(folder, nodesplitter=lambda urls: itertools.islice(urls, 0, None, 2)),
+    "bare pipeline": lambda folder: webdataset.DataPipeline(
+        pipeline(folder).pipeline[0], webdataset.split_by_node, webdataset.tarfile_to_samples()
+    ),
     "raw members": pipeline,
     "raw pairs": lambda folder: pipeline(folder).to_tuple("png", "cls"),
     "decoded": lambda folder: pipeline(folder, shardshuffle=2).shuffle(5).decode("pil"),
@@ -121,6 +127,7 @@ def test_an_object_is_packed_whole_and_once(kind, tmp_path, monkeypatch):
         (LABELS, {"condition": "none"}, "none", [None] * 12),
         (LABELS, {"condition": "vector"}, "vector", [[label] for label in LABELS]),
         (np.arange(24).reshape(12, 2) / 4, {}, "vector", (np.arange(24).reshape(12, 2) / 4).tolist()),
+        ([[-1.0, 2.0]] * 12, {}, "vector", [[-1, 2]] * 12),
         (np.eye(4)[LABELS], {}, "multilabel", np.eye(4)[LABELS].tolist()),
         (np.eye(4)[LABELS], {"condition": "class"}, "class", LABELS),
         (["b", "a"] * 6, {}, "class", [1, 0] * 6),
@@ -195,7 +202,8 @@ def cut_pipeline(folder):
     [
         (lambda _: CHW.float(), "floats from 0 to 255"),
         (lambda _: CHW * torch.nan, "floats from nan"),
-        (lambda _: CHW.long(), "int64"),
+        (lambda _: CHW.long() - 1, "outside 0 to 255"),
+        (lambda _: split_dataset_by_node(table().to_iterable_dataset(), 0, 2), "one rank's share"),
         (lambda _: (IMAGES, LABELS[1:]), "12 images and 11 labels"),
         (lambda _: (IMAGES, [-1] * 12), "a class number from 0"),
         (lambda _: (IMAGES, IMAGES), "data.condition=none"),
@@ -219,7 +227,7 @@ def cut_pipeline(folder):
 def test_what_cannot_be_packed_is_refused_by_name(make, message, tmp_path):
     with pytest.raises(UserError, match=message) as refusal:
         shards(make(tmp_path), tmp_path)
-    assert " --" not in str(refusal.value)
+    assert " --" not in str(refusal.value) and "WORLD_SIZE" not in os.environ
 
 
 def test_shards_come_back_as_they_are(packed, tmp_path):

@@ -5,12 +5,15 @@ import pickle
 import numpy as np
 import pytest
 
+from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.images.fitting import decode
 from distgan.data.labels.columns import Choice
 from distgan.data.packing.pack import pack
+from distgan.data.sources import registry
+from distgan.data.sources.items import Held, Item, Source
 from distgan.data.sources.registry import open_source
-from tests.data.making import class_files, contents, numbered, numbers_of, write_files, write_tar, write_zip
+from tests.data.making import class_files, contents, numbered, numbers_of, take, write_files, write_tar, write_zip
 
 FILES = {"кот/a.v1.JPEG": numbered(0), "кот/deep/a.v2.Png": numbered(1), "sea lion/猫 1.png": numbered(2)}
 LITTER = dict.fromkeys(
@@ -173,3 +176,20 @@ def test_hugging_face_data_sets(tmp_path, table):
     assert pack(f"hf:{tmp_path}/set", tmp_path / "out", 8, workers=0).class_counts == (1, 2)
     with pytest.raises(UserError, match="has the splits"):
         open_source(f"hf:{tmp_path}/set", split="validation")
+
+
+def test_a_new_source_needs_only_its_opener(tmp_path, monkeypatch):
+    class Counting(Source):
+        condition, count = Condition(), 3
+
+        def items(self):
+            return (Item(str(n), 0, Held(numbered(n))) for n in range(3))
+
+        def fingerprint(self):
+            return "three"
+
+    monkeypatch.setattr(
+        registry, "OPENERS", [*registry.OPENERS, lambda path, _: Counting() if path == "count:" else None]
+    )
+    pack("count:", tmp_path / "out", 8)
+    assert sorted(take(tmp_path / "out", 1, batch=3)[0].ravel()) == [0, 1, 2]

@@ -1,6 +1,7 @@
 """One pass over a user's data set, whichever library made it."""
 
 import copy
+import operator
 import os
 import random
 import sys
@@ -30,6 +31,12 @@ class Container:
     index_lists: Collection[str] = ()
     """Those of them that hold several indices for each image."""
 
+    def read(self, seed: int) -> Iterable[Any]:
+        """Within `reading_alone`. With the same seed, random transforms draw the same."""
+        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            set_seed(seed)
+        return self.rows()
+
 
 def open_container(data: Any) -> Container:
     # An object of a library that nobody has imported cannot exist, and importing these takes seconds.
@@ -58,16 +65,14 @@ def open_container(data: Any) -> Container:
 
 
 @contextmanager
-def repeatable(seed: int) -> Iterator[None]:
-    """Random transforms draw the same each time, and the user's generators are left as they were.
+def reading_alone() -> Iterator[None]:
+    """Leaves the user's random generators as they were.
 
     webdataset's splitters take the number of ranks from the environment, and this one rank must read everything.
     """
     states = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]), mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="1"):
-            for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-                set_seed(seed)
             yield
     finally:
         random.setstate(states[0])
@@ -83,7 +88,7 @@ def _is_stack(first: Any, in_tuple: bool) -> bool:
 def _arrays(images: Any, labels: Any) -> Container:
     if labels is None:
         return Container(lambda: images, len(images))
-    if (count := len(labels) if np.iterable(labels) else 1) != len(images):
+    if (count := operator.length_hint(labels, 1)) != len(images):
         raise UserError(f"`data` has {len(images):,} images and {count:,} labels. Give one for each image, or None.")
     return Container(lambda: zip(images, labels, strict=True), len(images))
 
@@ -113,10 +118,13 @@ def _hugging_face(data: Any) -> Container:
     names = {column: kind.names for column, kind in kinds.items() if isinstance(kind, datasets.ClassLabel)}
     lists = [column for column in names if kinds[column] is not features[column]]
     if isinstance(data, datasets.IterableDataset):
+        if getattr(data._distributed, "world_size", 1) > 1:
+            raise UserError("`data` is one rank's share. Leave `split_dataset_by_node` out: distgan deals the images.")
         return Container(lambda: data, None, names, lists)
     if data.format["type"] != "custom":  # the files as they are: the workers decode them, as they would for `pack`
-        data = data.with_format(None)
-        for column, kind in features.items():
+        columns = data.column_names if data.format["output_all_columns"] else data.format["columns"]
+        data = data.with_format(None).select_columns(columns)
+        for column, kind in data.features.items():
             if isinstance(kind, datasets.Image) and not kind.mode:
                 data = data.cast_column(column, datasets.Image(decode=False))
     return Container(lambda: data, len(data), names, lists)
@@ -135,6 +143,9 @@ def _pipeline(data: Any) -> Container:
         first = webdataset.SimpleShardList(list(first.urls))
         for path in filter(os.path.isfile, filter(is_shard, first.urls)):
             list_tar(path)  # webdataset takes a cut or zeroed shard for a short one
+    if isinstance(data, webdataset.WebDataset):  # before it opens the shards, it only deals them out
+        openers = (webdataset.cache.StreamingOpen, webdataset.cache.FileCache)
+        stages = stages[next((at for at, stage in enumerate(stages) if isinstance(stage, openers)), 0) :]
     once, shuffle = copy.copy(data), webdataset.shuffle().f
     once.pipeline = [first, *(stage for stage in stages if getattr(stage, "f", None) is not shuffle)]
     return Container(once.iterator1)

@@ -68,8 +68,10 @@ def _payload(image: Any, where: str) -> Payload:
             f"The image of {where} has {what}. An image is a PIL image, or an array or tensor with one or three "
             f"channels, first or last. {_BATCHED if values.ndim == 4 or isinstance(image, list) else ''}".rstrip()
         )
-    if values.dtype.kind in "iu" and values.dtype.char not in "BH":
-        raise UserError(f"The image of {where} holds {values.dtype} values. Give uint8, or floats from 0 or -1 to 1.")
+    if values.dtype.kind in "iu" and values.dtype.char not in "BH":  # `datasets` widens arrays to int64
+        if values.size and not 0 <= values.min() <= values.max() <= 255:
+            raise UserError(f"The image of {where} holds integers outside 0 to 255. Give uint8, or floats up to 1.")
+        values = values.astype(np.uint8)
     return np.array(np.atleast_3d(values), order="C")
 
 
@@ -91,16 +93,17 @@ def _cells(
 
 
 def _cell(key: str, value: Any, choice: Choice, where: str) -> Any:
-    """In Python's own types."""
+    """A row of numbers as an array of its own, and all else in Python's types."""
     if isinstance(value, bytes):  # a member that the pipeline has not decoded
         value = sidecars.parse("label.npy" if value.startswith(b"\x93NUMPY") else f"label.{key}", value, choice)
     if isinstance(value, sidecars.Unreadable):
         raise UserError(f"The `{key}` of {where} cannot be read: {value.reason}. Mend it.")
-    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+    is_floats = isinstance(value, list | tuple) and value and all(isinstance(part, float) for part in value)
+    if is_floats or isinstance(value, torch.Tensor | np.ndarray | np.generic):
         if (value := _as_array(value)).ndim > 1:
             raise UserError(
                 f"The label of {where} has the shape {value.shape}. Give a class or a row of numbers, or leave the "
                 f"labels out with `{choice.kind_option}none`."
             )
-        value = value.tolist()
+        value = value.copy() if value.size > 1 and value.dtype.kind in "biuf" else value.tolist()
     return int(value) if isinstance(value, bool) else value

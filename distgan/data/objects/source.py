@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,9 @@ from distgan.core.credentials import without_credentials
 from distgan.core.errors import UserError, first_line
 from distgan.data.labels.cells import clean
 from distgan.data.labels.columns import Choice, Labels, interpret
-from distgan.data.objects.containers import open_container, repeatable
+from distgan.data.objects.containers import open_container
 from distgan.data.objects.rows import split_row
-from distgan.data.sources.items import Held, Item, Payload, Source, digest
+from distgan.data.sources.items import Held, Item, Payload, Source, digest, some
 
 _PROBED = 32
 _OVERSHOOT = 0.02
@@ -24,7 +24,10 @@ _WATCHED, _REPEATS, _CHECKED_EVERY, _LONGEST_STREAM = 256, 20, 10_000, 50_000_00
 
 
 class ObjectSource(Source):
-    """A first pass finds what only the whole set can tell. It keeps each distinct label, and no image."""
+    """A first pass finds what only the whole set can tell. It keeps each distinct label, and no image.
+
+    Use it within `reading_alone`.
+    """
 
     count: int
 
@@ -36,7 +39,7 @@ class ObjectSource(Source):
         distinct: dict[str, tuple[str, dict[str, Any]]] = {}
         low, high = np.inf, -np.inf
         for name, payload, cells in tqdm(self._rows(), "reading", self.container.count, disable=None, leave=False):
-            counts[key := digest([cells])] += 1
+            counts[key := _key(cells)] += 1
             distinct.setdefault(key, (name, cells))
             if isinstance(payload, np.ndarray) and payload.dtype.kind == "f":
                 low, high = np.minimum(low, payload.min()), np.maximum(high, payload.max())
@@ -49,10 +52,13 @@ class ObjectSource(Source):
         self.condition, self.count = labels.condition, counts.total()
         self.outline = digest([self.condition.kind, self.condition.names, *sorted(counts.items())])
         """A digest of all that random transforms of the images leave alone."""
+        others = [column for column in self._columns if not column.startswith("__")]
+        if len(others) > 1 and not choice.kind and not self.condition.names:
+            self.left_out = [f"Any labels among {some(others, 20)}. `data.label` names the column."]
 
     def items(self) -> Iterator[Item]:
         for name, payload, cells in self._rows():
-            if (label := self.labels.get(digest([cells]))) is None:
+            if (label := self.labels.get(_key(cells))) is None:
                 raise UserError(f"The label of {name} differs between two reads. Give labels that are not random.")
             if isinstance(payload, np.ndarray) and payload.dtype.kind == "f":
                 black = self.black or 0
@@ -76,17 +82,16 @@ class ObjectSource(Source):
         checksum, number = 0, 0
         watched: Counter[int] = Counter()
         try:
-            with repeatable(seed):
-                for row in self.container.rows():
-                    name = self.name_at(number)
-                    payload, cells = split_row(row, self.choice, self.container.class_names, name)
-                    mark, number = _mark(payload, cells), number + 1
-                    checksum += mark
-                    if len(watched) < _WATCHED or mark in watched:
-                        watched[mark] += 1
-                    if self.container.count is None and number % _CHECKED_EVERY == 0:
-                        _refuse_endless(number, min(watched.values()))
-                    yield name, payload, cells
+            for row in self.container.read(seed):
+                name, self._columns = self.name_at(number), list(row) if isinstance(row, Mapping) else []
+                payload, cells = split_row(row, self.choice, self.container.class_names, name)
+                mark, number = _mark(payload, cells), number + 1
+                checksum += mark
+                if len(watched) < _WATCHED or mark in watched:
+                    watched[mark] += 1
+                if self.container.count is None and number % _CHECKED_EVERY == 0:
+                    _refuse_endless(number, min(watched.values()))
+                yield name, payload, cells
         except UserError:
             raise
         except Exception as error:  # of the user's code, which the chained error shows
@@ -96,19 +101,31 @@ class ObjectSource(Source):
 
     def _interpret(self, rows: tuple[str, ...], cells: tuple[dict[str, Any], ...]) -> Labels:
         """Class indices stay as they are, since the user's modules are sized by them."""
-        columns = {title: [row.get(title) for row in cells] for title in dict.fromkeys(itertools.chain(*cells))}
+        columns: dict[str, list[Any]] = {
+            title: [row.get(title) for row in cells] for title in dict.fromkeys(itertools.chain(*cells))
+        }
         title, choice = next(iter(columns)) if len(columns) == 1 else "", self.choice
         names = tuple(clean(str(name)) for name in self.container.class_names.get(title, ()))
         if names and all(isinstance(cell, int) for cell in columns[title]):
             choice = replace(choice, kind=choice.kind or "class")
         elif title in self.container.index_lists:
             columns[title] = [[int(index in cell) for index in range(len(names))] for cell in columns[title]]
+        elif title and all(map(_is_float_row, columns[title])) and not np.isin(columns[title], (0, 1)).all():
+            choice = replace(choice, kind=choice.kind or "vector")
         return interpret(columns, rows, choice, "`data`", numbered=True).titled(names, "`data`")
+
+
+def _key(cells: dict[str, Any]) -> str:
+    return digest([*cells, *cells.values()])
+
+
+def _is_float_row(cell: Any) -> bool:
+    return isinstance(cell, np.ndarray) and cell.dtype.kind == "f"
 
 
 def _mark(payload: Payload, cells: dict[str, Any]) -> int:
     values = payload if isinstance(payload, np.ndarray) else np.frombuffer(payload, np.uint8)
-    return int(digest([values, values.shape, cells]), 16)
+    return int(digest([values, values.shape, _key(cells)]), 16)
 
 
 def _black(low: float, high: float) -> int | None:

@@ -16,6 +16,7 @@ from distgan.core.files import locked
 from distgan.data.images.decoding import size_of
 from distgan.data.labels.columns import Choice
 from distgan.data.layouts.tar_names import are_numbered
+from distgan.data.objects.containers import reading_alone
 from distgan.data.objects.source import ObjectSource
 from distgan.data.packing.pack import SIZES, pack_source
 from distgan.data.packing.staging import PackOptions
@@ -40,7 +41,8 @@ def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
     """The value for `data.path`. What is not shards is packed below `folder`, once for each content and options."""
     with _in_terms_of_settings():
         if not isinstance(data, str | os.PathLike):
-            return str(_pack_object(ObjectSource(data, Choice.of(settings)), settings, folder.absolute()))
+            with reading_alone():
+                return str(_pack_object(ObjectSource(data, Choice.of(settings)), settings, folder.absolute()))
         path = os.fspath(data)
         if _is_shards(path):
             return path
@@ -125,6 +127,6 @@ def _in_terms_of_settings() -> Iterator[None]:
     except UserError as error:
         message = re.sub("|".join(_SETTINGS), lambda option: _SETTINGS[option[0]], str(error))
         if re.search(r"[ `]--[a-z]", message):
-            message += " `distgan.train` has no such option: run `distgan pack` with it, and give its output as `data`."
+            message += " Only `distgan pack` has that option: give its output as `data`, or change the data itself."
         error.args = (message,)
         raise
