@@ -131,7 +131,7 @@ def _assign(
         if len(images) == 1 and "." not in images[image := next(iter(images))]:
             links = [(image, suffix, index) for index, suffix in files.items()]
         else:
-            links = list(_links_among_dotted(names, files, {image: keys[image] for image in images}))
+            links = list(_links_among_dotted(names, sorted(files), {image: keys[image] for image in images}))
         for image, suffix, index in links:
             members[suffix.lower()][image] = index
             unowned.pop(index, None)

@@ -25,6 +25,7 @@ from distgan.data.sources.items import Source, digest, is_image, is_litter
 from distgan.data.sources.registry import open_source
 from distgan.data.sources.trees import MOST_STRAYS
 
+_WORTH_WORKERS = 200
 _SETTINGS = {
     "--condition ": "data.condition=",
     "--columns ": "data.label=",
@@ -98,7 +99,8 @@ def _name(fingerprint: str, settings: DataSettings) -> str:
 
 def _pack(source: Source, settings: DataSettings, out: Path) -> None:
     options = PackOptions(settings.size or _shared_size(source), settings.channels)
-    notify("\n".join(pack_source(source, out, options, settings.skip_damaged, settings.workers)))
+    workers = 0 if source.count and source.count < _WORTH_WORKERS else settings.workers
+    notify("\n".join(pack_source(source, out, options, settings.skip_damaged, workers)))
 
 
 def _shared_size(source: Source) -> int:
