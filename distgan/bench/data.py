@@ -164,7 +164,7 @@ def measure_scale(scratch: Path, counts: tuple[int, ...] = (128_000, 1_280_000))
             with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=256, start=start) as stream:
                 next(stream)
                 seconds = time.perf_counter() - began
-                for _ in range(200):
+                for _ in range(min(200, count // 256)):
                     next(stream)
                 memory = max(child.memory_info().rss for child in set(psutil.Process().children()) - others)
             yield Timing("first batch", f"{count:,} images, {case}", seconds, "s", {"reader MB": memory / 1e6})

@@ -12,8 +12,8 @@ from distgan.data.loading.reader import Batches, Reader
 from distgan.data.packing.pack import pack
 from distgan.data.sources.registry import open_source
 from distgan.evaluation import score
+from tests.data.images.test_colour import P3
 from tests.data.making import encoded, write_files, write_tar
-from tests.data.test_colour import P3
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), np.uint8)

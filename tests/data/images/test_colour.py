@@ -15,8 +15,8 @@ from distgan.core.errors import UserError
 from distgan.data.images import colour
 from distgan.data.images.fitting import fit
 from distgan.data.sources.items import DamagedImage
+from tests.data.images.test_images import COLOUR, GREY, pixels, tiff
 from tests.data.making import encoded
-from tests.data.test_images import COLOUR, GREY, pixels, tiff
 
 ALPHA = COLOUR[::-1, :, :1]
 RGBA = np.dstack([COLOUR, ALPHA])

@@ -5,7 +5,7 @@ import pytest
 from distgan.core.errors import UserError
 from distgan.data.labels.columns import Choice
 from distgan.data.labels.tables import read_labels
-from tests.data.test_tables import CLEAN, NAMES, NUMBERS, column, labels, named
+from tests.data.labels.test_tables import CLEAN, NAMES, NUMBERS, column, labels, named
 
 
 def test_a_name_that_fits_two_images():
