@@ -9,9 +9,14 @@ from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
+from distgan.config.loading import Origin, load_settings
+from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
+from distgan.data.remote.locations import shown
 from distgan.launch.options import Options, for_scoring
+from distgan.runs.folder import RunFolder
+from distgan.runs.resuming import run_folder_of
 
 RULE = "\n# ----------"
 WARNING_SECONDS = 300
@@ -39,7 +44,22 @@ class Job:
         return self.nodes * max(1, self.gpus_per_node)
 
 
-def training_script(job: Job, root: Path, runs: list[Path], array: list[int] | None) -> str:
+@dataclass(frozen=True)
+class Submission:
+    """One run, or the runs of a sweep. `todo` are the indices of those that have steps left."""
+
+    root: Path
+    runs: list[Settings]
+    origin: Origin
+    is_sweep: bool
+    todo: list[int]
+
+    @property
+    def folders(self) -> list[RunFolder]:
+        return [run_folder_of(settings) for settings in self.runs]
+
+
+def training_script(plan: Submission, job: Job) -> str:
     limit = seconds_of(job.time)
     warning = job.warning or int(min(WARNING_SECONDS, limit / 4))
     if warning >= limit:
@@ -50,21 +70,22 @@ def training_script(job: Job, root: Path, runs: list[Path], array: list[int] | N
         f"GPUS_PER_NODE={job.gpus_per_node}",
         f"MAX_STALLS={job.max_stalls or MAX_STALLS}",
     ]
-    return _script("train", replace(job, sbatch=job.sbatch | options), root, runs, array, lines)
+    return _script("train", replace(job, sbatch=job.sbatch | options), plan, plan.todo, lines)
 
 
-def scoring_script(
-    job: Job, root: Path, runs: list[Path], array: list[int] | None, words: list[list[str]], plugins: set[str]
-) -> str:
-    """`words` has the arguments of `distgan eval` for each run, and `plugins` what their snapshots may load."""
+def scoring_script(plan: Submission, job: Job, after_training: bool) -> str:
     seconds_of(job.time)
+    tasks = plan.todo if after_training else [at for at, run in enumerate(plan.folders) if run.snapshot_folders()]
+    if not tasks:
+        raise UserError(f"{plan.root} has no snapshot to score yet. Use --eval to score after training.")
+    words = ([_real_images(settings, after_training), *scoring_options(settings)] for settings in plan.runs)
     cases = [f"{index}) ARGUMENTS=({shlex.join(own)}) ;;" for index, own in enumerate(words)]
     options = for_scoring(job.sbatch, job.nodes, job.gpus_per_node)
-    options["job-name"] = f"{options.get('job-name') or root.name}-eval"
+    options["job-name"] = f"{options.get('job-name') or plan.root.name}-eval"
     lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in", *cases, "esac"]
-    if plugins:
+    if plugins := {name for settings in plan.runs for name in plugin_names(settings).values()}:
         lines.append(f"export DISTGAN_PLUGINS={shlex.quote(','.join(sorted(plugins)))},${{DISTGAN_PLUGINS:-}}")
-    return _script("score", replace(job, nodes=1, sbatch=options), root, runs, array, lines)
+    return _script("score", replace(job, nodes=1, sbatch=options), plan, tasks, lines)
 
 
 def scoring_options(settings: Settings) -> list[str]:
@@ -74,6 +95,16 @@ def scoring_options(settings: Settings) -> list[str]:
     if not way.reference:
         values |= {"condition": data.condition, "columns": data.label}
     return [f"--{key.replace('_', '-')}={value}" for key, value in values.items() if value is not None]
+
+
+def _real_images(settings: Settings, will_be_stored: bool) -> str:
+    """Without the credentials that `distgan eval` finds in the run's config.yaml."""
+    location = settings.eval.reference or str(settings.data.path)
+    config = run_folder_of(settings).config
+    if shown(location) == location or will_be_stored:
+        return shown(location)
+    stored = load_settings(config) if config.is_file() else Settings()
+    return shown(location) if location in (stored.eval.reference, stored.data.path) else location
 
 
 def seconds_of(time: str) -> float:
@@ -88,20 +119,20 @@ def seconds_of(time: str) -> float:
     return -(-seconds // 60) * 60 or float("inf")  # SLURM counts whole minutes
 
 
-def _script(name: str, job: Job, root: Path, runs: list[Path], array: list[int] | None, lines: list[str]) -> str:
+def _script(name: str, job: Job, plan: Submission, tasks: list[int], lines: list[str]) -> str:
     if any(line.lstrip().startswith("#SBATCH") for line in job.setup):
         raise UserError("SLURM would not read an #SBATCH line of --setup. Give the option to --sbatch.")
     shipped = (resources.files("distgan.launch") / f"{name}.sbatch").read_text("utf-8")
     top = [
         *shipped.splitlines()[:2],
         "# Written by `distgan submit`. You can edit it and give it to sbatch yourself.",
-        *(_directive(*option) for option in _options(name, job, root, array).items()),
+        *(_directive(*option) for option in _options(name, job, plan.root, tasks if plan.is_sweep else None).items()),
         "",
         f"cd {shlex.quote(os.getcwd())} || exit",
         *job.setup,
         f"export DISTGAN_CACHE={shlex.quote(str(job.cache))}",
         "",
-        f"RUNS=({shlex.join(map(str, runs))})",
+        f"RUNS=({shlex.join(str(folder.root) for folder in plan.folders)})",
         "RUN=${RUNS[${SLURM_ARRAY_TASK_ID:-0}]}",
         *lines,
         *_interpreter(job),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from distgan.config.metrics import parse_metrics
+from distgan.core.entry import table
 from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
 from distgan.runs.claim import Claim
 from distgan.runs.folder import RunFolder, read_records, runs_in
@@ -48,17 +49,13 @@ def describe_run(run: dict[str, Any]) -> str:
 
 def describe_runs(runs: list[dict[str, Any]]) -> str:
     rows = [("run", "state", "step", "time left", "best score")]
-    rows += [(run["run"], run["state"], _step(run), _time_left(run), _best(run)) for run in runs]
-    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table(rows + [(run["run"], run["state"], _step(run), _time_left(run), _best(run)) for run in runs])
 
 
 def _read_run(folder: RunFolder, job: Queued | None, job_state: str | None) -> dict[str, Any]:
     status, attempts = folder.read_status(), list(read_records(folder.attempts))
-    state, reason = (
-        status.get("state", "queued" if job and job_state != UNKNOWN else "not started"),
-        status.get("reason"),
-    )
+    state = status.get("state", "queued" if job and job_state != UNKNOWN else "not started")
+    reason = status.get("reason")
     if state == "running" and not Claim(folder).seems_held():
         state, reason = "interrupted", "its process is gone"
     if state in ("interrupted", "preempted") and (failures := folder.failures()):

@@ -2,26 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import plugin_names
-from distgan.config.settings import Settings
 from distgan.core.credentials import write_guarded
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
-from distgan.data.remote.locations import shown
 from distgan.data.shards.preflight import check_data_present
 from distgan.effects import idle_in_all, object_to
 from distgan.launch import slurm, sweeps
-from distgan.launch.scripts import Job, scoring_options, scoring_script, training_script
+from distgan.launch.scripts import Job, Submission
 from distgan.runs.claim import Claim
 from distgan.runs.folder import RunFolder
 from distgan.runs.ledger import Ledger
 from distgan.runs.resuming import (
-    Origin,
     RepeatsDivergence,
     earlier_start,
     find_origin,
@@ -31,41 +27,6 @@ from distgan.runs.resuming import (
     with_absolute_paths,
     write_config,
 )
-
-
-@dataclass(frozen=True)
-class Submission:
-    """One run, or the runs of a sweep. `todo` are the indices of those that have steps left."""
-
-    root: Path
-    runs: list[Settings]
-    origin: Origin
-    is_sweep: bool
-    todo: list[int]
-
-    @property
-    def folders(self) -> list[RunFolder]:
-        return [run_folder_of(settings) for settings in self.runs]
-
-    def training_script(self, job: Job) -> str:
-        return training_script(job, self.root, [folder.root for folder in self.folders], self._array(self.todo))
-
-    def scoring_script(self, job: Job, after_training: bool) -> str:
-        indices = self.todo if after_training else self.with_snapshots()
-        words = [[_real_images(settings, after_training), *scoring_options(settings)] for settings in self.runs]
-        plugins = {name for settings in self.runs for name in plugin_names(settings).values()}
-        return scoring_script(
-            job, self.root, [folder.root for folder in self.folders], self._array(indices), words, plugins
-        )
-
-    def with_snapshots(self) -> list[int]:
-        found = [index for index, folder in enumerate(self.folders) if folder.snapshot_folders()]
-        if not found:
-            raise UserError(f"{self.root} has no snapshot to score yet. Use --eval to score after training.")
-        return found
-
-    def _array(self, indices: list[int]) -> list[int] | None:
-        return indices if self.is_sweep else None
 
 
 def prepare(config: str, overrides: Sequence[str], sweep: Sequence[str], trains: bool) -> Submission:
@@ -161,13 +122,3 @@ def _queue(folder: RunFolder, job: str, script: str, *options: str) -> slurm.Que
     with Ledger(folder).writing(path) as partial:
         write_guarded(partial, script, private=True)  # a line of set-up may export a token
     return slurm.sbatch(path, *options)
-
-
-def _real_images(settings: Settings, will_be_stored: bool) -> str:
-    """Without the credentials that `distgan eval` finds in the run's config.yaml."""
-    location = settings.eval.reference or str(settings.data.path)
-    config = run_folder_of(settings).config
-    if shown(location) == location or will_be_stored:
-        return shown(location)
-    stored = load_settings(config) if config.is_file() else Settings()
-    return shown(location) if location in (stored.eval.reference, stored.data.path) else location

@@ -17,6 +17,7 @@ from distgan.config.loading import flatten, with_values
 from distgan.config.metrics import ALL, METRICS, parse_metrics
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials, without_credentials_in
+from distgan.core.entry import table
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_output_file, write_json
 from distgan.effects import idle_in_all, object_to
@@ -90,7 +91,7 @@ def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seed
             _spread([curve[-1][metric] for curve in curves if curve and metric in curve[-1]]) for metric in metrics
         ]
         rows.append([name, *scores, f"{curves.count([])} of {seeds}"])
-    return _table(rows)
+    return table(rows)
 
 
 def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | None, seeds: int, out: Path) -> str:
@@ -120,7 +121,7 @@ def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | 
         times = ["never", ""] if reached is None else [f"{reached:.0f}", f"{reached / budget:.2f}"]
         best = f"{min(line['fid'] for line in curve):.2f}" if curve else "diverged"
         rows.append([seed, f"{base[-1]['fid']:.2f}", f"{base[-1]['seconds']:.0f}", *times, best])
-    return f"To FID {goal:.2f}, which {baseline} has after {budget:.0f} s on average:\n{_table(rows)}"
+    return f"To FID {goal:.2f}, which {baseline} has after {budget:.0f} s on average:\n{table(rows)}"
 
 
 def _words_of(variant: str) -> list[str]:
@@ -176,9 +177,3 @@ def _spread(values: Sequence[float]) -> str:
     if len(values) < 2:
         return f"{values[0]:.4g}" if values else "none"
     return f"{statistics.mean(values):.4g} ± {statistics.stdev(values):.2g}"
-
-
-def _table(rows: Sequence[Sequence[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
-    return "\n".join(line.rstrip() for line in lines)

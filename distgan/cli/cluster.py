@@ -47,7 +47,7 @@ def submit(
     from distgan.evaluation.extractors.weights import check_weights_present
     from distgan.launch import slurm, submission
     from distgan.launch.options import sbatch_options, srun_words
-    from distgan.launch.scripts import Job
+    from distgan.launch.scripts import Job, scoring_script, training_script
 
     if score_only and (warning or max_stalls):
         raise UserError("--warning and --max-stalls apply to training, and --eval-only queues none. Leave them out.")
@@ -74,9 +74,9 @@ def submit(
     training = scoring = None
     if plan.todo and not score_only:
         submission.check_trainable(plan, job)
-        training = plan.training_script(job)
+        training = training_script(plan, job)
     if score or score_only:
-        scoring = plan.scoring_script(job, after_training=bool(training))
+        scoring = scoring_script(plan, job, after_training=bool(training))
     submission.check_inputs(plan)
     submission.check_effects(plan, scores=bool(scoring))
     for way in {settings.eval for settings in plan.runs}:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -45,6 +45,12 @@ def comma_list(text: str | None, convert: Callable[[str], Any], option: str) -> 
         return None if text is None else tuple(map(convert, text.split(",")))
     except ValueError:
         raise UserError(f"{option} takes numbers with commas between them, not {text!r}.") from None
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _outside_cause(error: Exception) -> str | None:

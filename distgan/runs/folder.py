@@ -111,22 +111,23 @@ def _holding(parent: Path, *names: str) -> dict[int, Path]:
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
     """The lines of a JSON-lines log, less one that a writer has not finished or a crash has torn."""
-    if not path.exists():
-        return
-    with path.open("rb") as lines:
-        for line in lines:
-            try:
-                record = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(record, dict):
-                yield record
+    if path.exists():
+        with path.open("rb") as lines:
+            yield from filter(None, map(as_object, lines))
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """A small JSON file; empty if it is absent, cut short or holds no object."""
+    """A small JSON file; empty if it is absent."""
     try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+        return as_object(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def as_object(text: bytes) -> dict[str, Any]:
+    """Empty if the JSON is cut short or holds no object."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}

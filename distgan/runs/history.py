@@ -12,7 +12,7 @@ from typing import Any
 from distgan.core.errors import UserError
 from distgan.core.files import naming, remove_partials, write_json
 from distgan.runs.claim import Claim
-from distgan.runs.folder import NUMBER, RunFolder, numbered
+from distgan.runs.folder import NUMBER, RunFolder, as_object, numbered
 from distgan.runs.ledger import Ledger
 
 
@@ -27,11 +27,7 @@ def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     end = content.rfind(b"\n") + 1
     while end:
         start = content.rfind(b"\n", 0, end - 1) + 1
-        try:
-            record = json.loads(content[start:end])
-        except ValueError:
-            record = None
-        if record and isinstance(record, dict):
+        if record := as_object(content[start:end]):
             yield end, record
         end = start
 

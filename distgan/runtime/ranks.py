@@ -87,16 +87,15 @@ class Runtime:
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
         """Do work without collectives on each rank and gather the results. One rank's user error is raised on all."""
-        outcome: T | Exception
+        outcome: Any
         try:
             outcome = work()
         except (UserError, OSError) as error:
             outcome = error
-        results = []
-        for result in self.gather(outcome):
+        results = self.gather(outcome)
+        for result in results:
             if isinstance(result, Exception):
                 raise result
-            results.append(result)
         return results
 
 
