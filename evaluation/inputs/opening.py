@@ -85,7 +85,7 @@ class Input:
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
-        return self.source.fingerprint() if self.source else self.file and sha256_of(self.file)
+        return self.source.fingerprint() if self.source else sha256_of(self.file) if self.file else None
 
     @property
     def provenance(self) -> Provenance:
