@@ -99,12 +99,12 @@ def inspect(
 ) -> None:
     """Report the counts, classes, sizes and damage of a set of shards, and draw a contact sheet."""
     from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
-    from distgan.data.labels.columns import Choice
+    from distgan.data.labels.columns import LabelChoice
     from distgan.data.shards import inspection
 
     sheet = sheet or place_for_sheet(Path())
     check_output_file(sheet, "--sheet", [".png"])
-    choice = Choice(
+    choice = LabelChoice(
         condition.value if condition else None,
         comma_list(columns, str.strip, "--columns") or (),
         encoding=None if encoding is None else _text_encoding(encoding),

@@ -20,11 +20,11 @@ from distgan.config.plugins import require_trusted
 from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
 from distgan.data.images.fitting import load
-from distgan.data.labels.columns import Choice, Kind
+from distgan.data.labels.columns import Kind, LabelChoice
 from distgan.data.layouts.splits import SeveralSplits
 from distgan.data.remote.locations import shown
 from distgan.data.sources.arrays import array_names
-from distgan.data.sources.items import Held, Item, Source, digest, is_grid
+from distgan.data.sources.items import InMemory, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.inputs.preprocessing import Preprocessing
@@ -130,7 +130,7 @@ class Input:
                 self.source = open_source(path)
         elif real:
             options = self.options
-            choice = Choice(options.condition, options.columns, encoding=options.encoding)
+            choice = LabelChoice(options.condition, options.columns, encoding=options.encoding)
             self.source = _open_all(text, options.labels, options.split, choice)
         else:
             self.source = _open_generated(text, self.options)
@@ -156,19 +156,19 @@ def model_fingerprint(folder: Path) -> str:
 def _open_generated(location: str, options: Options) -> Source:
     """The options are for the real images, but they also settle what is left open about the splits of these."""
     try:
-        return _open_all(location, None, None, Choice(encoding=options.encoding))
+        return _open_all(location, None, None, LabelChoice(encoding=options.encoding))
     except SeveralSplits:
         kind: Kind | None = "class" if options.condition == "class" and not options.split else None
-        return _open_all(location, None, options.split, Choice(kind, encoding=options.encoding))
+        return _open_all(location, None, options.split, LabelChoice(kind, encoding=options.encoding))
 
 
-def _open_all(location: str, labels: str | Path | None, split: str | None, choice: Choice) -> Source:
+def _open_all(location: str, labels: str | Path | None, split: str | None, choice: LabelChoice) -> Source:
     """Images beside class folders are strays only if they look it. Otherwise all count, and folders are no classes."""
     source = open_source(location, labels, split, choice)
     doubtful = {name for name in source.strays if not is_grid(name)}
     if not doubtful:
         return source
-    whole = open_source(location, None, split, Choice("none", encoding=choice.encoding))
+    whole = open_source(location, None, split, LabelChoice("none", encoding=choice.encoding))
     usual = {stored_shape(item) for item in itertools.islice(source.items(), SURVEYED)}
     loose = {stored_shape(item) for item in whole.items() if item.name in doubtful}
     return source if len(usual) == 1 and usual.isdisjoint(loose) else whole
@@ -194,7 +194,7 @@ class _InMemory(Source):
 
     def items(self) -> Iterator[Item]:
         for index, image in enumerate(self.images):
-            yield Item(f"image {index}", int(self.labels[index]), Held(image))
+            yield Item(f"image {index}", int(self.labels[index]), InMemory(image))
 
     def fingerprint(self) -> str:
         return digest([self.images.shape, self.images.dtype, self.condition, self.labels, *self.images])

@@ -8,7 +8,7 @@ from PIL import Image
 
 from distgan.config.data import DataSettings
 from distgan.data.images.fitting import decode
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.reader import Reader
 from distgan.data.packing.pack import pack
@@ -66,7 +66,7 @@ def by_train(path, condition=None, columns=()):
 
 
 def by_inspect(path, condition=None, columns=(), encoding=None):
-    found = inspect(str(path), Choice(condition, columns, encoding=encoding))
+    found = inspect(str(path), LabelChoice(condition, columns, encoding=encoding))
     reader, manifest = Reader(found.shards), found.shards.manifest
     assert re.search(rf"images +{manifest.count}\n", found.summary())
     rows = range(manifest.count)

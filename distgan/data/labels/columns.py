@@ -22,7 +22,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
-class Choice:
+class LabelChoice:
     """What the user said about the labels, and how the command at hand spells those options."""
 
     kind: Kind | None = None
@@ -33,7 +33,7 @@ class Choice:
     """Of tables and of file names, where they are not UTF-8."""
 
     @classmethod
-    def of(cls, settings: DataSettings) -> "Choice":
+    def of(cls, settings: DataSettings) -> "LabelChoice":
         columns = tuple(name.strip() for name in settings.label.split(",")) if settings.label else ()
         return cls(settings.condition, columns, "data.condition=", "data.label=")
 
@@ -91,7 +91,7 @@ def with_moments(condition: Condition, values: np.ndarray) -> Condition:
     return condition.model_copy(update={"mean": tuple(mean.tolist()), "std": tuple(std.tolist())})
 
 
-def pick_columns(available: Sequence[str], choice: Choice, where: str) -> list[str]:
+def pick_columns(available: Sequence[str], choice: LabelChoice, where: str) -> list[str]:
     """The columns that the user named, else the one that is named like a class, else all."""
     if choice.columns:
         spellings = {name.casefold(): name for name in available} | {name: name for name in available}
@@ -106,7 +106,7 @@ def pick_columns(available: Sequence[str], choice: Choice, where: str) -> list[s
     return likely if len(likely) == 1 and (choice.kind in (None, "class") or len(available) == 1) else list(available)
 
 
-def pick_among_others(available: Sequence[str], classes: Collection[str], choice: Choice, where: str) -> list[str]:
+def pick_among_others(available: Sequence[str], classes: Collection[str], choice: LabelChoice, where: str) -> list[str]:
     """Where most columns are no labels. Unasked, only those count that are declared or named as classes."""
     likely = [name for name in available if name in classes or is_class_column(name)]
     return pick_columns(available if choice.columns or (choice.kind and not likely) else likely, choice, where)
@@ -115,7 +115,7 @@ def pick_among_others(available: Sequence[str], classes: Collection[str], choice
 def interpret(
     columns: Mapping[str, Sequence[Any]],
     rows: Sequence[str],
-    choice: Choice,
+    choice: LabelChoice,
     where: str,
     numbered: bool = False,
     decimal_commas: bool = False,
@@ -143,7 +143,9 @@ def interpret(
 class LabelTable:
     """The columns, read as each kind of condition."""
 
-    def __init__(self, columns: Mapping[str, Sequence[Any]], rows: Sequence[str], choice: Choice, where: str) -> None:
+    def __init__(
+        self, columns: Mapping[str, Sequence[Any]], rows: Sequence[str], choice: LabelChoice, where: str
+    ) -> None:
         self.columns, self.rows, self.choice, self.where = columns, rows, choice, where
         self.title, self.first = next(iter(columns.items()))
         self.numbers = {name: _as_numbers(cells) for name, cells in columns.items()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import is_class_column, json_reader
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.labels.text import decode_text
 from distgan.data.layouts.samples import CLASS_MEMBERS
 from distgan.data.sources.items import suffix_of
@@ -37,11 +37,11 @@ class Sidecars:
     """For an image whose member cannot be read, why."""
 
 
-def may_hold_labels(name: str, choice: Choice) -> bool:
+def may_hold_labels(name: str, choice: LabelChoice) -> bool:
     return choice.kind != "none" and name.lower().endswith(tuple(f".{kind}" for kind in (*_wanted(choice), "json")))
 
 
-def parse(name: str, data: bytes, choice: Choice) -> Any:
+def parse(name: str, data: bytes, choice: LabelChoice) -> Any:
     """A member's value, or `Unreadable`. Of a JSON object, the keys that hold no label keep None."""
     suffix = suffix_of(name)
     if suffix in _PICKLES:
@@ -70,7 +70,7 @@ def read_sidecars(
     images: Sequence[int],
     members: dict[str, dict[int, int]],
     values: Callable[[list[int]], Iterable[Any]],
-    choice: Choice,
+    choice: LabelChoice,
 ) -> Sidecars:
     """`values` parses the members with these rising numbers. Unless the user chose, a class member comes first."""
     kinds = [kind for kind in _wanted(choice) if kind in members]
@@ -127,9 +127,9 @@ def _is_nested(cell: Any) -> bool:
     return isinstance(cell, dict) or (isinstance(cell, list) and bool(cell) and isinstance(cell[0], list | dict))
 
 
-def _wanted(choice: Choice) -> Sequence[str]:
+def _wanted(choice: LabelChoice) -> Sequence[str]:
     return [column.lower() for column in choice.columns] or CLASS_MEMBERS
 
 
-def _is_label(key: str, choice: Choice) -> bool:
+def _is_label(key: str, choice: LabelChoice) -> bool:
     return key in choice.columns if choice.columns else is_class_column(key)

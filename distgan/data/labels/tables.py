@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import clean, is_class_column, json_reader, number_in
-from distgan.data.labels.columns import Choice, Labels, interpret, pick_columns
+from distgan.data.labels.columns import LabelChoice, Labels, interpret, pick_columns
 from distgan.data.labels.joining import PROBE_ROWS, Column, Finder, Join, Rows, cell_at, name_columns, title_rank
 from distgan.data.labels.text import decode_text
 from distgan.data.layouts.split_rows import ChosenRows, holds_splits, rows_of_split, split_titles
@@ -34,7 +34,7 @@ def read_labels(
     data: bytes,
     where: str,
     names: Sequence[str],
-    choice: Choice,
+    choice: LabelChoice,
     skip_unmatched: bool = False,
     *,
     folder: Path | None = None,
@@ -71,7 +71,7 @@ def read_labels(
 
 
 def _keep_split(
-    join: Join, header: list[str], rows: Rows, choice: Choice, split: str | None
+    join: Join, header: list[str], rows: Rows, choice: LabelChoice, split: str | None
 ) -> tuple[ChosenRows, list[int]]:
     """Drop the rows of other splits from the join. Returns the images that had only such rows, and the column."""
     for at in map(header.index, split_titles(header, choice.columns, rows[0][1] if len(header) > 2 else ())):
@@ -120,7 +120,7 @@ def _account_for(join: Join, of_other_splits: Sequence[int], skip_unmatched: boo
 
 
 def _label_columns(
-    header: list[str], rows: list[list[Any]], taken: list[int], choice: Choice, where: str
+    header: list[str], rows: list[list[Any]], taken: list[int], choice: LabelChoice, where: str
 ) -> dict[str, int]:
     """Each title's column, for those that could hold labels."""
     usable = [at for at in range(len(header)) if at not in taken and any(cell_at(row, at) != "" for row in rows)]
@@ -153,7 +153,7 @@ def _refuse_disagreement(join: Join, columns: list[int]) -> None:
                 raise UserError(f"{join.where}, row {line}: {name} has another row with other values. Keep one.")
 
 
-def _text(data: bytes, where: str, choice: Choice) -> str:
+def _text(data: bytes, where: str, choice: LabelChoice) -> str:
     if suffix_of(where) in ("npy", "npz"):
         raise UserError(f"{where} has no file names to join on. Give a table with a column of them, as CSV.")
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
@@ -176,7 +176,7 @@ def _with_positions(text: str, count: int, where: str) -> str:
     return "\n".join([f"image,{title}", *(f"{position},{value}" for position, value in enumerate(values))])
 
 
-def _json_sheet(text: str, where: str, choice: Choice) -> _Sheet:
+def _json_sheet(text: str, where: str, choice: LabelChoice) -> _Sheet:
     decoder, records, at = json_reader(choice.kind == "class"), [], 0
     try:
         while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]

@@ -10,7 +10,7 @@ from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSettings, DataSpec
 from distgan.core.errors import UserError, notify
 from distgan.data.images import survey
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.loading.order import Shuffled
 from distgan.data.loading.prior import MAX_ROWS, ConditionPrior
 from distgan.data.loading.reader import Reader, is_compressed
@@ -52,14 +52,14 @@ class Dataset:
 def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
     if not settings.path:
         raise UserError(NO_PATH)
-    return _checked(open_shards(settings.path, Choice.of(settings), Cache.of(settings)), settings, quiet)
+    return _checked(open_shards(settings.path, LabelChoice.of(settings), Cache.of(settings)), settings, quiet)
 
 
 def preview_dataset(settings: DataSettings) -> tuple[int, DataSpec] | None:
     """The count and the spec, with nothing written and no shard downloaded. None if that cannot tell them."""
     if not settings.path:
         raise UserError(NO_PATH)
-    shards = peek_at_shards(settings.path, Choice.of(settings), Cache.of(settings))
+    shards = peek_at_shards(settings.path, LabelChoice.of(settings), Cache.of(settings))
     return (shards.manifest.count, _checked(shards, settings, quiet=False).spec) if shards else None
 
 

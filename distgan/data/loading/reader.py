@@ -24,7 +24,7 @@ from distgan.data.remote.cache import Cache, again_if_evicted
 from distgan.data.remote.locations import is_remote, shown, split_query
 from distgan.data.shards.manifest import size_fault
 from distgan.data.shards.shardset import ShardSet, record_type
-from distgan.data.sources.items import Held, Item
+from distgan.data.sources.items import InMemory, Item
 
 _CONNECTIONS = 16
 _GROUP = 256
@@ -215,7 +215,7 @@ class Batches:
         images = np.empty((len(numbers), self.size, self.size, self.channels), np.uint8)
         names = map(self.reader.name, numbers, records["shard"].tolist())
         for image, name, data in zip(images, names, self.reader.images(numbers, records), strict=True):
-            image[...] = fit(decode(Item(name, 0, Held(data))), self.size, self.channels)
+            image[...] = fit(decode(Item(name, 0, InMemory(data))), self.size, self.channels)
         conditions = records["condition"]
         return images, conditions.astype(np.int64 if conditions.ndim == 1 else np.float32)
 

@@ -11,14 +11,16 @@ from distgan.core.errors import UserError
 from distgan.data.images.colour import shown
 from distgan.data.images.decoding import from_pillow
 from distgan.data.labels import sidecars
-from distgan.data.labels.columns import Choice, pick_among_others
+from distgan.data.labels.columns import LabelChoice, pick_among_others
 from distgan.data.sources.items import Payload, is_image, read_file, some
 
 _IMAGE_COLUMNS = ("pixel_values", "image", "img")  # a transform adds the first, and leaves the original beside it
 _BATCHED = "Give single images: distgan makes its own batches, so leave `.batched()` or `.batch()` out."
 
 
-def split_row(row: Any, choice: Choice, class_columns: Collection[str], where: str) -> tuple[Payload, dict[str, Any]]:
+def split_row(
+    row: Any, choice: LabelChoice, class_columns: Collection[str], where: str
+) -> tuple[Payload, dict[str, Any]]:
     """A row is an image, a pair, or a mapping of columns or of a sample's members."""
     if not isinstance(row, Mapping):
         image, *rest = row if isinstance(row, tuple | list) and row else (row,)
@@ -82,7 +84,7 @@ def _as_array(value: Any) -> np.ndarray:
 
 
 def _cells(
-    row: Mapping[str, Any], image: str, choice: Choice, class_columns: Collection[str], where: str
+    row: Mapping[str, Any], image: str, choice: LabelChoice, class_columns: Collection[str], where: str
 ) -> dict[str, Any]:
     cells = {key: value for key, value in row.items() if key != image and not key.startswith("__")}
     if "json" in cells and ("cls" not in cells or choice.columns):
@@ -92,7 +94,7 @@ def _cells(
     return {key: _cell(key, cells[key], choice, where) for key in columns if cells[key] is not None}
 
 
-def _cell(key: str, value: Any, choice: Choice, where: str) -> Any:
+def _cell(key: str, value: Any, choice: LabelChoice, where: str) -> Any:
     """A row of numbers as an array of its own, and all else in Python's types."""
     if isinstance(value, bytes):  # a member that the pipeline has not decoded
         value = sidecars.parse("label.npy" if value.startswith(b"\x93NUMPY") else f"label.{key}", value, choice)

@@ -12,10 +12,10 @@ from tqdm import tqdm
 from distgan.core.credentials import without_credentials
 from distgan.core.errors import UserError, first_line
 from distgan.data.labels.cells import clean
-from distgan.data.labels.columns import Choice, Labels, interpret
+from distgan.data.labels.columns import LabelChoice, Labels, interpret
 from distgan.data.objects.containers import open_container
 from distgan.data.objects.rows import split_row
-from distgan.data.sources.items import Held, Item, Payload, Source, digest, some
+from distgan.data.sources.items import InMemory, Item, Payload, Source, digest, some
 
 _PROBED = 32
 _OVERSHOOT = 0.02
@@ -31,7 +31,7 @@ class ObjectSource(Source):
 
     count: int
 
-    def __init__(self, data: Any, choice: Choice) -> None:
+    def __init__(self, data: Any, choice: LabelChoice) -> None:
         self.container, self.choice = open_container(data), choice
         self.checksum = 0
         """Of the latest whole pass, whatever its order."""
@@ -63,7 +63,7 @@ class ObjectSource(Source):
             if isinstance(payload, np.ndarray) and payload.dtype.kind == "f":
                 black = self.black or 0
                 payload = ((payload.astype(np.float32) - black) * (255 / (1 - black))).clip(0, 255).round().astype("u1")
-            yield Item(name, label, Held(payload))
+            yield Item(name, label, InMemory(payload))
 
     def fingerprint(self) -> str:
         return digest([self.outline, self.checksum])

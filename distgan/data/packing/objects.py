@@ -14,7 +14,7 @@ from distgan.config.data import DataSettings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import locked
 from distgan.data.images.decoding import size_of
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.layouts.tar_names import are_numbered
 from distgan.data.objects.containers import reading_alone
 from distgan.data.objects.source import ObjectSource
@@ -43,13 +43,13 @@ def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
     with _in_terms_of_settings():
         if not isinstance(data, str | os.PathLike):
             with reading_alone():
-                return str(_pack_object(ObjectSource(data, Choice.of(settings)), settings, folder.absolute()))
+                return str(_pack_object(ObjectSource(data, LabelChoice.of(settings)), settings, folder.absolute()))
         path = os.fspath(data)
         if _is_shards(path):
             return path
         if folder.resolve().is_relative_to(Path(path).expanduser().resolve()):
             raise UserError(f"The run folder lies in {path}, so its samples would count as data. Choose another.")
-        source = open_source(path, choice=Choice.of(settings), strict=True)
+        source = open_source(path, choice=LabelChoice.of(settings), strict=True)
         out = folder.absolute() / _name(source.fingerprint(), settings)
         if not (out / MANIFEST).exists():
             _pack(source, settings, out)

@@ -20,7 +20,7 @@ from distgan.data.images import survey
 from distgan.data.images.colour import Range
 from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
 from distgan.data.images.fitting import READING_VERSION
-from distgan.data.labels.columns import Choice, Kind, with_moments
+from distgan.data.labels.columns import Kind, LabelChoice, with_moments
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.packing.destination import LOCK, check_destination, clear_leftovers, publish
 from distgan.data.packing.staging import (
@@ -85,7 +85,7 @@ def pack(
     existing = check_destination(out)
     if overwrite or not existing:
         check_writable(out, "OUT")
-    choice = Choice(condition, columns, encoding=text_encoding)
+    choice = LabelChoice(condition, columns, encoding=text_encoding)
     opened = open_source(source, labels, split, choice, skip_unmatched=skip_unmatched, strict=True)
     if opened.spec and (bands or intensity_range):
         option = "--bands" if bands else "--intensity-range"
@@ -289,7 +289,7 @@ def _sheet_lines(out: Path) -> str:
     path, notes = place_for_sheet(out), []
     if not path.exists():
         try:
-            notes = save_contact_sheet(open_shards(str(out.absolute()), Choice()), path)
+            notes = save_contact_sheet(open_shards(str(out.absolute()), LabelChoice()), path)
         except OSError as error:  # the set is whole, and may lie in a folder of someone else's
             return f"sheet      none, as {path} cannot be written: {error.strerror}. `distgan inspect` draws one."
     return "\n".join(f"sheet      {line}" for line in (path, *notes))

@@ -20,7 +20,7 @@ from distgan.data.images.colour import Range
 from distgan.data.images.fitting import fit
 from distgan.data.images.survey import TRAITS, Reading, Traits
 from distgan.data.shards.shardset import condition_field
-from distgan.data.sources.items import DamagedImage, Held, Item, Payload, read_file
+from distgan.data.sources.items import DamagedImage, InMemory, Item, Payload, read_file
 
 Encoding = Literal["raw", "png", "jpg"]
 DAMAGED = 0
@@ -67,7 +67,7 @@ def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
     chunk, held, length = [], 0, 1
     for item in items:
         chunk.append(item)
-        if isinstance(item.read, Held):
+        if isinstance(item.read, InMemory):
             held += memoryview(item.read.payload).nbytes
         if len(chunk) >= length or held >= _CHUNK_BYTES:
             yield chunk
@@ -91,7 +91,7 @@ class Encoder:
             payload = read_or_empty(item)
             try:
                 data, traits, channels = self._encode(
-                    Item(item.name, 0, Held(payload), item.packed) if len(payload) else item
+                    Item(item.name, 0, InMemory(payload), item.packed) if len(payload) else item
                 )
             except DamagedImage as error:
                 data, traits, channels = str(error).encode(errors="replace"), Traits(), DAMAGED

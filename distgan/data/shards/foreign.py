@@ -19,7 +19,7 @@ from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.labels import sidecars
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.layouts.file_names import printable
 from distgan.data.layouts.listing import STYLEGAN_TABLE
 from distgan.data.layouts.tar_names import TarFiles
@@ -31,7 +31,7 @@ from distgan.data.shards import tars
 from distgan.data.shards.manifest import Manifest, ShardEntry
 from distgan.data.shards.shardset import record_type
 from distgan.data.sources.archives import TarListing, Tars, unpacking
-from distgan.data.sources.items import DamagedImage, Held, Item, is_image
+from distgan.data.sources.items import DamagedImage, InMemory, Item, is_image
 from distgan.data.sources.trees import SourceOptions, TreeSource
 
 _INLINE_BYTES = 20_000_000
@@ -42,7 +42,7 @@ Shard = tuple[str, str, int]
 
 
 def build_index(
-    files: TarFiles, shards: Sequence[Shard], where: str, split: str | None, choice: Choice, cache: Cache
+    files: TarFiles, shards: Sequence[Shard], where: str, split: str | None, choice: LabelChoice, cache: Cache
 ) -> tuple[Manifest, np.ndarray, TreeSource]:
     """Only remote shards pass through the cache."""
     count = min(usable_cores(), len(shards), 32) if sum(size for _, _, size in shards) > _INLINE_BYTES else 0
@@ -93,7 +93,7 @@ class _Notes:
     tables: dict[int, bytes]
 
 
-def _scan(choice: Choice, cache: Cache, shard: Shard) -> _Notes:
+def _scan(choice: LabelChoice, cache: Cache, shard: Shard) -> _Notes:
     def scan() -> _Notes:
         url = shard[0]
         with unpacking(url) if is_compressed(url) and not is_remote(url) else open_whole(*shard, cache) as file:
@@ -102,7 +102,7 @@ def _scan(choice: Choice, cache: Cache, shard: Shard) -> _Notes:
     return again_if_evicted(scan)
 
 
-def _notes(file: IO[bytes], url: str, choice: Choice) -> _Notes:
+def _notes(file: IO[bytes], url: str, choice: LabelChoice) -> _Notes:
     """A bad image must not end a run hours in, so each is decoded now."""
     files, shard = [], _file_name(url)
     images: dict[int, tuple[survey.Traits, int] | str] = {}
@@ -154,10 +154,10 @@ class _Scanned(Tars):
         self._tables = {start + at: data for start, scan in placed for at, data in scan.tables.items()}
         self._values = [value for scan in scans for value in scan.values]
 
-    def readers(self, indices: Any) -> Iterator[Held[bytes]]:
-        return (Held(self._tables[index]) for index in indices)
+    def readers(self, indices: Any) -> Iterator[InMemory[bytes]]:
+        return (InMemory(self._tables[index]) for index in indices)
 
-    def values(self, indices: Sequence[int], choice: Choice) -> Iterator[Any]:
+    def values(self, indices: Sequence[int], choice: LabelChoice) -> Iterator[Any]:
         return (self._values[index] for index in indices)
 
     def damage(self) -> dict[int, str]:
@@ -167,7 +167,7 @@ class _Scanned(Tars):
 def _examine(name: str, data: bytes) -> tuple[survey.Traits, int] | str:
     """An image's traits and checksum, or what is wrong with it."""
     try:
-        return survey.Reading().examine(Item(name, 0, Held(data))), xxhash.xxh3_64_intdigest(data)
+        return survey.Reading().examine(Item(name, 0, InMemory(data))), xxhash.xxh3_64_intdigest(data)
     except DamagedImage as error:
         return str(error)
 

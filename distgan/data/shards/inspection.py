@@ -7,7 +7,7 @@ from functools import partial
 from tqdm import tqdm
 
 from distgan.core.errors import UserError
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.loading.reader import open_whole
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.remote.cache import Cache, again_if_evicted
@@ -45,7 +45,7 @@ class Inspection:
         return "\n".join(lines)
 
 
-def inspect(path: str, choice: Choice, verify: bool = True) -> Inspection:
+def inspect(path: str, choice: LabelChoice, verify: bool = True) -> Inspection:
     shards = open_shards(path, choice)
     if not shards.packed:  # indexing has decoded every image
         return Inspection(shards, list(shards.manifest.left_out))

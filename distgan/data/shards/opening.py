@@ -16,7 +16,7 @@ from distgan.core.errors import UserError
 from distgan.core.files import atomic, cache_root, locked, write_json
 from distgan.core.waits import waiting_for
 from distgan.data.images.fitting import READING_VERSION
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.layouts.tar_names import pick_tars
 from distgan.data.remote import fetching
 from distgan.data.remote.cache import Cache
@@ -43,7 +43,7 @@ _MOST_REMOTE_CHECKS = 64
 _READING = "reading.json"
 
 
-def open_shards(path: str, choice: Choice, cache: Cache | None = None, split: str | None = None) -> ShardSet:
+def open_shards(path: str, choice: LabelChoice, cache: Cache | None = None, split: str | None = None) -> ShardSet:
     """Another tool's damaged images are not in the index: see `manifest.left_out`."""
     (folder, manifest), cache = _locate(path, choice, split), cache or Cache.of(DataSettings())
     if manifest is None:
@@ -51,7 +51,7 @@ def open_shards(path: str, choice: Choice, cache: Cache | None = None, split: st
     return _packed(folder, manifest, _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX), cache)
 
 
-def peek_at_shards(path: str, choice: Choice, cache: Cache) -> ShardSet | None:
+def peek_at_shards(path: str, choice: LabelChoice, cache: Cache) -> ShardSet | None:
     """Writes nothing and downloads no shard, so the index may be absent. None for remote shards that lack one."""
     folder, manifest = _locate(path, choice, None)
     if manifest is None:
@@ -60,7 +60,7 @@ def peek_at_shards(path: str, choice: Choice, cache: Cache) -> ShardSet | None:
     return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX), cache)
 
 
-def _locate(path: str, choice: Choice, split: str | None) -> tuple[str, Manifest | None]:
+def _locate(path: str, choice: LabelChoice, split: str | None) -> tuple[str, Manifest | None]:
     """The manifest is None for another tool's shards."""
     folder = as_folder(path if is_remote(path) else local_path(path))
     manifest = _remote_manifest(folder) if is_remote(path) else local_manifest(folder)
@@ -138,7 +138,7 @@ def _remote_index(folder: str, manifest: Manifest) -> Path:
 class _Foreign:
     """Another tool's shards, and the folder in the cache that has their index."""
 
-    def __init__(self, path: str, choice: Choice, cache: Cache, split: str | None) -> None:
+    def __init__(self, path: str, choice: LabelChoice, cache: Cache, split: str | None) -> None:
         self.path, self.choice, self.cache, self.split = path, choice, cache, split
         marks: Sequence[tuple]
         if is_remote(path):

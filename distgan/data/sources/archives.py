@@ -22,7 +22,7 @@ from distgan.core.errors import UserError
 from distgan.data.layouts.file_names import as_utf8, decode_names, printable
 from distgan.data.layouts.tar_names import TarFiles, pick_tars
 from distgan.data.shards import tars
-from distgan.data.sources.items import DamagedImage, Held, Source, is_image, is_litter, read_file, stamp
+from distgan.data.sources.items import DamagedImage, InMemory, Source, is_image, is_litter, read_file, stamp
 from distgan.data.sources.trees import SourceOptions, Tree, TreeSource
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -124,7 +124,7 @@ class Tars(Tree):
             with unpacking(path) as file:  # can only be read from the front
                 for (offset, size), links in itertools.groupby(places):
                     file.seek(offset)
-                    held = Held(file.read(size))
+                    held = InMemory(file.read(size))
                     yield from (held for _ in links)
 
     def stamps(self, indices: Iterable[int]) -> Iterator[object]:

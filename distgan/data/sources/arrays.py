@@ -15,12 +15,12 @@ import numpy as np
 from distgan.core.errors import UserError
 from distgan.data.images.decoding import MAX_PIXELS
 from distgan.data.labels.cells import text_of
-from distgan.data.labels.columns import Choice, Labels, interpret, pick_columns
+from distgan.data.labels.columns import LabelChoice, Labels, interpret, pick_columns
 from distgan.data.labels.tables import read_labels
 from distgan.data.labels.text import decode_text
 from distgan.data.layouts.split_rows import holds_splits, rows_of_split, split_titles
 from distgan.data.layouts.splits import split_of, splits_named
-from distgan.data.sources.items import Held, Item, Source, digest, some, stamp
+from distgan.data.sources.items import InMemory, Item, Source, digest, some, stamp
 from distgan.data.sources.trees import SourceOptions
 
 _WORD = "(?:^|(?<=[_ -]))(?i:{0})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{0})$|^(?i:{1})(?=tr|te|val)"
@@ -73,7 +73,7 @@ class ArraySource(Source):
                     image = whole[index]
                 if index in numbers:
                     image = np.ascontiguousarray(np.moveaxis(image, 0, 2) if self.channels_first else image)
-                    yield Item(f"{self.images}[{index}]", self.labels[numbers[index]], Held(image))
+                    yield Item(f"{self.images}[{index}]", self.labels[numbers[index]], InMemory(image))
 
     def fingerprint(self) -> str:
         path, subset = self.file.path, [np.array(self.rows)] if len(self.rows) < self.length else []
@@ -196,7 +196,7 @@ class _ArrayFile:
                 members = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         self.headers = {name: self._header(name) for name in members}
 
-    def values(self, name: str, choice: Choice, rows: Sequence[int]) -> Any:
+    def values(self, name: str, choice: LabelChoice, rows: Sequence[int]) -> Any:
         """These rows of an array: numbers as an array, and text as a list."""
         array = self.array(name)
         array = array[np.array(rows)] if len(rows) < len(array) else array

@@ -13,11 +13,11 @@ import numpy as np
 from distgan.config.data import Condition
 from distgan.core.errors import UserError, notify
 from distgan.data.labels.cells import clean
-from distgan.data.labels.columns import Choice, Labels, check_class_count, interpret, pick_among_others
+from distgan.data.labels.columns import LabelChoice, Labels, check_class_count, interpret, pick_among_others
 from distgan.data.layouts.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
 from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.remote.locations import is_remote
-from distgan.data.sources.items import Held, Item, Source, digest, read_file, some, stamp
+from distgan.data.sources.items import InMemory, Item, Source, digest, read_file, some, stamp
 from distgan.data.sources.trees import SourceOptions
 
 
@@ -79,7 +79,7 @@ class HubSource(Source):
 
                     with xopen(path, "rb") as file:
                         data = file.read()
-                yield Item(name, label, partial(read_file, path) if data is None and path else Held(data or b""))
+                yield Item(name, label, partial(read_file, path) if data is None and path else InMemory(data or b""))
 
     def fingerprint(self) -> str:
         """The URLs of a data set on the Hub name its commit."""
@@ -130,7 +130,7 @@ class HubSource(Source):
         self.left_out = other_splits([name for name in splits if name not in chosen])
         return chosen
 
-    def _keep_split(self, features: dict[str, Any], choice: Choice) -> None:
+    def _keep_split(self, features: dict[str, Any], choice: LabelChoice) -> None:
         """A column such as `split` may divide the rows further."""
         for name in split_titles(features, choice.columns):
             titles = getattr(features[name], "names", None)
@@ -156,7 +156,7 @@ class HubSource(Source):
                     values[name] += [[titles[n] for n in cell] for cell in batch[name]] if titles else batch[name]
         return values if self.rows is None else {name: [values[name][row] for row in self.rows] for name in columns}
 
-    def _choose_labels(self, features: dict[str, Any], choice: Choice) -> None:
+    def _choose_labels(self, features: dict[str, Any], choice: LabelChoice) -> None:
         """A `ClassLabel` is read along with the images. Other columns take a pass of their own."""
         self.labels: Labels | None = None
         self.class_column: str | None = None

@@ -41,7 +41,7 @@ class Item:
 
 
 @dataclass(slots=True)
-class Held(Generic[P]):
+class InMemory(Generic[P]):
     """The `read` of a payload that is in memory."""
 
     payload: P

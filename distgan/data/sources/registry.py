@@ -9,7 +9,7 @@ from pathlib import Path
 
 from distgan.config.data import DataSettings
 from distgan.core.errors import UserError
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import is_remote, local_path
 from distgan.data.sources import archives, arrays, folders, hub, shards
@@ -29,14 +29,14 @@ def open_source(
     path: str | Path,
     labels: str | Path | None = None,
     split: str | None = None,
-    choice: Choice | None = None,
+    choice: LabelChoice | None = None,
     *,
     skip_unmatched: bool = False,
     strict: bool = False,
 ) -> Source:
     """A folder, an archive, an `.npz`, `hf:NAME`, Parquet, or shards. `SourceOptions` explains the rest."""
     path = str(path) if is_remote(str(path)) else local_path(str(path))
-    options = SourceOptions(Path(labels) if labels else None, split, choice or Choice(), skip_unmatched, strict)
+    options = SourceOptions(Path(labels) if labels else None, split, choice or LabelChoice(), skip_unmatched, strict)
     if options.labels and not options.labels.is_file():
         raise UserError(f"The label table {labels} does not exist. Check --labels.")
     source = next(filter(None, (opener(path, options) for opener in OPENERS)), None)
@@ -52,7 +52,7 @@ def open_source(
 
 def training_source(data: DataSettings) -> Source:
     """The images and labels that training reads."""
-    source = shards.ShardSource(str(data.path), SourceOptions(choice=Choice.of(data)), Cache.of(data))
+    source = shards.ShardSource(str(data.path), SourceOptions(choice=LabelChoice.of(data)), Cache.of(data))
     if data.skip_damaged:
         source.damaged, source.count = (), source.shards.manifest.count
     return source

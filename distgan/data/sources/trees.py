@@ -15,7 +15,7 @@ from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.labels import sidecars
 from distgan.data.labels.class_folders import CHUNKS, COMPANIONS, is_wrapper, other_meaning
-from distgan.data.labels.columns import Choice, Labels, interpret, named_classes
+from distgan.data.labels.columns import LabelChoice, Labels, interpret, named_classes
 from distgan.data.labels.tables import read_labels
 from distgan.data.layouts.file_names import printable, refuse_undecoded
 from distgan.data.layouts.listing import Layout, Listing
@@ -41,7 +41,7 @@ class Tree(Listing, ABC):
     def stamps(self, indices: Iterable[int]) -> Iterable[object]:
         """Values that change when one of these files does."""
 
-    def values(self, indices: Sequence[int], choice: Choice) -> Iterator[Any]:
+    def values(self, indices: Sequence[int], choice: LabelChoice) -> Iterator[Any]:
         """What `sidecars.parse` makes of each of these files."""
         for index, read in zip(indices, self.readers(indices), strict=True):
             try:
@@ -58,7 +58,7 @@ class Tree(Listing, ABC):
 class SourceOptions:
     labels: Path | None = None
     split: str | None = None
-    choice: Choice = field(default_factory=Choice)
+    choice: LabelChoice = field(default_factory=LabelChoice)
     skip_unmatched: bool = False
     strict: bool = False
     """The labels will be trained on, so doubtful class folders are refused. Otherwise they count as no labels."""

@@ -13,7 +13,7 @@ from distgan.data.images import fitting as images
 from distgan.data.images import png
 from distgan.data.images.fitting import decode, fit
 from distgan.data.packing.pack import pack
-from distgan.data.sources.items import DamagedImage, Held, Item
+from distgan.data.sources.items import DamagedImage, InMemory, Item
 from distgan.data.sources.registry import open_source
 from tests.data.making import encoded, write_files
 
@@ -22,7 +22,7 @@ GREY = COLOUR[..., :1].copy()
 
 
 def pixels(data, *options):
-    return decode(Item("a.b.JPEG", 0, Held(data)), *options)
+    return decode(Item("a.b.JPEG", 0, InMemory(data)), *options)
 
 
 def tiff(values, **options):

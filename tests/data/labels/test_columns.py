@@ -5,7 +5,7 @@ import pytest
 
 from distgan.core.errors import UserError
 from distgan.data.images.fitting import decode
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.sources.registry import open_source
 from tests.data.making import numbered, numbers_of, write_files
 
@@ -17,7 +17,7 @@ ONE_HOT = np.eye(3)[[2, 0, 1]]
 
 def listing(path, labels=None, split=None, **choice):
     """Each image's number, with its class."""
-    source = open_source(path, labels, split, Choice(**choice), strict=True)
+    source = open_source(path, labels, split, LabelChoice(**choice), strict=True)
     names = source.condition.names or [None]
     found = {numbers_of(decode(item))[0]: names[item.condition] for item in source.items()}
     assert source.count in (None, len(found))

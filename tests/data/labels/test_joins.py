@@ -3,7 +3,7 @@
 import pytest
 
 from distgan.core.errors import UserError
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.labels.tables import read_labels
 from tests.data.labels.test_tables import CLEAN, NAMES, NUMBERS, column, labels, named
 
@@ -14,7 +14,7 @@ def test_a_name_that_fits_two_images():
 
 
 def test_unmatched_rows_and_images_are_left_out_on_request():
-    kept, found = read_labels(CLEAN.replace("café", "tea").encode(), "t.csv", NAMES, Choice(), skip_unmatched=True)
+    kept, found = read_labels(CLEAN.replace("café", "tea").encode(), "t.csv", NAMES, LabelChoice(), skip_unmatched=True)
     assert (kept, found.values.tolist()) == ([0, 1], [0, 1])
     assert "café.jpg" in found.left_out[0] and "tea.jpg" in found.left_out[1]
 
@@ -65,7 +65,7 @@ def test_names_that_differ_only_in_zeros_or_case():
 
 
 def joined(rows, names, **place):
-    return read_labels("\n".join(["file,label", *rows]).encode(), "t.csv", names, Choice(), **place)[1]
+    return read_labels("\n".join(["file,label", *rows]).encode(), "t.csv", names, LabelChoice(), **place)[1]
 
 
 def test_rows_of_another_folder_label_nothing(tmp_path):
@@ -93,6 +93,6 @@ def test_one_table_for_all_splits(tmp_path):
 @pytest.mark.parametrize(("split", "kept"), [("train", [0, 2]), ("val", [1]), ("train+val", [0, 1, 2])])
 def test_a_column_of_splits(split, kept):
     table = column("split,bird", "train,a", "validation,b", "train,c").encode()
-    rows, found = read_labels(table, "t.csv", NAMES, Choice(), split=split)
+    rows, found = read_labels(table, "t.csv", NAMES, LabelChoice(), split=split)
     assert (rows, named(found)) == (kept, ["abc"[row] for row in kept])
     assert named(labels(column("mode", "bus", "train", "car"))) == ["bus", "train", "car"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from distgan.core.errors import UserError
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.labels.tables import read_labels
 
 NAMES = ["a 1.jpg", "sub/b.v2.PNG", "café.jpg"]
@@ -15,7 +15,7 @@ NUMBERS = ["0.png", "1.png", "2.png"]
 
 
 def labels(table, where="t.csv", names=NAMES, **choice):
-    return read_labels(table.encode() if isinstance(table, str) else table, where, names, Choice(**choice))[1]
+    return read_labels(table.encode() if isinstance(table, str) else table, where, names, LabelChoice(**choice))[1]
 
 
 def column(title, *values, separator=","):

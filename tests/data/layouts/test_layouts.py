@@ -5,7 +5,7 @@ import re
 import pytest
 
 from distgan.core.errors import UserError
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.shards.inspection import inspect
 from distgan.data.sources.registry import open_source
 from tests.data.making import numbered, write_files, write_tar
@@ -245,4 +245,4 @@ def test_a_table_does_not_pool_splits(tmp_path):
 def test_a_nested_manifest_is_named(tmp_path):
     (tmp_path / "manifest.json").write_text('{"data": ' + "[" * 20_000 + "]" * 20_000 + "}")
     with pytest.raises(UserError, match=r"manifest\.json is damaged"):
-        inspect(str(tmp_path), Choice())
+        inspect(str(tmp_path), LabelChoice())

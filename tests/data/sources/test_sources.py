@@ -8,10 +8,10 @@ import pytest
 from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.images.fitting import decode
-from distgan.data.labels.columns import Choice
+from distgan.data.labels.columns import LabelChoice
 from distgan.data.packing.pack import pack
 from distgan.data.sources import registry
-from distgan.data.sources.items import Held, Item, Source
+from distgan.data.sources.items import InMemory, Item, Source
 from distgan.data.sources.registry import open_source
 from tests.data.making import class_files, contents, numbered, numbers_of, take, write_files, write_tar, write_zip
 
@@ -171,7 +171,7 @@ def test_hugging_face_data_sets(tmp_path, table):
     for path in (f"hf:{tmp_path}/set", tmp_path / "set", f"hf:{tmp_path}/set/data/train*.parquet", tmp_path / "saved"):
         assert listing(open_source(path)) == {0: "cat", 1: "dog", 2: "cat"}
     assert listing(open_source(f"hf:{tmp_path}/set", split="test")) == {1: "dog"}
-    ages = open_source(f"hf:{tmp_path}/set", choice=Choice(columns=("age",)))
+    ages = open_source(f"hf:{tmp_path}/set", choice=LabelChoice(columns=("age",)))
     assert [item.condition.tolist() for item in ages.items()] == [[0.5], [1], [2]]
     assert pack(f"hf:{tmp_path}/set", tmp_path / "out", 8, workers=0).class_counts == (1, 2)
     with pytest.raises(UserError, match="has the splits"):
@@ -183,7 +183,7 @@ def test_a_new_source_needs_only_its_opener(tmp_path, monkeypatch):
         condition, count = Condition(), 3
 
         def items(self):
-            return (Item(str(n), 0, Held(numbered(n))) for n in range(3))
+            return (Item(str(n), 0, InMemory(numbered(n))) for n in range(3))
 
         def fingerprint(self):
             return "three"
