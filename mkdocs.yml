@@ -8,6 +8,7 @@ nav:
   - Overview: index.md
   - A first run: first-run.md
   - Your own data: data.md
+  - Data from Python: data-from-python.md
   - Labels: labels.md
   - Images: images.md
   - Packing: packing.md

@@ -307,9 +307,10 @@ def test_an_experiment_knows_which_weights_its_runs_began_with(train, run, left_
 
 def test_a_file_that_only_has_the_name_of_a_result_or_of_samples_is_not_replaced(run):
     put(run, "eval/4.json", "set.npz")
-    for check, name in ((history._read, "eval/4.json"), (check_npz_is_replaceable, "set.npz")):
-        with pytest.raises(UserError, match="overwrit"):
-            check(run / name)
+    with pytest.raises(UserError, match="overwrit"):
+        history._read(RunFolder(run), 4)
+    with pytest.raises(UserError, match="overwrit"):
+        check_npz_is_replaceable(run / "set.npz")
 
 
 def test_a_log_that_cannot_be_written_is_named(train, run, left_alone):

@@ -20,14 +20,15 @@ LEAN = ["checkpoint.keep=1", "checkpoint.milestones=0", "snapshot.keep=1", "snap
 def scoring(extra="pass"):
     """An evaluator for which step 4 is the best."""
     return f"""
-import os, signal, time, distgan.evaluation.monitor as module
+import json, os, signal, time, distgan.evaluation.monitor as module
 class Scores:
     def __init__(self, settings, runtime): self.count = settings.eval.count
-    def is_better(self, new, old): return new["fid"] < old["fid"]
     def __call__(self, snapshot):
         assert (snapshot / "generator.safetensors").is_file()
         step = int(snapshot.name)
         {extra}
+        (snapshot.parents[1] / "eval").mkdir(exist_ok=True)
+        (snapshot.parents[1] / f"eval/{{step}}.json").write_text(json.dumps({{"count": self.count}}))
         return {{"fid": abs(step - 4) + self.count}}
 module.Monitor = Scores
 """

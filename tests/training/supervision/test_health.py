@@ -31,8 +31,8 @@ def test_non_finite_values_never_reach_a_checkpoint(step, train, run):
 
 
 def test_a_non_finite_optimiser_is_found_though_no_metric_shows_it(train, run):
-    spoil = "next(v for k, v in self.state().items() if 'second_moment' in k).fill_(float('inf'))"
-    assert "second_moment" in fail(*train(), prelude=at_step(6, spoil))
+    spoil = "next(v for k, v in self.state().items() if 'exp_avg_sq' in k).fill_(float('inf'))"
+    assert "exp_avg_sq" in fail(*train(), prelude=at_step(6, spoil))
     assert status(run)["state"] == "diverged" and steps_in(run / "checkpoints") == [4]
 
 
