@@ -1,6 +1,5 @@
 """Captioned sheets of images."""
 
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +23,6 @@ _GAP = 2
 _SMALLEST_CELL = 64
 _WIDEST_CAPTION = 18  # in font sizes
 _INK = (0, 0, 0)
-_lettering = functools.cache(Lettering)  # it finds its fonts once, for all the frames of an animation
 
 
 def overview_shape(size: int) -> tuple[int, int]:
@@ -76,7 +74,7 @@ def draw_sheet(rows: Sequence[Row], headings: Sequence[str] = ()) -> Image.Image
     zoom = -(-_SMALLEST_CELL // size)
     pitch = size * zoom + _GAP
     points = max(13, pitch // 12)
-    lettering = _lettering(points)
+    lettering = Lettering(points)
     widest = max(lettering.width(caption) for caption, _ in rows)
     margin = min(widest, _WIDEST_CAPTION * points) + points if widest else 0
     top = 2 * points if any(headings) else 0

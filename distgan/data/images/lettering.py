@@ -4,20 +4,24 @@ import functools
 import itertools
 import math
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
 _MOST_LETTERS = 80
 _NO_LETTER = "\U0010fffe"
+_INSTALLED = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "DroidSansFallbackFull.ttf")  # Pillow looks for these
+_faces = [(str(Path(__file__).with_name("DejaVuSans.ttf")), 0), *((name, 0) for name in _INSTALLED)]
+Face = tuple[str, int]  # a file, and a font's index in it
 
 
 class Lettering:
     def __init__(self, size: int = 14) -> None:
         self.size = size
         self.plain: Any = ImageFont.load_default(self.size)
-        self.installed: list[ImageFont.FreeTypeFont] = []
         self.lacking: set[str] = set()
         """Letters that no font has. They are written by their codes."""
 
@@ -35,42 +39,40 @@ class Lettering:
             left += font.getlength(run)
 
     def _runs(self, text: str) -> list[tuple[Any, str]]:
-        """A font keeps going while it has the letters, so that a word is shaped as a whole."""
+        """One font writes all the letters that it has, so that a word is shaped as a whole."""
         text = "".join(letter if letter.isprintable() else " " for letter in text)
         if text.isascii():
             return [(self.plain, text)]
-        font, letters = self._font_for(max(text)) or self.plain, []
-        for letter in text:
-            found = font if _has(font, letter) else self._font_for(letter)
-            font = found or self.plain
-            letters.append((font, letter if found else f"U+{ord(letter):04X} "))
-        groups = itertools.groupby(letters, lambda pair: pair[0])
-        return [(font, "".join(letter for _, letter in group)) for font, group in groups]
-
-    def _font_for(self, letter: str) -> Any:
-        if letter.isascii():
-            return self.plain
-        if font := next((font for font in self.installed if _has(font, letter)), None):
-            return font
-        if letter not in self.lacking:
-            with suppress(OSError, ValueError):  # fontconfig gives its nearest match, even if that lacks the letter
-                command = ["fc-match", "--format=%{index} %{file}", f"sans-serif:charset={ord(letter):x}"]
-                index, path = subprocess.run(command, capture_output=True).stdout.split(b" ", 1)
-                if _has(font := ImageFont.truetype(path, self.size, int(index)), letter):
-                    self.installed.append(font)
-                    return font
-        if _has(self.plain, letter):
-            return self.plain
-        self.lacking.add(letter)
-        return None
+        self.lacking.update(itertools.filterfalse(_face_for, text))
+        text = "".join(letter if _face_for(letter) else f"U+{ord(letter):04X} " for letter in text)
+        main = _face_for(max(text))
+        runs = itertools.groupby(text, lambda letter: main if _has(main, letter) else _face_for(letter))
+        return [(_font(face, self.size), "".join(run)) for face, run in runs]
 
 
-def _has(font: Any, letter: str) -> bool:
-    unshaped = _unshaped(font)
-    return letter == " " or bytes(unshaped.getmask(letter)) != bytes(unshaped.getmask(_NO_LETTER))
+@functools.cache
+def _face_for(letter: str) -> Face | None:
+    return next((face for face in _candidates(letter) if _has(face, letter)), None)
 
 
-@functools.lru_cache(32)
-def _unshaped(font: Any) -> Any:
-    """Shaping sets a lone accent on a dotted circle, and so hides that the font lacks it."""
-    return font.font_variant(layout_engine=ImageFont.Layout.BASIC) if isinstance(font.path, bytes) else font
+def _candidates(letter: str) -> Iterator[Face]:
+    """Last comes fontconfig's nearest match, where that is installed."""
+    yield from _faces
+    with suppress(OSError, ValueError):
+        command = ["fc-match", "--format=%{index} %{file}", f"sans-serif:charset={ord(letter):x}"]
+        index, path = subprocess.run(command, capture_output=True, text=True).stdout.split(" ", 1)
+        if (face := (path, int(index))) not in _faces:
+            _faces.append(face)
+            yield face
+
+
+@functools.cache
+def _has(face: Face, letter: str) -> bool:
+    font = _font(face, 14, ImageFont.Layout.BASIC)  # shaping sets a lone accent on a dotted circle, even if it lacks it
+    return bool(font) and (letter == " " or bytes(font.getmask(letter)) != bytes(font.getmask(_NO_LETTER)))
+
+
+@functools.cache
+def _font(face: Face, size: int, layout: ImageFont.Layout | None = None) -> Any:
+    with suppress(OSError):
+        return ImageFont.truetype(face[0], size, face[1], layout_engine=layout)

@@ -1,6 +1,6 @@
 """What `pack` says and draws at its end."""
 
-import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from distgan.data.images.lettering import Lettering
 from distgan.data.packing import pack as packing
 from distgan.data.packing.pack import pack
 from tests.data.making import class_files, encoded, numbered, write_files
+from tests.helpers import run
 
 
 def shown(tmp_path, files, **options):
@@ -78,10 +79,13 @@ def written(lettering, text):
     return image.tobytes()
 
 
-@pytest.mark.parametrize("has_fontconfig", [True, False])
-def test_names_in_any_script_can_be_told_apart(monkeypatch, has_fontconfig):
-    if not has_fontconfig:
-        monkeypatch.setenv("PATH", "")
+def test_names_in_any_script_can_be_told_apart():
     lettering, names = Lettering(), ["кот", "пёс", "猫", "狗", "a" * 300 + "1", "a" * 300 + "2", "two\nlines"]
     assert len({written(lettering, name) for name in names}) == len(names)
-    assert ("к" in lettering.lacking) == (shutil.which("fc-match") is None)
+
+
+def test_european_names_need_no_font_or_program_of_the_system(tmp_path):
+    code = "from distgan.data.images.lettering import Lettering\n"
+    code += "(pen := Lettering()).width('Łódź crème γάτα пёс \\u732b'); print(ascii(pen.lacking))"
+    bare = dict.fromkeys(("PATH", "XDG_DATA_HOME", "XDG_DATA_DIRS"), str(tmp_path))
+    assert run([sys.executable, "-c", code], bare).stdout == "{'\\u732b'}\n"
