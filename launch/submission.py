@@ -10,7 +10,7 @@ from distgan.config.plugin_code import plugin_names
 from distgan.core.credentials import write_guarded
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
-from distgan.data.shards.preflight import check_data_present
+from distgan.data.shards.manifest import check_data_present
 from distgan.effects import idle_in_all, object_to
 from distgan.launch import slurm, sweeps
 from distgan.launch.scripts import Job, Submission

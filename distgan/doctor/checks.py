@@ -178,7 +178,7 @@ def _trial_launch() -> Finding:
 
 
 def run_settings(settings: Settings, runtime: Runtime) -> Finding:
-    from distgan.data.shards.preflight import check_data_present
+    from distgan.data.shards.manifest import check_data_present
 
     plan = plan_batches(settings.train, runtime.world_size)
     if not settings.data.path:

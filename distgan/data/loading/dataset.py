@@ -16,8 +16,8 @@ from distgan.data.loading.prior import MAX_ROWS, ConditionPrior
 from distgan.data.loading.reader import Reader, is_compressed
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import shown
+from distgan.data.shards.manifest import NO_PATH
 from distgan.data.shards.opening import check_sizes, open_shards, peek_at_shards, refuse_damage
-from distgan.data.shards.preflight import NO_PATH
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
 

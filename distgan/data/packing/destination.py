@@ -1,11 +1,12 @@
 """The folder that `pack` fills. It deletes or replaces only the files there that it has a record of."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from distgan.core.errors import UserError
-from distgan.core.files import remove, write_json, write_text
+from distgan.core.files import locked, remove, write_json, write_text
 from distgan.data.images.contact_sheet import is_contact_sheet, place_for_sheet
 from distgan.data.remote.locations import INDEX, MANIFEST, UNFINISHED
 from distgan.data.shards.manifest import Manifest, local_manifest
@@ -32,6 +33,13 @@ def check_destination(out: Path) -> Manifest | None:
     if others := sorted(path.name for path in out.iterdir() if not is_litter(path.name) and path.name not in own):
         raise UserError(f"{out} holds other files ({some(others, 3)}). Give a new or empty folder for the shards.")
     return None
+
+
+@contextmanager
+def working_in(out: Path) -> Iterator[Path]:
+    work = out.absolute() / UNFINISHED
+    with locked(work / LOCK, f"Another `distgan pack` is writing {out}. Wait for it, or choose another folder."):
+        yield work
 
 
 def clear_leftovers(out: Path) -> None:

@@ -21,6 +21,7 @@ from distgan.data.objects.source import ObjectSource
 from distgan.data.packing.pack import SIZES, pack_source
 from distgan.data.packing.staging import PackOptions
 from distgan.data.remote.locations import MANIFEST, is_pattern, is_remote, is_shard, local_path
+from distgan.data.shards.summary import account
 from distgan.data.sources.items import Source, digest, is_image, is_litter
 from distgan.data.sources.registry import open_source
 from distgan.data.sources.trees import MOST_STRAYS
@@ -98,9 +99,11 @@ def _name(fingerprint: str, settings: DataSettings) -> str:
 
 
 def _pack(source: Source, settings: DataSettings, out: Path) -> None:
-    options = PackOptions(settings.size or _shared_size(source), settings.channels)
     workers = 0 if source.count and source.count < _WORTH_WORKERS else settings.workers
-    notify("\n".join(pack_source(source, out, options, settings.skip_damaged, workers)))
+    size = settings.size or _shared_size(source)
+    options = PackOptions(size, settings.channels, workers=workers, skip_damaged=settings.skip_damaged)
+    manifest, remarks = pack_source(source, out, options)
+    notify(account(manifest, source, "Packed `data`", remarks))
 
 
 def _shared_size(source: Source) -> int:

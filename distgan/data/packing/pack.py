@@ -5,9 +5,10 @@ import operator
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -15,31 +16,20 @@ from tqdm import tqdm
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.errors import PassingFault, UserError, notify
-from distgan.core.files import atomic, check_writable, locked, write_text
+from distgan.core.files import atomic, check_writable, write_text
 from distgan.data.images import survey
-from distgan.data.images.colour import Range
 from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
 from distgan.data.images.fitting import READING_VERSION
 from distgan.data.labels.columns import Kind, LabelChoice, with_moments
 from distgan.data.loading.workers import Workers, usable_cores
-from distgan.data.packing.destination import LOCK, check_destination, clear_leftovers, publish
-from distgan.data.packing.staging import (
-    DAMAGED,
-    Encoder,
-    Encoding,
-    PackOptions,
-    Staging,
-    chunks,
-    journal_type,
-    origin,
-    read_or_empty,
-)
-from distgan.data.packing.writer import ShardPlan, ShardWriter, StagingDamaged
+from distgan.data.packing.destination import LOCK, check_destination, clear_leftovers, publish, working_in
+from distgan.data.packing.staging import DAMAGED, PackOptions, Staging, chunks, origin, read_or_empty, stage
+from distgan.data.packing.writer import StagingDamaged, write_shard
 from distgan.data.remote.locations import INDEX, UNFINISHED
-from distgan.data.shards.manifest import VERSION, Manifest, ShardEntry, local_size
+from distgan.data.shards.manifest import VERSION, Manifest, local_faults
 from distgan.data.shards.opening import open_shards, refuse_damage
 from distgan.data.shards.shardset import index_checksum
-from distgan.data.shards.summary import packed_lines
+from distgan.data.shards.summary import account
 from distgan.data.sources.items import Source, digest
 from distgan.data.sources.registry import open_source
 
@@ -49,6 +39,12 @@ _IMAGES_A_WORKER = 16
 _SHARD_IMAGES = 10_000
 _WORTH_KEEPING_BYTES = 200 * 10**6
 _ENOUGH_FOR_A_WARNING = 2000
+_PACKED_EARLIER = (
+    "An earlier release packed these. If any has a colour profile, transparency or more than 8 bits, pack again with "
+    "--overwrite."
+)
+# A log file gets a line now and then, a terminal a live bar.
+_bar = partial(tqdm, mininterval=0.2 if sys.stderr and sys.stderr.isatty() else 15)
 
 
 def pack(
@@ -60,24 +56,17 @@ def pack(
     split: str | None = None,
     condition: Kind | None = None,
     columns: tuple[str, ...] = (),
-    channels: int | None = None,
-    encoding: Encoding = "raw",
     text_encoding: str | None = None,
-    intensity_range: Range | None = None,
-    bands: tuple[int, ...] | None = None,
-    seed: int = 0,
-    shard_size: int | None = None,
-    workers: int | None = None,
-    skip_damaged: bool = False,
     skip_unmatched: bool = False,
     overwrite: bool = False,
     show: Callable[[str], None] | None = None,
+    **pack_options: Any,
 ) -> Manifest:
     """The same call goes on after an interruption, and does nothing once the set is whole.
 
     `show` gets an account of what was understood, for which a contact sheet is drawn in `out`.
     """
-    out, options = Path(out), PackOptions(size, channels, encoding, intensity_range, bands, seed)
+    out, options = Path(out), PackOptions(size, **pack_options)
     _check_options(options)
     if condition == "none" and (labels or columns):
         option = "--labels" if labels else "--columns"
@@ -87,181 +76,146 @@ def pack(
         check_writable(out, "OUT")
     choice = LabelChoice(condition, columns, encoding=text_encoding)
     opened = open_source(source, labels, split, choice, skip_unmatched=skip_unmatched, strict=True)
-    if opened.spec and (bands or intensity_range):
-        option = "--bands" if bands else "--intensity-range"
+    if opened.spec and (options.bands or options.intensity_range):
+        option = "--bands" if options.bands else "--intensity-range"
         raise UserError(f"{option} cannot change a packed set, which holds 8-bit pictures. Pack the original images.")
-    job = _Job(opened, out, options)
     if existing and not overwrite:
-        manifest = job.confirm(existing, shard_size)
+        manifest, remarks = existing, _confirm(existing, opened, out, options)
     else:
-        manifest = job.run(usable_cores() if workers is None else workers, skip_damaged, shard_size)
+        manifest, remarks = pack_source(opened, out, options)
     if show:
-        show("\n".join(packed_lines(manifest, opened, out, job.remarks)))
+        show(account(manifest, opened, out, remarks))
         show(_sheet_lines(out))
     return manifest
 
 
-def pack_source(source: Source, out: Path, options: PackOptions, skip_damaged: bool, workers: int | None) -> list[str]:
-    """Into a folder that holds no whole set. Returns the account of what was understood."""
-    job = _Job(source, out, options)
-    manifest = job.run(usable_cores() if workers is None else workers, skip_damaged, None)
-    return packed_lines(manifest, source, "Packed `data`", job.remarks)
+def pack_source(source: Source, out: Path, options: PackOptions) -> tuple[Manifest, list[str]]:
+    """With remarks on what was done to the images."""
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
+    processes = usable_cores() if options.workers is None else options.workers
+    if source.count is not None:
+        processes = min(processes, source.count // _IMAGES_A_WORKER)
+    with working_in(out) as work:
+        try:
+            clear_leftovers(out)
+            staging = _resumed(source, work, options)
+            with Workers(operator.call, processes if processes > 1 else 0) as workers:
+                remarks = _stage(source, staging, options, workers)
+                manifest = _write(source, staging, options, workers)
+            publish(manifest, out)
+        except UserError as error:
+            costly = sum(path.stat().st_size for path in work.iterdir()) >= _WORTH_KEEPING_BYTES
+            if isinstance(error, StagingDamaged) or not (costly or isinstance(error, PassingFault)):
+                shutil.rmtree(work, ignore_errors=True)
+                for folder in created:
+                    with suppress(OSError):
+                        folder.rmdir()
+            raise
+    return manifest, remarks
 
 
-class _Job:
-    def __init__(self, source: Source, out: Path, options: PackOptions) -> None:
-        self.source, self.out, self.options = source, out, options
-        self.work = out.absolute() / UNFINISHED
-        self.remarks: list[str] = []
+def _resumed(source: Source, work: Path, options: PackOptions) -> Staging:
+    identity, record = digest([VERSION, READING_VERSION, source.fingerprint(), options]), work / "job"
+    same = record.exists() and record.read_text() == identity
+    if record.exists() and not same:
+        notify("The source, the options or distgan have changed since the interrupted `pack`, so it starts anew.")
+    for path in work.iterdir():
+        if path.name not in ((LOCK, "job", "images", "journal") if same else (LOCK,)):
+            path.unlink()
+    write_text(record, identity)
+    staging = Staging(work, source.condition)
+    if staging.count:
+        notify(f"Going on after {staging.count:,} images.")
+    return staging
 
-    def run(self, processes: int, skip_damaged: bool, shard_size: int | None) -> Manifest:
-        created = [folder for folder in (self.out, *self.out.parents) if not folder.exists()]
-        if self.source.count is not None:
-            processes = min(processes, self.source.count // _IMAGES_A_WORKER)
-        with self._lock():
-            try:
-                with Workers(operator.call, processes if processes > 1 else 0) as pool:
-                    manifest = self._build(pool, skip_damaged, shard_size)
-                publish(manifest, self.out)
-            except UserError as error:
-                written = sum(path.stat().st_size for path in self.work.iterdir())
-                if isinstance(error, StagingDamaged) or (
-                    written < _WORTH_KEEPING_BYTES and not isinstance(error, PassingFault)
-                ):
-                    shutil.rmtree(self.work, ignore_errors=True)
-                    for folder in created:
-                        with suppress(OSError):
-                            folder.rmdir()
-                raise
-        return manifest
 
-    def confirm(self, manifest: Manifest, shard_size: int | None) -> Manifest:
-        """That the set in the folder is the one that was asked for."""
-        if shard_size and (most := max(shard.count for shard in manifest.shards)) > shard_size:
-            raise UserError(f"{self.out} has shards of {most:,} images. For --shard-size to act, add --overwrite.")
-        version = _version_that_packed(manifest, self.out, self.source, self.options)
-        if version is None:
-            raise UserError(
-                f"{self.out} holds another packed set. Choose another folder, or replace it with --overwrite."
-            )
-        notify(f"{self.out} is packed already.")
-        if version != READING_VERSION:
-            self.remarks.append(
-                "An earlier release packed these. If any has a colour profile, transparency or more than 8 bits, pack "
-                "again with --overwrite."
-            )
-        if self.work.exists():
-            with self._lock():
-                shutil.rmtree(self.work, ignore_errors=True)
-        return manifest
+def _stage(source: Source, staging: Staging, options: PackOptions, workers: Workers) -> list[str]:
+    """Encodes the images that are not staged yet, and judges all. Returns the remarks."""
 
-    def _lock(self) -> AbstractContextManager[None]:
-        refusal = f"Another `distgan pack` is writing {self.out}. Wait for it, or choose another folder."
-        return locked(self.work / LOCK, refusal)
+    def sound_images() -> tuple[np.ndarray, Callable[[int], str]]:
+        kept = np.flatnonzero(staging.records()["channels"] != DAMAGED)
+        return staging.records()["traits"][kept], lambda number: source.name_at(kept[number])
 
-    def _build(self, workers: Workers, skip_damaged: bool, shard_size: int | None) -> Manifest:
-        clear_leftovers(self.out)
-        reading = survey.Reading.of(self.source.items(), self.options.intensity_range, self.options.bands)
-        staging = self._staging()
-        self._encode(staging, reading, workers)
-        journal = staging.records()
-        left_out = staging.damage()
-        if not skip_damaged:
-            refuse_damage(left_out, "--skip-damaged")
-        kept = np.flatnonzero(journal["channels"] != DAMAGED)
-        if not len(kept):
-            raise UserError("The source has no image that can be read.")
-        self._judge(journal["traits"][kept], partial(self._name, kept), reading)
-        order = kept[np.argsort(journal["rank"][kept], kind="stable")]
-        values = journal["condition"][order]
-        spec = _spec(self.source, self.options, int(journal["channels"].max()), values)
-        entries = self._write(staging, order, spec, workers, shard_size)
-        return Manifest(
-            count=len(order),
-            spec=spec,
-            class_counts=kind_of(spec.condition).counts(values),
-            sizes={f"{spec.size}x{spec.size}": len(order)},
-            encoding=self.options.encoding,
-            seed=self.options.seed,
-            source_checksum=_source_checksum(journal["origin"], self.source, self.options, READING_VERSION),
-            left_out=tuple(sorted(left_out)),
-            index_checksum=index_checksum(self.work / INDEX),
-            shards=entries,
+    reading = survey.Reading.of(source.items(), options.intensity_range, options.bands)
+    remaining = chunks(itertools.islice(source.items(), staging.count, None), options.size)
+    with _bar(None, "packing", source.count, initial=staging.count, unit="image") as bar:
+        for records, data in workers.map(partial(stage, options, reading, staging.kind, chunk) for chunk in remaining):
+            staging.append(records, data)
+            bar.update(len(records))
+            is_time = staging.count - len(records) < _ENOUGH_FOR_A_WARNING <= staging.count
+            if is_time and (doubt := survey.objection(*sound_images(), reading)):
+                notify(f"Unless later images differ, `pack` will stop at its end. {doubt}")
+    if not options.skip_damaged:
+        refuse_damage(staging.damage(), "--skip-damaged")
+    traits, name_of = sound_images()
+    if not len(traits):
+        raise UserError("The source has no image that can be read.")
+    if reading.intensity_range and not reading.scales_8_bits and not traits["deep"].any():
+        raise UserError(
+            "--intensity-range is for images of more than 8 bits, and there are none; or for 8-bit images that "
+            "all stay within a range below 128, such as 0,1."
         )
-
-    def _write(
-        self, staging: Staging, order: np.ndarray, spec: DataSpec, workers: Workers, shard_size: int | None
-    ) -> tuple[ShardEntry, ...]:
-        journal, offsets = staging.records(), staging.offsets()
-        shard_size = shard_size or min(_SHARD_IMAGES, max(1, _SHARD_BYTES * len(order) // int(journal["size"].sum())))
-        parts = np.array_split(order, -(-len(order) // shard_size))
-        keys = itertools.accumulate(map(len, parts), initial=0)
-        writer = ShardWriter(staging.data, spec, self.options.encoding)
-        tasks = (
-            partial(writer, ShardPlan(number, next(keys), offsets[part], np.array(journal[part])))
-            for number, part in enumerate(parts)
-        )
-        entries = []
-        with atomic(self.work / INDEX) as unfinished, open(unfinished, "wb") as index:
-            for entry, records in tqdm(workers.map(tasks), "writing", len(parts), unit="shard", **_BAR):
-                entries.append(entry)
-                index.write(records.tobytes())
-        return tuple(entries)
-
-    def _staging(self) -> Staging:
-        identity = digest([VERSION, READING_VERSION, self.source.fingerprint(), self.options])
-        record = self.work / "job"
-        same = record.exists() and record.read_text() == identity
-        if record.exists() and not same:
-            notify("The source, the options or distgan have changed since the interrupted `pack`, so it starts anew.")
-        for path in self.work.iterdir():
-            if path.name not in ((LOCK, "job", "images", "journal") if same else (LOCK,)):
-                path.unlink()
-        write_text(record, identity)
-        staging = Staging(self.work, journal_type(self.source.condition))
-        if staging.count:
-            notify(f"Going on after {staging.count:,} images.")
-        return staging
-
-    def _encode(self, staging: Staging, reading: survey.Reading, workers: Workers) -> None:
-        remaining = chunks(itertools.islice(self.source.items(), staging.count, None), self.options.size)
-        encoder = Encoder(self.options, reading, staging.kind)
-        with tqdm(None, "packing", self.source.count, initial=staging.count, unit="image", **_BAR) as bar:
-            for records, data in workers.map(partial(encoder, chunk) for chunk in remaining):
-                staging.append(records, data)
-                bar.update(len(records))
-                if staging.count - len(records) < _ENOUGH_FOR_A_WARNING <= staging.count:
-                    kept = np.flatnonzero(staging.records()["channels"] != DAMAGED)
-                    if doubt := survey.objection(staging.records()["traits"][kept], partial(self._name, kept), reading):
-                        notify(f"Unless later images differ, `pack` will stop at its end. {doubt}")
-
-    def _judge(self, traits: np.ndarray, name_of: Callable[[int], str], reading: survey.Reading) -> None:
-        if reading.intensity_range and not reading.scales_8_bits and not traits["deep"].any():
-            raise UserError(
-                "--intensity-range is for images of more than 8 bits, and there are none; or for 8-bit images that "
-                "all stay within a range below 128, such as 0,1."
-            )
-        if objection := survey.objection(traits, name_of, reading):
-            raise UserError(objection)
-        self.remarks = survey.remarks(traits, name_of)
-
-    def _name(self, kept: np.ndarray, number: int) -> str:
-        return self.source.name_at(kept[number])
+    if objection := survey.objection(traits, name_of, reading):
+        raise UserError(objection)
+    return survey.remarks(traits, name_of)
 
 
-# A log file gets a line now and then, a terminal a live bar.
-_BAR: dict = {"mininterval": 0.2 if sys.stderr and sys.stderr.isatty() else 15}
-
-
-def _spec(source: Source, options: PackOptions, channels: int, values: np.ndarray) -> DataSpec:
-    earlier = source.spec or DataSpec(size=options.size, channels=3)
-    return DataSpec(
+def _write(source: Source, staging: Staging, options: PackOptions, workers: Workers) -> Manifest:
+    """The shards and their index, in the work folder."""
+    journal, offsets, index = staging.records(), staging.offsets(), staging.data.with_name(INDEX)
+    order = np.argsort(journal["rank"], kind="stable")
+    order = order[journal["channels"][order] != DAMAGED]
+    values, earlier = journal["condition"][order], source.spec or options
+    spec = DataSpec(
         size=options.size,
-        channels=3 if channels == 3 else 1,
+        channels=3 if journal["channels"].max() == 3 else 1,
         condition=with_moments(source.condition, values),
-        intensity_range=options.intensity_range or earlier.intensity_range,
-        bands=earlier.bands if source.spec else options.bands,
+        intensity_range=earlier.intensity_range,
+        bands=earlier.bands,
     )
+    most = options.shard_size or min(_SHARD_IMAGES, max(1, _SHARD_BYTES * len(order) // int(journal["size"].sum())))
+    parts = np.array_split(order, -(-len(order) // most))
+    keys = itertools.accumulate(map(len, parts), initial=0)
+    write = partial(write_shard, staging.data, spec, options.encoding)
+    tasks = (partial(write, n, next(keys), np.array(journal[part]), offsets[part]) for n, part in enumerate(parts))
+    entries = []
+    with atomic(index) as unfinished, open(unfinished, "wb") as file:
+        for entry, records in _bar(workers.map(tasks), "writing", len(parts), unit="shard"):
+            entries.append(entry)
+            file.write(records.tobytes())
+    return Manifest(
+        count=len(order),
+        spec=spec,
+        class_counts=kind_of(spec.condition).counts(values),
+        sizes={f"{spec.size}x{spec.size}": len(order)},
+        encoding=options.encoding,
+        seed=options.seed,
+        source_checksum=_source_checksum(journal["origin"], source, options, READING_VERSION),
+        left_out=tuple(sorted(staging.damage())),
+        index_checksum=index_checksum(index),
+        shards=tuple(entries),
+    )
+
+
+def _confirm(manifest: Manifest, source: Source, out: Path, options: PackOptions) -> list[str]:
+    """That the set in the folder is the one that was asked for. Returns the remarks."""
+    if options.shard_size and (most := max(shard.count for shard in manifest.shards)) > options.shard_size:
+        raise UserError(f"{out} has shards of {most:,} images. For --shard-size to act, add --overwrite.")
+    another = UserError(f"{out} holds another packed set. Choose another folder, or replace it with --overwrite.")
+    if manifest.spec.size != options.size or source.count not in (None, manifest.count + len(manifest.left_out)):
+        raise another
+    if local_faults(str(out), manifest) or not (out / INDEX).exists():
+        raise UserError(f"{out} holds a packed set with missing or cut files. Replace it with --overwrite.")
+    items = _bar(source.items(), "comparing", source.count, unit="image", leave=False)
+    origins = np.fromiter((origin(item, read_or_empty(item)) for item in items), np.uint64)
+    by_version = [_source_checksum(origins, source, options, n) for n in range(1, READING_VERSION + 1)]
+    if manifest.source_checksum not in by_version:
+        raise another
+    notify(f"{out} is packed already.")
+    if (out / UNFINISHED).exists():
+        with working_in(out) as work:
+            shutil.rmtree(work, ignore_errors=True)
+    return [] if manifest.source_checksum == by_version[-1] else [_PACKED_EARLIER]
 
 
 def _source_checksum(origins: np.ndarray, source: Source, options: PackOptions, version: int) -> str:
@@ -270,18 +224,6 @@ def _source_checksum(origins: np.ndarray, source: Source, options: PackOptions, 
     return digest(
         [np.sort(origins), source.condition.kind, source.condition.names, deciding, *[version] * (version > 1)]
     )
-
-
-def _version_that_packed(manifest: Manifest, out: Path, source: Source, options: PackOptions) -> int | None:
-    """The image reader's. None if the set is of another source, or was packed with other options."""
-    if manifest.spec.size != options.size or source.count not in (None, manifest.count + len(manifest.left_out)):
-        return None
-    if any(local_size(str(out / shard.name)) != shard.bytes for shard in manifest.shards) or not (out / INDEX).exists():
-        raise UserError(f"{out} holds a packed set with missing or cut files. Replace it with --overwrite.")
-    items = tqdm(source.items(), "comparing", source.count, unit="image", leave=False, **_BAR)
-    origins = np.fromiter((origin(item, read_or_empty(item)) for item in items), np.uint64)
-    versions = {_source_checksum(origins, source, options, n): n for n in range(1, READING_VERSION + 1)}
-    return versions.get(manifest.source_checksum or "")
 
 
 def _sheet_lines(out: Path) -> str:

@@ -5,7 +5,7 @@ After an interruption, the journal says how far it got.
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +31,7 @@ _CHUNK_PIXELS = 2**22
 
 @dataclass(frozen=True)
 class PackOptions:
-    """All that decides the packed bytes, beside the source."""
+    """Its `repr` has all that decides the staged images, beside the source."""
 
     size: int
     channels: int | None = None
@@ -39,6 +39,9 @@ class PackOptions:
     intensity_range: Range | None = None
     bands: tuple[int, ...] | None = None
     seed: int = 0
+    shard_size: int | None = field(default=None, repr=False)
+    workers: int | None = field(default=None, repr=False)
+    skip_damaged: bool = field(default=False, repr=False)
 
 
 def encode(pixels: np.ndarray, encoding: Encoding) -> bytes:
@@ -46,12 +49,6 @@ def encode(pixels: np.ndarray, encoding: Encoding) -> bytes:
         return png.encode(pixels, compress=encoding == "png")
     colours, sampling = ("RGB", "444") if pixels.shape[2] == 3 else ("GRAY", "Gray")
     return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 95, colours, sampling, fastdct=False)
-
-
-def journal_type(condition: Condition) -> np.dtype:
-    """`rank` is the place in the shuffle. A damaged image has DAMAGED channels, and a message for its data."""
-    hashes = [("rank", "<u8"), ("origin", "<u8"), ("checksum", "<u8")]
-    return np.dtype([*hashes, ("size", "<u4"), ("traits", TRAITS), ("channels", "u1"), condition_field(condition)])
 
 
 def origin(item: Item, payload: Payload) -> int:
@@ -76,43 +73,23 @@ def chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-@dataclass(frozen=True)
-class Encoder:
-    options: PackOptions
-    reading: Reading
-    kind: np.dtype
-
-    def __call__(self, items: list[Item]) -> tuple[np.ndarray, np.ndarray]:
-        """Journal records, and the files end to end. Arrays cross to the parent without a copy."""
-        rows, files = [], []
-        for item in items:
-            # The rank depends on the name alone, so a folder and an archive of it give the same shards.
-            rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), self.options.seed)
-            payload = read_or_empty(item)
-            try:
-                data, traits, channels = self._encode(
-                    Item(item.name, 0, InMemory(payload), item.packed) if len(payload) else item
-                )
-            except DamagedImage as error:
-                data, traits, channels = str(error).encode(errors="replace"), Traits(), DAMAGED
-            rows.append(
-                (
-                    rank,
-                    origin(item, payload),
-                    xxhash.xxh3_64_intdigest(data),
-                    len(data),
-                    traits,
-                    channels,
-                    item.condition,
-                )
-            )
-            files.append(data)
-        return np.array(rows, self.kind), np.frombuffer(b"".join(files), np.uint8)
-
-    def _encode(self, item: Item) -> tuple[bytes, Traits, int]:
-        pixels, traits = self.reading(item)
-        channels = self.options.channels or pixels.shape[2]
-        return encode(fit(pixels, self.options.size, channels), self.options.encoding), traits, channels
+def stage(options: PackOptions, reading: Reading, kind: np.dtype, items: list[Item]) -> tuple[np.ndarray, np.ndarray]:
+    """Journal records, and the files end to end. Arrays cross to the parent without a copy."""
+    rows, files = [], []
+    for item in items:
+        payload = read_or_empty(item)
+        try:
+            pixels, traits = reading(Item(item.name, 0, InMemory(payload), item.packed) if len(payload) else item)
+            channels = options.channels or pixels.shape[2]
+            data = encode(fit(pixels, options.size, channels), options.encoding)
+        except DamagedImage as error:
+            data, traits, channels = str(error).encode(errors="replace"), Traits(), DAMAGED
+        # The rank depends on the name alone, so a folder and an archive of it give the same shards.
+        rank = xxhash.xxh3_64_intdigest(item.name.encode(errors="replace"), options.seed)
+        checksum = xxhash.xxh3_64_intdigest(data)
+        rows.append((rank, origin(item, payload), checksum, len(data), traits, channels, item.condition))
+        files.append(data)
+    return np.array(rows, kind), np.frombuffer(b"".join(files), np.uint8)
 
 
 def read_or_empty(item: Item) -> Payload:
@@ -123,9 +100,14 @@ def read_or_empty(item: Item) -> Payload:
 
 
 class Staging:
-    """The encoded images end to end in one file, and a record for each in the journal."""
+    """The encoded images end to end in one file, and a record for each in the journal.
 
-    def __init__(self, folder: Path, kind: np.dtype) -> None:
+    `rank` is the place in the shuffle. A damaged image has DAMAGED channels, and a message for its data.
+    """
+
+    def __init__(self, folder: Path, condition: Condition) -> None:
+        hashes = [("rank", "<u8"), ("origin", "<u8"), ("checksum", "<u8")]
+        kind = np.dtype([*hashes, ("size", "<u4"), ("traits", TRAITS), ("channels", "u1"), condition_field(condition)])
         self.data, self.journal, self.kind = folder / "images", folder / "journal", kind
         self.data.touch()
         self.journal.touch()

@@ -15,7 +15,7 @@ from distgan.data.remote.locations import is_remote, shown
 from distgan.data.shards.manifest import ShardEntry, local_size, size_fault
 from distgan.data.shards.opening import open_shards, size_faults
 from distgan.data.shards.shardset import ShardSet
-from distgan.data.shards.summary import condition_lines, reading_lines
+from distgan.data.shards.summary import spec_lines
 from distgan.data.sources.items import some
 
 
@@ -35,8 +35,7 @@ class Inspection:
             f"sizes      {some(sizes)}",
             f"channels   {spec.channels}",
             *([f"split      {self.shards.split}"] if self.shards.split else []),
-            *reading_lines(manifest),
-            *condition_lines(manifest),
+            *spec_lines(manifest),
             *(f"left out   {sentence}" for sentence in self.shards.passed_over),
             *([f"pack first {manifest.obstacle}"] if manifest.obstacle else []),
             *(f"left out   {message}" for message in manifest.left_out[:20] if self.shards.packed),

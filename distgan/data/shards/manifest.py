@@ -1,4 +1,4 @@
-"""What a set of shards says about itself. Needs no NumPy, so that `submit` can check it at once."""
+"""What a set of shards says about itself. Needs no NumPy, so that `submit` can check the data at once."""
 
 import json
 import os
@@ -10,10 +10,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 from distgan.config.base import Section
 from distgan.config.data import DataSpec
 from distgan.core.errors import UserError
-from distgan.data.remote.locations import MANIFEST, join
+from distgan.data.remote.locations import MANIFEST, as_folder, expand_braces, is_remote, join, local_path, local_shards
 
 FORMAT = "distgan-shards"
 VERSION = 1
+NO_PATH = "No data was given. Set data.path to a folder written by `distgan pack`, or to other shards."
 
 
 class ShardEntry(Section):
@@ -75,3 +76,20 @@ def size_fault(name: str, found: int | None, expected: int) -> str | None:
 
 def local_size(path: str) -> int | None:
     return os.path.getsize(path) if os.path.isfile(path) else None
+
+
+def local_faults(folder: str, manifest: Manifest) -> list[str]:
+    sizes = {join(folder, shard.name): shard.bytes for shard in manifest.shards}
+    return [fault for path, size in sizes.items() if (fault := size_fault(path, local_size(path), size))]
+
+
+def check_data_present(path: str | Path | None) -> None:
+    """Before a job is queued. A URL is only checked for its form: a login node may have other access than the job."""
+    if not path:
+        raise UserError(NO_PATH)
+    if is_remote(str(path)):
+        expand_braces(str(path))
+    elif not (manifest := local_manifest(folder := as_folder(local_path(str(path))))):
+        local_shards(folder)
+    elif faults := local_faults(folder, manifest):
+        raise UserError(faults[0])

@@ -9,7 +9,7 @@ from distgan.data.sources.items import Source, some
 _LISTED, _LISTED_WHOLE = 20, 50
 
 
-def packed_lines(manifest: Manifest, source: Source, out: object, remarks: Sequence[str]) -> list[str]:
+def account(manifest: Manifest, source: Source, out: object, remarks: Sequence[str]) -> str:
     """What `pack` understood. `remarks` are on what it did to the images."""
     spec, kind = manifest.spec, kind_of(manifest.spec.condition)
     left_out = [*source.left_out, *manifest.left_out[:_LISTED]]
@@ -17,27 +17,28 @@ def packed_lines(manifest: Manifest, source: Source, out: object, remarks: Seque
         left_out.append(f"Images beside the class folders: {some(source.strays)}.")
     if len(manifest.left_out) > _LISTED:
         left_out.append(f"{len(manifest.left_out) - _LISTED:,} more damaged files, which manifest.json lists.")
-    return [
+    lines = [
         f"{out}: {manifest.count:,} {'grey' if spec.channels == 1 else 'colour'} images of {spec.size}x{spec.size} in "
         f"{len(manifest.shards):,} shard(s), "
         + (f"with {kind} ({some(kind.names)})." if kind.conditional else "unlabelled."),
         f"split      {source.split or 'none'}",
-        *reading_lines(manifest),
-        *condition_lines(manifest),
+        *spec_lines(manifest),
         *(f"left out   {sentence}" for sentence in left_out or ["nothing"]),
         *(f"pixels     {sentence}" for sentence in remarks),
     ]
+    return "\n".join(lines)
 
 
-def reading_lines(manifest: Manifest) -> list[str]:
+def spec_lines(manifest: Manifest) -> list[str]:
     bounds, bands = manifest.spec.intensity_range, manifest.spec.bands
     return [
         *([f"range      {bounds[0]:g} to {bounds[1]:g}"] if bounds else []),
         *([f"bands      {some(bands)}"] if bands else []),
+        *_condition_lines(manifest),
     ]
 
 
-def condition_lines(manifest: Manifest) -> list[str]:
+def _condition_lines(manifest: Manifest) -> list[str]:
     condition, counts = manifest.spec.condition, manifest.class_counts
     kind = kind_of(condition)
     if not kind.conditional:

@@ -15,7 +15,7 @@ from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import Stream
 from distgan.data.packing.pack import pack
-from distgan.data.shards.preflight import check_data_present
+from distgan.data.shards.manifest import check_data_present
 from distgan.runtime.ranks import Runtime
 from tests.data.making import numbered, take, write_files
 

@@ -24,7 +24,7 @@ from distgan.data.loading.dataset import open_dataset
 from distgan.data.packing import pack as packing
 from distgan.data.packing import staging
 from distgan.data.packing.pack import pack
-from distgan.data.shards.preflight import check_data_present
+from distgan.data.shards.manifest import check_data_present
 from distgan.data.sources.registry import open_source
 from tests.data.making import class_files, contents, encoded, numbered, numbers_of, take, write_files
 from tests.helpers import distgan, refusal, run
@@ -252,7 +252,7 @@ def test_a_newer_format_is_refused(tmp_path, packed):
 
 
 def test_the_preflight_check_needs_no_numpy(packed):
-    code = "import sys; from distgan.data.shards.preflight import *\n"
+    code = "import sys; from distgan.data.shards.manifest import *\n"
     code += "check_data_present(sys.argv[1]); print('numpy' in sys.modules)"
     assert run([sys.executable, "-c", code, packed]).stdout == "False\n"
 
