@@ -33,9 +33,11 @@ def compiled(
     # By default the gradient is traced under autocast, which would round that of the float32 layers to 16 bits.
     config.backward_pass_autocast = "off"
     compile_with = functools.partial(torch.compile, function, dynamic=False, fullgraph=fullgraph)
-    plain = compile_with(options={"deterministic": deterministic})
     if device.type != "cuda":
-        return plain
+        from distgan.runtime.masks import RecomputeMasks
+
+        return compile_with(options={"deterministic": deterministic, "joint_custom_post_pass": RecomputeMasks()})
+    plain = compile_with(options={"deterministic": deterministic})
     warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the linear layers are in float32 on purpose
     config.force_non_lazy_backward_lowering = True  # so that it fails below, and not halfway through an update
     current = compile_with(options={"deterministic": deterministic, "combo_kernels": True})

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
@@ -10,6 +11,7 @@ from distgan.doctor.layers import layer_errors, tolerance
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import USABLE_SHARE
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
+from tests.training.plain import D, G, seeded
 from tests.training.test_step import EVERYTHING
 
 pytestmark = pytest.mark.gpu
@@ -40,8 +42,8 @@ def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
     with float64():
         cpu, cuda = make_trainer(*EVERYTHING), on_gpu(*EVERYTHING)
         inputs = cpu.make_inputs(0, *batch_for(cpu))
-        cpu.core(inputs, penalise=True)
-        cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), penalise=True)
+        cpu.core(inputs, 0)
+        cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
     assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
 
 
@@ -55,8 +57,8 @@ def test_the_compiled_gradients_are_those_of_the_cpu(precision, limit, monkeypat
         for name, value in (trainer.core.g.parameters | trainer.core.d.parameters).items():
             value.data.fill_(0.5) if name.endswith("gate") else None  # at 0 attention would have no gradient
     inputs = cpu.make_inputs(0, *batch_for(cpu))
-    cpu.core(inputs, penalise=False)
-    cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), penalise=False)
+    cpu.core(inputs, 0)
+    cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
     assert cuda.choices["execution"] == "compiled"
     errors = {}
     for ours, exact in ((cuda.core.g, cpu.core.g), (cuda.core.d, cpu.core.d)):
@@ -77,6 +79,19 @@ def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
     resumed = on_gpu(*recipe, recorded=graph.choices)
     resumed.load_state(graph.state(), graph.step)
     assert_close(advanced(resumed, 7).state(), advanced(graph, 7).state(), rtol=0, atol=0)
+
+
+def test_plain_modules_and_terms_give_the_same_steps_in_a_graph(capsys):
+    def trainer(mode):
+        g, d = seeded(G, torch.nn.BatchNorm2d), seeded(D, 2, torch.nn.BatchNorm2d, parametrizations.spectral_norm)
+        own = {"generator.architecture": g, "discriminator.architecture": d, "loss.d_terms": {"drift": drift}}
+        return on_gpu("optim.eps=1e-2", "optim.clip=1", f"run.execution={mode}", spec=spec_of(size=8), objects=own)
+
+    def drift(p):
+        return p.real_logits.square().mean()
+
+    assert_close(advanced(trainer("graph"), 6).state(), advanced(trainer("eager"), 6).state(), rtol=1e-2, atol=1e-3)
+    assert "cannot be" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

@@ -260,7 +260,7 @@ def two_classes():
         (lambda: {"g": nn.Linear(2, 2)}, "z_dim"),
         (lambda: {"g": Larger()}, r"gives \(4, 3, 16, 16\) for data of \(4, 3, 8, 8\)"),
         (lambda: {"d": Probability()}, "ends in a sigmoid"),
-        (lambda: {"d": two_classes()}, "labels up to 2"),
+        (lambda: {"d": two_classes()}, "out of range.* 3 classes"),
         (lambda: {"d": D().requires_grad_(False)}, "all frozen"),
         (lambda: {"d_terms": {"each": lambda p: p.real_logits}}, r"'each' gave a tensor of shape \(8,\)"),
         (lambda: {"d_terms": {"d_loss": lambda p: 0}}, "has a value named 'd_loss'"),

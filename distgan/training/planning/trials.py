@@ -47,8 +47,8 @@ def check_interface(objective: Objective, device: torch.device) -> None:
                 output = network(first, labels)
             except (TypeError, RuntimeError, IndexError, ValueError) as error:
                 raise UserError(
-                    f"{name} fails on {tuple(first.shape)} and labels up to {labels.max():g}: {first_line(error)}. The "
-                    f"data has images of {spec.channels}×{spec.size}×{spec.size} and {kind_of(spec.condition)}."
+                    f"{name} fails on {tuple(first.shape)}: {first_line(error)}. The data has images of "
+                    f"{spec.channels}×{spec.size}×{spec.size} and {kind_of(spec.condition)}."
                 ) from error
             found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
             if first is z and found != images.shape:
