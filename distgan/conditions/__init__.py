@@ -3,8 +3,7 @@
 from distgan.conditions.base import Kind, Unconditional
 from distgan.conditions.classes import Classes
 from distgan.conditions.image import SmallImage
-from distgan.conditions.labels import Labels
-from distgan.conditions.vector import Vector
+from distgan.conditions.rows import Labels, Vector
 from distgan.config.data import Condition
 
 KINDS = {"none": Unconditional, "class": Classes, "multilabel": Labels, "vector": Vector, "image": SmallImage}

@@ -1,19 +1,22 @@
-"""What the kinds with a row of numbers for each image share."""
+"""The kinds with a row of numbers for each image: several labels at once, and real values."""
 
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from distgan.conditions.base import Kind, Subset
+from distgan.conditions.base import Kind, Subset, spread
 from distgan.conditions.parsing import find_index, parse_indices, parse_number, read_rows, split_words
 from distgan.core.errors import UserError
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from distgan.data.loading.prior import ConditionPrior
 
 
@@ -70,3 +73,80 @@ class Rows(Kind):
         rows = self.rows_of(prior, like=fixed)
         rows[:, list(fixed)] = self.checked(np.array(list(fixed.values())))
         return Subset(",".join(f"{self.names[column]}={value:g}" for column, value in fixed.items()), rows)
+
+
+class Labels(Rows):
+    """Any number of labels for each image, as a row of 0 and 1."""
+
+    countable = True
+    noun, plural, description = "label", "labels", "{} labels at once"
+    stored_dtype = "u1"
+
+    def counts(self, values: np.ndarray) -> tuple[int, ...]:
+        return tuple(values.sum(axis=0, dtype=np.int64).tolist())
+
+    def has(self, values: np.ndarray, index: int) -> np.ndarray:
+        return values[:, index] != 0
+
+    def prediction_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        return binary_cross_entropy_with_logits(outputs, y, reduction="sum") / len(y)
+
+    def overview(self, prior: ConditionPrior, most: int) -> list[Subset]:
+        """The commonest combinations."""
+        distinct, counts = np.unique(self.rows_of(prior), axis=0, return_counts=True)
+        return [self.named_row(row) for row in distinct[np.argsort(-counts, kind="stable")[:most]]]
+
+    def named_row(self, row: np.ndarray) -> Subset:
+        pairs = zip(self.names, row.tolist(), strict=True)
+        present = (name if value == 1 else f"{name}={value:g}" for name, value in pairs if value)
+        return Subset("+".join(present) or "none", row[None])
+
+    def parse_row(self, words: list[str]) -> np.ndarray:
+        """A value for each label, the labels that are present, or `none`."""
+        if len(words) == len(self.names) and all(re.fullmatch(r"[01]|[01]?\.\d*", word) for word in words):
+            return super().parse_row(words)
+        row = np.zeros(len(self.names), np.float32)
+        if words != ["none"] or "none" in self.names:
+            row[[find_index(word, self.names) for word in words]] = 1
+        return row
+
+    def checked(self, values: np.ndarray) -> np.ndarray:
+        if not ((values >= 0) & (values <= 1)).all():
+            raise UserError("A label's value lies between 0 (absent) and 1 (present). Change --values.")
+        return values
+
+    def rows_of(self, prior: ConditionPrior, like: dict[int, float] | None = None) -> np.ndarray:
+        rows, like = super().rows_of(prior), like or {}
+        agreeing = (rows[:, list(like)] == list(like.values())).all(axis=1)
+        return rows[agreeing] if agreeing.any() else rows
+
+
+class Vector(Rows):
+    """A vector of real values for each image, in the data's own units."""
+
+    description = "{} real values"
+    stored_dtype = "<f4"
+
+    def encode(self, labels: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+        """Standardised to about unit length."""
+        return (labels.to(mean.dtype).reshape(-1, len(self.names)) - mean) * scale
+
+    def prediction_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (outputs - y).square().sum(1).mean()
+
+    def overview(self, prior: ConditionPrior, most: int) -> list[Subset]:
+        """From the lowest to the highest first component."""
+        rows = self.rows_of(prior)
+        shown = rows[rows[:, 0].argsort(kind="stable")][spread(len(rows), most)]
+        return [self.named_row(row) for row in np.unique(shown, axis=0)]
+
+    def select(self, prior: ConditionPrior, classes: Sequence[str], values: Sequence[str]) -> list[Subset]:
+        if classes:
+            raise UserError(f"This model takes values, not classes. Use --values, such as {self.names[0]}=1.5.")
+        return super().select(prior, classes, values)
+
+    def named_row(self, row: np.ndarray) -> Subset:
+        first = (f"{name}={value:.4g}" for name, value in zip(self.names[:3], row.tolist(), strict=False))
+        return Subset(",".join(first) + ",…" * (len(row) > 3), row[None])

@@ -62,6 +62,8 @@ class Shuffled:
 class Balanced:
     """Each class once a round, in a fresh order. A class shows all its images before it repeats one."""
 
+    windows = 1
+
     def __init__(self, classes: np.ndarray, seed: int) -> None:
         self.seed = seed
         self.by_class = np.argsort(classes, kind="stable").astype(np.uint32)
@@ -91,10 +93,8 @@ def permute(values: np.ndarray, sizes: np.ndarray, keys: np.ndarray) -> np.ndarr
         side, key = sides[pending], keys[pending]
         left, right = np.divmod(result[pending], side)
         for number in range(_ROUNDS):
-            left, right = (
-                right,
-                (left + (_mix(key + (right << np.uint64(8)) + np.uint64(number)) >> np.uint64(1))) % side,
-            )
+            scrambled = _mix(key + (right << np.uint64(8)) + np.uint64(number)) >> np.uint64(1)
+            left, right = right, (left + scrambled) % side
         result[pending] = left * side + right
         pending = pending[result[pending] >= limits[pending]]
     return result.astype(np.int64)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
-from typing import Self
 
 import numpy as np
 import torch
@@ -40,7 +39,7 @@ _RESIDENT_HOST_BYTES = 400 * 10**6
 _RESIDENT_DEVICE_SHARE = 0.05
 
 
-class Stream:
+class Stream(ExitStack, Iterator[Batch]):
     """`start` is the number of samples that all ranks together have consumed: the whole state."""
 
     def __init__(
@@ -54,27 +53,22 @@ class Stream:
         batches_per_item: int = 1,
         start: int = 0,
     ) -> None:
+        super().__init__()
         self.dataset, self.device, self.position = dataset, runtime.device, start
         self.waited, self.unlabelled = 0.0, not kind_of(dataset.spec.condition).conditional
         self.stride = batch_size * batches_per_item
         local = batch_size // runtime.world_size
         self.shape = (batches_per_item, local)
-        self.share = (
-            np.arange(self.stride).reshape(batches_per_item, runtime.world_size, local)[:, runtime.rank].ravel()
-        )
+        self.share = np.arange(self.stride).reshape(batches_per_item, -1, local)[:, runtime.rank].ravel()
         self.order = _order(dataset, settings.balanced, seed)
         self.resident = _fits(dataset, self.device) if settings.resident is None else settings.resident
         self.worker_count = _spare_cores() if settings.workers is None else settings.workers
-        self.resources = ExitStack()
-        atexit.register(self.close)
+        self.callback(atexit.unregister, atexit.register(self.close))
         try:
             self.items = self._start_resident() if self.resident else self._start_streaming()
         except BaseException:
             self.close()
             raise
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Batch:
         """uint8 [batches, local, H, W, C] and the conditions [batches, local(, dim)]."""
@@ -97,16 +91,6 @@ class Stream:
         steps.append("copy the shards to a local disk")
         return f"To wait less, {', or '.join(steps)}."
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        self.resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _plans(self) -> Iterator[np.ndarray]:
         """This rank's sample numbers, as [items, samples] for many items at a time."""
         items = max(1, _PLANNED_SAMPLES // len(self.share))
@@ -128,16 +112,27 @@ class Stream:
         return ((images.index_select(0, row), conditions.index_select(0, row)) for plan in plans for row in plan)
 
     def _start_streaming(self) -> Iterator[Batch]:
-        shards = self.dataset.shards
-        windows = self.order.windows if isinstance(self.order, Shuffled) else 1
-        cached = shards.cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / windows)
+        shards, order, pinned = self.dataset.shards, self.order, self.device.type == "cuda"
+        cached = shards.cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / order.windows)
         reader = Reader(shards, whole_runs=cached)
-        workers = self.resources.enter_context(self._workers(reader, self.worker_count))
-        prefetcher = (
-            self.resources.enter_context(Workers(reader.warm, 1)) if shards.remote and cached and windows > 1 else None
-        )
+        workers = self.enter_context(self._workers(reader, self.worker_count))
+        warming = shards.remote and cached and order.windows > 1 and self.enter_context(Workers(reader.warm, 1))
         requests = (self._request(workers, row) for plan in self._plans() for row in plan)
-        return self._deliver(deque(itertools.islice(requests, _ITEMS_AHEAD)), requests, prefetcher)
+        pending = deque(itertools.islice(requests, _ITEMS_AHEAD))
+
+        def deliver() -> Iterator[Batch]:
+            warmed = None
+            while True:
+                (images, conditions), parts = pending.popleft()
+                for part in parts:
+                    part.result()
+                pending.append(next(requests))
+                if warming and isinstance(order, Shuffled) and (window := order.window_at(self.position)) != warmed:
+                    warming.submit(order.run_starts(window + 1))  # its errors come again when the samples are due
+                    warmed = window
+                yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
+
+        return deliver()
 
     def _request(self, workers: Workers, numbers: np.ndarray) -> tuple[Batch, list[Future]]:
         """All workers share each item, so the first comes soon and memory does not grow with their number."""
@@ -147,28 +142,6 @@ class Stream:
         parts = min(max(workers.count, 1, batch[0].nbytes // most_bytes), len(numbers))
         columns = [np.array_split(array, parts) for array in (numbers, batch[0].numpy(), batch[1].numpy())]
         return batch, [workers.submit(part, into) for part, *into in zip(*columns, strict=True)]
-
-    def _deliver(
-        self,
-        pending: deque[tuple[Batch, list[Future]]],
-        requests: Iterator[tuple[Batch, list[Future]]],
-        prefetcher: Workers | None,
-    ) -> Iterator[Batch]:
-        prefetched = None
-        while True:
-            (images, conditions), parts = pending.popleft()
-            for part in parts:
-                part.result()
-            pending.append(next(requests))
-            if (
-                prefetcher
-                and isinstance(self.order, Shuffled)
-                and (window := self.order.window_at(self.position)) != prefetched
-            ):
-                prefetcher.submit(self.order.run_starts(window + 1))  # its errors come again when the samples are due
-                prefetched = window
-            pinned = self.device.type == "cuda"
-            yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
 
     def _workers(self, reader: Reader, count: int) -> Workers:
         count = max(count, self.dataset.shards.remote)  # a process can be stopped in the middle of a download

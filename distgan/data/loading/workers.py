@@ -19,13 +19,16 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from tqdm import tqdm
 
 from distgan.core.errors import PassingFault, UserError
 
 _BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-_SIZE = struct.Struct("<Q")
+_PACKAGE_ROOT = Path(__file__).parents[3]
 _START = "import sys; sys.path.append(sys.argv[3]); from distgan.data.loading.workers import serve; serve()"
 _ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -35,15 +38,16 @@ _ENVIRONMENT = {
 }
 
 
-class WorkerDied(PassingFault):
-    pass
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Workers:
+def in_workers(job: Callable[[Any], Any], shards: Sequence[Any], most: int, title: str) -> list[Any]:
+    with Workers(job, min(usable_cores(), len(shards), most)) as workers:
+        return list(tqdm(workers.map(shards), title, len(shards), unit="shard", disable=None, leave=False))
+
+
+class Workers(AbstractContextManager["Workers"]):
     """Calls `job(task)` in `count` processes, or with none in a thread of this one."""
 
     def __init__(self, job: Callable[[Any], Any], count: int) -> None:
@@ -76,7 +80,7 @@ class Workers:
         while pending:
             yield pending.popleft().result()
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self.closed = True
         for process in self.processes:
             process.stop()
@@ -86,12 +90,6 @@ class Workers:
             thread.join()
         for process in self.processes:
             process.socket.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _relay(self, call: Callable[[Any, Sequence[Any]], Any]) -> None:
         for future, task, into in iter(self.tasks.get, None):
@@ -113,15 +111,7 @@ class _Process:
         self.unsent_job: Callable[[Any], Any] | None = job
         self.socket, theirs = socket.socketpair()
         # -P: a file of the user's in the working directory must not stand in for a library.
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            _START,
-            str(theirs.fileno()),
-            str(os.getpid()),
-            str(Path(__file__).parents[3]),
-        ]
+        command = [sys.executable, "-P", "-c", _START, *map(str, (theirs.fileno(), os.getpid(), _PACKAGE_ROOT))]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _BLOCKED)
         try:
             with theirs:
@@ -142,7 +132,7 @@ class _Process:
             self.stop()
             code = self.process.returncode
             cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            raise WorkerDied(
+            raise PassingFault(
                 f"A data worker (process {self.process.pid}) {cause}. If memory ran out, use fewer workers."
             ) from None
         if isinstance(result, Exception):
@@ -186,7 +176,7 @@ def _send(channel: socket.socket, value: Any) -> None:
     buffers: list[pickle.PickleBuffer] = []
     body = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
     sizes = [len(buffers), len(body), *(buffer.raw().nbytes for buffer in buffers)]
-    channel.sendall(b"".join(map(_SIZE.pack, sizes)) + body)
+    channel.sendall(struct.pack(f"<{len(sizes)}Q", *sizes) + body)
     for buffer in buffers:
         channel.sendall(buffer.raw())
 
@@ -200,8 +190,8 @@ def _receive(channel: socket.socket, into: Sequence[Any] = ()) -> Any:
             view = view[received:]
         return target
 
-    count, length = struct.unpack("<QQ", fill(bytearray(2 * _SIZE.size)))
-    sizes = struct.unpack(f"<{count}Q", fill(bytearray(count * _SIZE.size)))
+    count, length = struct.unpack("<QQ", fill(bytearray(16)))
+    sizes = struct.unpack(f"<{count}Q", fill(bytearray(8 * count)))
     body = fill(bytearray(length))
     targets = into if into and count else map(bytearray, sizes)
     return pickle.loads(body, buffers=[fill(target) for target in targets])

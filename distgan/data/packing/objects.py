@@ -21,7 +21,7 @@ from distgan.data.objects.source import ObjectSource
 from distgan.data.packing.pack import SIZES, pack_source
 from distgan.data.packing.staging import PackOptions
 from distgan.data.remote.locations import MANIFEST, is_pattern, is_remote, is_shard, local_path
-from distgan.data.shards.summary import account
+from distgan.data.shards.inspection import account
 from distgan.data.sources.items import Source, digest, is_image, is_litter
 from distgan.data.sources.registry import open_source
 from distgan.data.sources.trees import MOST_STRAYS

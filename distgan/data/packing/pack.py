@@ -26,10 +26,10 @@ from distgan.data.packing.destination import LOCK, check_destination, clear_left
 from distgan.data.packing.staging import DAMAGED, PackOptions, Staging, chunks, origin, read_or_empty, stage
 from distgan.data.packing.writer import StagingDamaged, write_shard
 from distgan.data.remote.locations import INDEX, UNFINISHED
+from distgan.data.shards.inspection import account
 from distgan.data.shards.manifest import VERSION, Manifest, local_faults
 from distgan.data.shards.opening import open_shards, refuse_damage
 from distgan.data.shards.shardset import index_checksum
-from distgan.data.shards.summary import account
 from distgan.data.sources.items import Source, digest
 from distgan.data.sources.registry import open_source
 

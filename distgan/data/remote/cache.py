@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -78,10 +78,8 @@ class Cache:
         with _unless_gone():
             (self.folder / key).unlink()
 
-    @contextmanager
-    def filling(self, key: str) -> Iterator[None]:
-        with locked(self.folder / "locks" / key[:2]):
-            yield
+    def filling(self, key: str) -> AbstractContextManager[None]:
+        return locked(self.folder / "locks" / key[:2])
 
     def _shrink_to(self, limit: int) -> None:
         files = []

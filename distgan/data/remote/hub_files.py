@@ -4,10 +4,12 @@
 come from their download addresses, which are no part of the API.
 """
 
+import os
 import re
 import threading
+import time
 import urllib.parse
-from typing import Any
+from typing import Any, NamedTuple
 
 import fsspec
 from fsspec.utils import glob_translate
@@ -16,12 +18,26 @@ from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import get_token_to_send, hf_raise_for_status, http_backoff
 
 from distgan.core.errors import UserError
-from distgan.data.remote.answers import Answer, shared_answer
+from distgan.core.files import cache_root, locked, write_json
+from distgan.data.remote.cache import STARTED, again_if_evicted
+from distgan.data.sources.items import digest
+from distgan.runs.folder import read_object
 
+_FRESH_SECONDS = 60
 _URL = re.compile(
     r"hf://(?:models/)?(?P<repository>(?P<kind>(?:datasets|spaces|buckets)/)?+[\w.-]+/[\w.-]+)"
     r"(?:@(?P<revision>refs/convert/\w+|refs/pr/\d+|[^/]+))?(?:/(?P<path>.*))?"
 )
+
+
+class _Listing(NamedTuple):
+    time: float = 0
+    value: Any = None
+
+    @property
+    def is_fresh(self) -> bool:
+        """One from before this command began may miss a change that the user made for it."""
+        return self.time >= STARTED and abs(time.time() - self.time) < _FRESH_SECONDS
 
 
 class HubFiles:
@@ -29,7 +45,7 @@ class HubFiles:
 
     def __init__(self) -> None:
         self._hub = fsspec.filesystem("hf")
-        self._listings: dict[tuple[str, bool], Answer] = {}
+        self._listings: dict[tuple[str, bool], _Listing] = {}
         self._listing_lock = threading.Lock()
 
     def cat_file(self, url: str, headers: dict[str, str]) -> bytes:
@@ -43,9 +59,6 @@ class HubFiles:
             http_get(self._address(url), file, headers=self._login())
 
     def info(self, url: str) -> dict[str, Any]:
-        for listing in list(self._listings.values()):
-            if listing.is_fresh and url in listing.value:
-                return listing.value[url]
         if info := self._files(url.rpartition("/")[0], deep=False).get(url):
             return info
         raise FileNotFoundError
@@ -62,31 +75,37 @@ class HubFiles:
         rest = pattern[len(folder) + 1 :]
         if not _URL.fullmatch(folder):  # the braces name several repositories
             return {}
-        deep = "/" in rest or "**" in rest
-        for (above, whole), listing in list(self._listings.items()):
-            if whole and listing.is_fresh and pattern.startswith(f"{above}/"):
-                return listing.value
-        return self._files(folder, deep)
+        return self._files(folder, deep="/" in rest or "**" in rest)
 
     def _files(self, folder: str, deep: bool) -> dict[str, Any]:
-        def ask() -> dict[str, Any]:
-            self._hub.invalidate_cache()
-            root = self._hub.resolve_path(folder).unresolve()
-            found = self._hub.find(folder, maxdepth=None if deep else 1, detail=True, expand_info=False)
-            return {
-                folder + name.removeprefix(root): {
-                    "size": info["size"],
-                    "blob_id": info.get("blob_id") or info.get("xet_hash"),  # a bucket has only the second
-                }
-                for name, info in found.items()
-            }
-
+        """These files, and perhaps more."""
         _parts(folder)
         with self._listing_lock:
-            listing = self._listings.get((folder, deep))
-            if not listing or not listing.is_fresh:
-                listing = self._listings[folder, deep] = shared_answer([self._hub.endpoint, folder, deep], ask)
+            for (above, whole), listing in self._listings.items():
+                covers = f"{folder}/".startswith(f"{above}/") if whole else folder == above and not deep
+                if covers and listing.is_fresh:
+                    return listing.value
+            # A single rank has nobody to share with, and a dry run must write nothing.
+            ask = self._list if os.environ.get("WORLD_SIZE", "1") == "1" else self._list_for_all_ranks
+            listing = self._listings[folder, deep] = ask(folder, deep)
         return listing.value
+
+    def _list_for_all_ranks(self, folder: str, deep: bool) -> _Listing:
+        path = cache_root().absolute() / "listings" / f"{digest([self._hub.endpoint, folder, deep])}.json"
+        with locked(path.with_suffix(".lock")):
+            listing = _Listing(**again_if_evicted(lambda: read_object(path)))
+            if not listing.is_fresh:
+                listing = self._list(folder, deep)
+                write_json(path, listing._asdict())
+        return listing
+
+    def _list(self, folder: str, deep: bool) -> _Listing:
+        self._hub.invalidate_cache()
+        root, files = self._hub.resolve_path(folder).unresolve(), {}
+        for name, info in self._hub.find(folder, maxdepth=None if deep else 1, detail=True, expand_info=False).items():
+            version = info.get("blob_id") or info.get("xet_hash")  # a bucket has only the second
+            files[folder + name.removeprefix(root)] = {"size": info["size"], "blob_id": version}
+        return _Listing(time.time(), files)
 
     def _login(self) -> dict[str, str]:
         """Not `build_hf_headers`, whose telemetry can call the API from each worker."""

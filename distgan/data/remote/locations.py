@@ -40,6 +40,10 @@ def is_shard(path: str) -> bool:
     return split_query(path)[0].lower().endswith(SHARD_SUFFIXES)
 
 
+def is_folder_url(url: str) -> bool:
+    return not (is_shard(url) or "{" in url or glob.has_magic(split_query(url)[0]))
+
+
 def expand_braces(pattern: str) -> list[str]:
     try:
         paths = list(itertools.islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))

@@ -11,6 +11,7 @@ import xxhash
 
 from distgan.conditions import kind_of
 from distgan.config.data import Condition
+from distgan.core.files import cache_root
 from distgan.data.loading.order import run_length
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import is_remote
@@ -27,15 +28,12 @@ def condition_field(condition: Condition) -> tuple:
 
 def record_type(condition: Condition) -> np.dtype:
     """The checksum covers `span` bytes from `offset`. The image is `size` bytes that start `lead` bytes into them."""
-    place = [
-        ("offset", "<u8"),
-        ("checksum", "<u8"),
-        ("shard", "<u4"),
-        ("span", "<u4"),
-        ("lead", "<u4"),
-        ("size", "<u4"),
-    ]
+    place = [("offset", "<u8"), ("checksum", "<u8"), *((name, "<u4") for name in ("shard", "span", "lead", "size"))]
     return np.dtype([*place, condition_field(condition)])
+
+
+def index_folder() -> Path:
+    return cache_root().absolute() / "indexes"
 
 
 def index_checksum(path: Path) -> str:

@@ -19,8 +19,8 @@ from distgan.core.errors import PassingFault, UserError
 from distgan.data.loading import order, stream
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.reader import Batches, Reader
-from distgan.data.remote import answers
 from distgan.data.remote import fetching as remote
+from distgan.data.remote import hub_files
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import shown
 from tests.data.making import take, write_files
@@ -317,5 +317,5 @@ def test_all_ranks_share_one_listing_of_the_hub(hub, pattern, monkeypatch):
     assert len(hub.calls) == 3  # the repository, and two pages
 
     (hub.folder / "0/0.tar").write_bytes(b"changed")
-    monkeypatch.setattr(answers, "STARTED", time.time())  # the next command
+    monkeypatch.setattr(hub_files, "STARTED", time.time())  # the next command
     assert describe_as_a_new_rank()["hf://datasets/lab/set/0/0.tar"] == 7

@@ -14,7 +14,7 @@ from distgan.core.errors import UserError
 from distgan.data.images.fitting import decode
 from distgan.data.loading.dataset import open_dataset, preview_dataset
 from distgan.data.packing.pack import pack
-from distgan.data.shards import foreign, opening
+from distgan.data.shards import foreign
 from distgan.data.sources.registry import open_source
 from tests.data.making import encoded, numbered, take, write_files, write_tar
 from tests.data.servers import Files, serving
@@ -166,7 +166,7 @@ def test_one_dark_frame_is_no_dark_set(tmp_path):
 def test_an_index_does_not_outlive_the_rules_that_made_it(tmp_path, monkeypatch, version):
     path = shard(tmp_path / "a.tar", range(2))
     first = dataset(path)
-    monkeypatch.setattr(opening, version, 0)
+    monkeypatch.setattr(foreign, version, 0)
     assert dataset(path).shards.index != first.shards.index
     assert dataset(path).fingerprint == first.fingerprint
 
