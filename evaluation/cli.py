@@ -13,7 +13,7 @@ from typer import Argument, Option
 from distgan.core.entry import comma_list, new_app, run_app
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, write_json
-from distgan.evaluation.options import Options
+from distgan.evaluation.options import Options, flag
 
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default the fastest.")]
 
@@ -55,12 +55,11 @@ def score(
     if json and str(json) != "-":
         _check_result_file(json)
 
-    from distgan.evaluation.devices import choose_runtime
-    from distgan.evaluation.history import score_snapshots
-    from distgan.evaluation.inputs.run_data import scorer_for
+    from distgan.evaluation.history import score_snapshots, scorer_for
+    from distgan.evaluation.scorer import join_ranks
     from distgan.evaluation.tables import describe, describe_history
 
-    runtime = choose_runtime(device)
+    runtime = join_ranks(device)
     scorer = scorer_for(generated, real, options, runtime)
     beside = (json or Path()).parent / "memorisation-grid.png"
     result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated, beside)
@@ -87,10 +86,9 @@ def stats(
     """
     options = _options(given)
 
-    from distgan.evaluation.devices import choose_runtime
-    from distgan.evaluation.statistics.storing import store_statistics
+    from distgan.evaluation.scorer import join_ranks, store_statistics
 
-    runtime = choose_runtime(device)
+    runtime = join_ranks(device)
     provenance = store_statistics(source, out, options, runtime)
     if runtime.is_main:
         print(f"{out}: {provenance.count:,} images, protocol {provenance.protocol}")
@@ -107,14 +105,10 @@ def _check_result_file(path: Path) -> None:
 
 
 def _options(values: dict[str, Any]) -> Options:
-    for name, option in (("intensity_range", "--range"), ("real_range", "--real-range")):
-        values[name] = comma_list(values.get(name), float, option)
-    values["columns"] = comma_list(values["columns"], str.strip, "--columns") or ()
-    values["bands"] = comma_list(values["bands"], int, "--bands")
-    values["labels"] = values["labels"] and Path(values["labels"])
-    options = Options(**values)
-    options.asked_metrics()  # a misspelt name need not wait for torch
-    return options
+    lists: dict[str, Any] = {"intensity_range": float, "real_range": float, "bands": int, "columns": str.strip}
+    for name, convert in lists.items():
+        values[name] = comma_list(values.get(name), convert, flag(name))
+    return Options(**{name: value for name, value in values.items() if value is not None})
 
 
 def main() -> None:

@@ -7,42 +7,38 @@ import psutil
 from distgan.conditions import kind_of
 from distgan.config.metrics import ALL, METRICS, Metric, needs_of
 from distgan.core.errors import UserError
+from distgan.evaluation.downloads import how_to_get_inception
 from distgan.evaluation.extractors.networks import Extractors
-from distgan.evaluation.extractors.weights import how_to_get_inception
 from distgan.evaluation.inputs.image_sets import StoredImages
 from distgan.evaluation.inputs.opening import Input
 from distgan.evaluation.inputs.preprocessing import Preprocessing, size_text
 from distgan.evaluation.inputs.samples import Samples
 from distgan.evaluation.metrics.comparison import Comparison
-from distgan.evaluation.statistics.summary import Statistics
 from distgan.evaluation.tables import listed
 
 BYTES_PER_ROW = 4 * 2048
 
 
-def check_statistics(stored: Statistics, extractors: Extractors) -> None:
-    made = stored.provenance
-    if made.protocol != extractors.protocol:
+def check_statistics(opened: Input, extractors: Extractors) -> None:
+    if not opened.stored:
+        return
+    made, these, protocol = opened.stored.provenance, f"The statistics '{opened.name}'", opened.options.protocol_name
+    if made.protocol not in (None, protocol):
         raise UserError(
-            f"The statistics '{stored.name}' are of the protocol {made.protocol}, not {extractors.protocol}. "
+            f"{these} are of the protocol {made.protocol}, not {protocol}. "
             f"Add --protocol {made.protocol}, or compute them again."
         )
+    remedy = "Use the same weights, or compute the statistics again with `distgan-eval stats`."
     for name, ours in extractors.hashes.items():
         if (theirs := made.weights.get(name, ours)) != ours:
-            raise UserError(
-                f"The statistics '{stored.name}' come from another extractor: {name} weights {theirs[:8]}, not "
-                f"{ours[:8]}. Use the same weights, or compute the statistics again."
-            )
-    for space, moments in stored.moments.items():
-        if len(moments.mean) != (width := extractors.widths.get(space, len(moments.mean))):
-            raise UserError(
-                f"The statistics '{stored.name}' come from another extractor: they have {len(moments.mean)} "
-                f"features, not {width}. Compute them again with `distgan-eval stats`."
-            )
+            raise UserError(f"{these} come from another extractor: {name} {theirs[:8]}, not {ours[:8]}. {remedy}")
+    for space, moments in opened.stored.moments.items():
+        if (found := len(moments.mean)) != (width := extractors.widths.get(space, found)):
+            raise UserError(f"{these} come from another extractor: {found} features, not {width}. {remedy}")
     if not made.weights and extractors.inception and not extractors.inception.is_standard:
         raise UserError(
             f"'{extractors.inception.weights.path}' is another extractor than the 2015 Inception, which the "
-            f"statistics '{stored.name}' are taken to come from. {how_to_get_inception()}"
+            f"statistics '{opened.name}' are taken to come from. {how_to_get_inception()}"
         )
 
 
@@ -150,6 +146,6 @@ def _obstacle(name: str, metric: Metric, comparison: Comparison) -> str | None:
             f"Classes match by name, but '{generated.name}' has {listed(generated.provenance.condition.names)} and "
             f"'{real.name}' has {listed(real.provenance.condition.names)}. Rename one side's."
         )
-    if metric.classes and matching.shared and not matching.measurable:
+    if metric.classes and matching.shared == 1:
         return "No class has 2 images on each side. Raise --count."
     return None

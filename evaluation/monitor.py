@@ -7,8 +7,7 @@ import torch
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.data.loading.dataset import open_dataset
-from distgan.evaluation.history import score_snapshot
-from distgan.evaluation.inputs.run_data import run_scorer
+from distgan.evaluation.history import run_scorer, score_snapshot
 from distgan.evaluation.options import Options
 from distgan.models.build import build_generator
 from distgan.models.families import model_spec
@@ -22,13 +21,10 @@ class Monitor:
     """Whatever would stop a score, such as missing weights, stops the constructor."""
 
     def __init__(self, settings: Settings, runtime: Runtime) -> None:
-        if settings.run.dir is None:
-            raise UserError("Scoring in training needs run.dir.")
-        options = Options(**settings.eval.model_dump(exclude={"every", "reference"}))
-        self._run, self._runtime = RunFolder(settings.run.dir), runtime
+        self._run, self._runtime = RunFolder(str(settings.run.dir)), runtime
         self._told: set[str] = set()
-        self._scorer = run_scorer(settings.eval.reference, settings.data, options, runtime)
-        if both := self._scorer.asked.keys() & {*settings.loss.d_terms, *settings.loss.g_terms}:
+        self._scorer = run_scorer(settings.eval.reference, settings.data, Options.of(settings.eval), runtime)
+        if both := self._scorer.options.asked.keys() & {*settings.loss.d_terms, *settings.loss.g_terms}:
             raise UserError(f"A metric and a loss term would both be logged as '{min(both)}'. Rename one of them.")
         with torch.random.fork_rng(devices=[]):
             self._scorer.prepare(_untrained_snapshot(settings))

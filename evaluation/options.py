@@ -1,21 +1,51 @@
 """What a user can ask of a score. Nothing here imports torch."""
 
+import functools
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from typer import Option
 
-from distgan.config.evaluation import MAX_COUNT
+from distgan.config.evaluation import MAX_COUNT, EvalSettings
+from distgan.config.loading import nearest
 from distgan.config.metrics import METRICS, Metric, parse_metrics
 from distgan.core.errors import UserError
 from distgan.data.labels.text import is_text_encoding
-from distgan.evaluation.protocols import PROTOCOLS, protocol_named
 
+Filter = Literal["bicubic", "bilinear", "tensorflow"]
+
+
+class Protocol(NamedTuple):
+    """How pixels reach Inception: resized to 299 by `filter`, then (x - centre) / centre."""
+
+    filter: Filter
+    centre: float
+    default_metrics: str = "fid"
+
+
+PROTOCOLS = {
+    "clean": Protocol("bicubic", 128),
+    "legacy_pytorch": Protocol("bilinear", 127.5),
+    "legacy_tensorflow": Protocol("tensorflow", 128),
+    "adm": Protocol("tensorflow", 128, "fid,sfid,precision,recall"),
+}
 DEFAULT_COUNT = 50_000
-MAX_SIZE = 4096
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
+_BOUNDS = {
+    "count": (2, MAX_COUNT),
+    "real_count": (2, MAX_COUNT),
+    "size": (8, 4096),
+    "batch_size": (1, 4096),
+    "workers": (0, 256),
+    "seed": (0, 2**63 - 1),
+}
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "protocol": tuple(PROTOCOLS),
+    "precision": ("fp32", "tf32", "fp16", "bf16"),
+    "condition": ("class", "multilabel", "vector", "none"),
+    "channels": (1, 3),
+}
 Range = tuple[float, float] | None
 
 
@@ -24,9 +54,7 @@ class Options:
     """The keywords of `score`, from which the commands take their options."""
 
     metrics: Annotated[Any, Option(help=f"Of {', '.join(METRICS)}, all, and your own as file.py:function.")] = None
-    protocol: Annotated[str | None, Option(help="clean (the default), legacy_pytorch, legacy_tensorflow or adm.")] = (
-        None
-    )
+    protocol: Annotated[str | None, Option(help=f"Of {', '.join(PROTOCOLS)}. By default clean.")] = None
     """None is `clean`, but does not vouch for statistics that name no protocol."""
     cross_check: Annotated[bool, Option("--cross-check", help="Add the FID that clean-fid's own code gives.")] = False
     count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None
@@ -56,20 +84,14 @@ class Options:
     cache: Annotated[bool, Option(help="Keep the real images' statistics for the next time.")] = True
 
     def __post_init__(self) -> None:
-        for name, value, least, most in (
-            ("count", self.count, 2, MAX_COUNT),
-            ("real-count", self.real_count, 2, MAX_COUNT),
-            ("size", self.size, 8, MAX_SIZE),
-            ("batch-size", self.batch_size, 1, 4096),
-            ("workers", self.workers, 0, 256),
-            ("seed", self.seed, 0, 2**63 - 1),
-        ):
-            if value is not None and not least <= value <= most:
-                raise UserError(f"--{name} must be from {least:,} to {most:,}, not {value}.")
-        if self.channels not in (None, 1, 3):
-            raise UserError(f"--channels must be 1 (grey) or 3 (colour), not {self.channels}.")
-        if self.precision not in PRECISIONS:
-            raise UserError(f"--precision must be one of {', '.join(PRECISIONS)}, not '{self.precision}'.")
+        for name, (least, most) in _BOUNDS.items():
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                raise UserError(f"{flag(name)} must be from {least:,} to {most:,}, not {value}.")
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                words = list(map(str, choices))
+                guess = nearest(str(value), words)
+                raise UserError(f"{flag(name)} must be {' or '.join(words)}, not {value!r}. Did you mean '{guess}'?")
         if self.truncation is not None and not 0 < self.truncation < math.inf:
             raise UserError(f"--truncation must be above 0, not {self.truncation}.")
         for ends in filter(None, (self.intensity_range, self.real_range)):
@@ -79,13 +101,23 @@ class Options:
             raise UserError("--bands takes one band or three, counted from 0, such as 3,2,1.")
         if self.encoding is not None and not is_text_encoding(self.encoding):
             raise UserError(f"--encoding takes a text encoding such as gbk or cp1252, not '{self.encoding}'.")
-        if self.condition not in (None, "class", "multilabel", "vector", "none"):
-            raise UserError(f"--condition must be class, multilabel, vector or none, not '{self.condition}'.")
+        if not self.asked:
+            raise UserError(f"No metric is named. Choose from {', '.join(METRICS)} and all.")
+
+    @classmethod
+    def of(cls, settings: EvalSettings) -> Self:
+        return cls(**settings.model_dump(exclude={"every", "reference"}))
 
     @property
     def protocol_name(self) -> str:
-        return protocol_named(self.protocol)
+        return self.protocol or "clean"
 
-    def asked_metrics(self) -> dict[str, Metric]:
+    @functools.cached_property
+    def asked(self) -> dict[str, Metric]:
         default = PROTOCOLS[self.protocol_name].default_metrics
         return parse_metrics([default if self.metrics is None else self.metrics, "fid,clean_fid" * self.cross_check])
+
+
+def flag(name: str) -> str:
+    """An option as the commands spell it."""
+    return "--" + name.removeprefix("intensity_").replace("_", "-")

@@ -1,12 +1,12 @@
 """Options that would change nothing about the inputs at hand."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from distgan.conditions import kind_of
 from distgan.config.metrics import ALL, needs_of
 from distgan.core.errors import UserError
 from distgan.evaluation.inputs.opening import Input
-from distgan.evaluation.options import Options
+from distgan.evaluation.options import Options, flag
 
 
 def refuse_idle_options(options: Options, real: Input, generated: Input | None) -> None:
@@ -29,7 +29,7 @@ def refuse_idle_options(options: Options, real: Input, generated: Input | None) 
         "model_frequencies": not_scores or (not _draws_conditions(inputs[-1]) and "is for a model with labels"),
         "cross_check": all(opened.stored for opened in inputs) and "needs images, and both sets are statistics",
         "picture": not_scores
-        or (not {"memorisation", ALL} & set(options.asked_metrics()) and "is for `--metrics memorisation`")
+        or (not {"memorisation", ALL} & set(options.asked) and "is for `--metrics memorisation`")
         or (any(opened.stored and not opened.source for opened in inputs) and "needs images, not statistics"),
     }
     for option, why in _given(options, idle):
@@ -38,7 +38,7 @@ def refuse_idle_options(options: Options, real: Input, generated: Input | None) 
 
 def idle_option_notes(options: Options, real: Input, generated: Input) -> list[str]:
     """For options that a script may give to every call."""
-    inputs, spaces = (real, generated), needs_of(options.asked_metrics())
+    inputs, spaces = (real, generated), needs_of(options.asked)
     sets = [opened.statistics.provenance for opened in inputs]
     has_model = any(opened.is_model for opened in inputs)
     ranged, shapes = any(found.intensity_range for found in sets), {found.shape for found in sets}
@@ -61,8 +61,6 @@ def _draws_conditions(opened: Input) -> bool:
     return bool(opened.sampler and opened.sampler.classes)
 
 
-def _given(options: Options, idle: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """The options that were given although there is a reason against them, as the command spells them."""
-    for name, why in idle.items():
-        if why and getattr(options, name) != getattr(Options, name):
-            yield "--" + name.removeprefix("intensity_").replace("_", "-"), why
+def _given(options: Options, idle: Mapping[str, object]) -> list[tuple[str, object]]:
+    """The options that were given although there is a reason against them."""
+    return [(flag(name), why) for name, why in idle.items() if why and getattr(options, name) != getattr(Options, name)]

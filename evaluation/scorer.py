@@ -1,12 +1,16 @@
-"""One reference, and any number of generated sets scored against it."""
+"""Any number of generated sets scored against one reference, and a set's statistics stored for later."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distgan.config.metrics import needs_of, spaces_of
+import torch
+
+from distgan.config.metrics import ALL, needs_of
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file
+from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import digest
 from distgan.evaluation.comparability import check_preprocessing, check_statistics, choose_metrics
 from distgan.evaluation.extractors.extraction import extract
@@ -14,19 +18,17 @@ from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.inputs.image_sets import StoredImages
 from distgan.evaluation.inputs.opening import Input, preprocessing_for
 from distgan.evaluation.inputs.preprocessing import Preprocessing, size_text
-from distgan.evaluation.inputs.samples import Enlargements, Samples
-from distgan.evaluation.metrics.comparison import Comparison
+from distgan.evaluation.inputs.samples import Samples
+from distgan.evaluation.metrics.comparison import Comparison, duplicate_notes
 from distgan.evaluation.metrics.functions import describe_users
-from distgan.evaluation.metrics.matching import class_doubt
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.relevance import idle_option_notes, refuse_idle_options
+from distgan.evaluation.relevance import refuse_idle_options
 from distgan.evaluation.statistics.cache import cached_statistics
-from distgan.evaluation.statistics.summary import REVISIONS, Statistics
-from distgan.runtime.ranks import Runtime
+from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statistics, write_statistics
+from distgan.runtime.ranks import Runtime, start_runtime
 
 RESULT_VERSION = 1
-_PICTURES = (".png", ".jpg", ".jpeg")
-_NOT_DECIDING = ("metrics", "cross_check", "picture", "batch_size", "workers", "cache")
+_NOT_DECIDING = ("metrics", "asked", "cross_check", "picture", "batch_size", "workers", "cache")
 
 
 class Scorer:
@@ -34,17 +36,12 @@ class Scorer:
 
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
-        self.asked = options.asked_metrics()
-        self.user_metrics = describe_users(self.asked)
-        if options.picture:
-            check_output_file(Path(options.picture), "--picture", _PICTURES)
-        self.real = Input(real, options, runtime.device, real=True, needs=needs_of(self.asked, real=True))
-        spaces = spaces_of(needs_of(self.asked))
-        self.extractors = Extractors(spaces, options.protocol_name, runtime.device, options.precision)
+        self.user_metrics = describe_users(options.asked)
+        self.real = Input(real, options, runtime.device, real=True)
+        self.extractors = Extractors(needs_of(options.asked), options, runtime)
         self._preprocessing: Preprocessing | None = None
-        self._real_statistics: dict[frozenset[str], Statistics] = {}
-        if self.real.stored:
-            check_statistics(self.real.stored, self.extractors)
+        self._real_needs: frozenset[str] | None = None
+        """What the real statistics at hand serve."""
 
     def __call__(self, target: Any, picture: Path | None = None) -> dict[str, Any]:
         """The option `picture` goes before this one."""
@@ -52,45 +49,31 @@ class Scorer:
         generated, real, metrics = comparison.generated, self.real, comparison.metrics
         comparison.picture = Path(self.options.picture) if self.options.picture else picture
         if comparison.picture and "memorisation" in metrics:
-            check_output_file(comparison.picture, "--picture", _PICTURES)
-        if (needs := needs_of(metrics, real=True)) not in self._real_statistics:
-            # A cross-check looks at the images itself.
-            cached = self.options.cache and "clean_fid" not in needs
-            self._real_statistics = {needs: self._statistics_of(real, needs, cached)}
-        real.statistics = self._real_statistics[needs]
+            check_output_file(comparison.picture, "--picture", (".png", ".jpg", ".jpeg"))
+        if (needs := needs_of(metrics, real=True)) != self._real_needs:
+            real.statistics, self._real_needs = self._statistics_of(real, needs), needs
         generated.statistics = self._statistics_of(generated, needs_of(metrics))
-
-        def conclude() -> dict[str, Any]:
-            comparison.notes += idle_option_notes(self.options, real, generated)
-            return comparison.result(self._method(generated))
-
-        return self.runtime.on_main(conclude)
+        return self.runtime.on_main(lambda: comparison.result(self._method(generated)))
 
     def prepare(self, target: Any) -> Comparison:
         """Open both sets and refuse what cannot be compared, short of looking at every image."""
-        options, real, extractors = self.options, self.real, self.extractors
-        generated = self.runtime.together(
-            lambda: Input(target, options, self.runtime.device, real=False, needs=needs_of(self.asked))
-        )
+        options, real = self.options, self.real
+        generated = self.runtime.together(lambda: Input(target, options, self.runtime.device, real=False))
         refuse_idle_options(options, real, generated)
         preprocessing = preprocessing_for(options, generated, real)
         if preprocessing != self._preprocessing:
             real.images = real.read(preprocessing, options.real_count or (options.count if real.is_model else None))
-            self._preprocessing, self._real_statistics = preprocessing, {}
-        if generated.enlarges:
-            generated.images = self._enlargements(generated, preprocessing)
-        else:
-            generated.images = generated.read(preprocessing, options.count)
-        if generated.stored:
-            check_statistics(generated.stored, extractors)
-        doubt = class_doubt(generated, real)
+            self._preprocessing, self._real_needs = preprocessing, None
+        generated.images = generated.read(preprocessing, options.count, real)
+        for opened in (real, generated):
+            check_statistics(opened, self.extractors)
+        comparison = Comparison(generated, real, self.extractors)
         if isinstance(generated.images, Samples):
             # A reference batch's images are a sample, and its labels not the set's frequencies.
-            generated.images.follow(real.provenance, real.stored.conditions if real.stored else real.conditions, doubt)
-        comparison = Comparison(generated, real, extractors, doubt)
-        if any(metric.reads_real for metric in self.asked.values()):
+            generated.images.follow(comparison.matching, (real.stored or real).conditions)
+        if any(metric.reads_real for metric in options.asked.values()):
             comparison.notes += check_preprocessing(generated, real, preprocessing)
-        choose_metrics(self.asked, comparison)
+        choose_metrics(options.asked, comparison)
         return comparison
 
     def identity(self, generated_fingerprint: str | None) -> str:
@@ -98,35 +81,22 @@ class Scorer:
         return digest([self._options_digest(), self.extractors.config_sha256, generated_fingerprint])
 
     def _options_digest(self) -> str:
-        options = replace(self.options, protocol=self.options.protocol_name, count=self.options.count or DEFAULT_COUNT)
-        deciding = {name: value for name, value in vars(options).items() if name not in _NOT_DECIDING and value}
+        options = self.options
+        values = vars(options) | {"protocol": options.protocol_name, "count": options.count or DEFAULT_COUNT}
+        deciding = {name: value for name, value in values.items() if name not in _NOT_DECIDING and value}
         return digest([RESULT_VERSION, REVISIONS, sorted(deciding.items()), self.real.fingerprint])
 
-    def _enlargements(self, model: Input, preprocessing: Preprocessing) -> Enlargements:
-        assert model.snapshot
-        if not self.real.source:
-            raise UserError(f"'{model.name}' enlarges images, so REAL must be images, not statistics or a model.")
-        spec, count = model.snapshot.spec, self.options.count or min(DEFAULT_COUNT, self.real.rows)
-        preprocessing = replace(preprocessing, size=preprocessing.size or spec.size, channels=spec.channels)
-        originals = self.real.read(preprocessing, count)
-        assert originals
-        return Enlargements(model.name, model.snapshot.generator, originals, self.options)
-
-    def _statistics_of(self, opened: Input, needs: frozenset[str], cached: bool = False) -> Statistics:
+    def _statistics_of(self, opened: Input, needs: frozenset[str]) -> Statistics:
         images, stored = opened.images, opened.stored
         if stored:
             needs &= {"features"}
         if images is None or not (needs or opened.enlarges):
-            return stored or Statistics(opened.name, opened.provenance)
-
-        def from_images(needs: frozenset[str]) -> Statistics:
-            return extract(images, needs, self.extractors, self.options.batch_size, self.runtime)
-
-        if cached and isinstance(images, StoredImages):
-            fingerprint = self.runtime.on_main(lambda: self.real.fingerprint)
-            found = cached_statistics(images, fingerprint, needs, self.extractors, from_images, self.runtime)
+            return stored or Statistics(opened.provenance)
+        # A cross-check looks at the images itself.
+        if isinstance(images, StoredImages) and opened.is_real and self.options.cache and "clean_fid" not in needs:
+            found = cached_statistics(images, self.runtime.on_main(lambda: opened.fingerprint), needs, self.extractors)
         else:
-            found = from_images(needs)
+            found = extract(images, needs, self.extractors)
         return replace(found, moments=stored.moments, provenance=stored.provenance) if stored else found
 
     def _method(self, generated: Input) -> dict[str, Any]:
@@ -158,3 +128,44 @@ def _size_label(shape: tuple[int, int] | str) -> int | str:
     if isinstance(shape, str):
         return shape
     return shape[0] if shape[0] == shape[1] else size_text(shape)
+
+
+def store_statistics(source: Any, out: Path, options: Options, runtime: Runtime) -> Provenance:
+    if out.exists() and "distgan" not in array_names(out):
+        raise UserError(f"'{out}' exists and is no statistics file of distgan's. Name a new file, such as real.npz.")
+    check_output_file(out, "OUT")
+    if direct := [name for name, metric in options.asked.items() if metric.reads in ("pixels", "clean_fid")]:
+        raise UserError(f"--metrics {direct[0]} needs the images, so no statistics can serve it. Leave it out.")
+    if (needs := needs_of(options.asked)) != {"dinov2"}:
+        needs |= {"inception", "spatial"} if ALL in options.asked else {"inception"}
+    opened = Input(source, options, runtime.device, real=True)
+    refuse_idle_options(options, opened, None)
+    opened.images = opened.read(preprocessing_for(options, opened), options.count)
+    if opened.images is None or opened.stored:
+        raise UserError(f"'{opened.name}' holds statistics already. Name images or a model.")
+    statistics = opened.statistics = extract(opened.images, needs, Extractors(needs, options, runtime))
+
+    def store() -> Provenance:
+        statistics.provenance.fingerprint = opened.fingerprint
+        write_statistics(statistics, out)
+        statistics.provenance.notes += tuple(duplicate_notes(opened))  # a score finds these anew
+        return statistics.provenance
+
+    return runtime.on_main(store)
+
+
+def runtime_on(device: str | torch.device | None) -> Runtime:
+    """This process alone, by default on the fastest device."""
+    try:
+        chosen = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        return Runtime(torch.empty(0, device=chosen).device)
+    except (RuntimeError, AssertionError):  # a build without CUDA asserts
+        raise UserError(f"There is no device '{device}' here. Use cpu, cuda, cuda:N or mps.") from None
+
+
+def join_ranks(device: str | None) -> Runtime:
+    if device and "WORLD_SIZE" not in os.environ:
+        return runtime_on(device)
+    if device == "cpu":
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+    return start_runtime()

@@ -1,7 +1,10 @@
-"""A result as text for people."""
+"""A result as text for people, and progress bars."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from tqdm import tqdm
 
 from distgan.data.sources.items import some
 from distgan.runs.scores import is_scored, scores_of, titles, worst_classes
@@ -81,3 +84,8 @@ def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
         ).rstrip()
         for row in rows
     )
+
+
+def progress(steps: Iterable | None, title: str, unit: str, total: int | None = None) -> tqdm:
+    silent = os.environ.get("RANK", "0") != "0"
+    return tqdm(steps, title, total=total, unit=unit, disable=silent or None, leave=False, delay=0.5)

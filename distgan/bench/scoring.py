@@ -12,12 +12,11 @@ from PIL import Image
 from distgan.bench.timing import Timing, median_seconds
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
-from distgan.evaluation.devices import choose_runtime
 from distgan.evaluation.metrics.classes import class_table
 from distgan.evaluation.metrics.frechet import Gaussian, frechet_distance
 from distgan.evaluation.metrics.neighbours import Neighbourhoods
 from distgan.evaluation.options import Options
-from distgan.evaluation.scorer import Scorer
+from distgan.evaluation.scorer import Scorer, runtime_on
 from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
 
@@ -26,7 +25,7 @@ INCEPTION_GFLOP = 11.4
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    runtime = choose_runtime(None, join_ranks=False)
+    runtime = runtime_on(None)
     yield from _distances(runtime.device, large)
     try:
         yield from _from_folders(settings.data.size or 32, scratch, runtime, large)

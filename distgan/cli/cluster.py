@@ -44,7 +44,7 @@ def submit(
 ) -> None:
     """Train under SLURM, in a job that requeues itself until the run has finished."""
     from distgan.core.files import cache_root
-    from distgan.evaluation.extractors.weights import check_weights_present
+    from distgan.evaluation.downloads import check_weights_present
     from distgan.launch import slurm, submission
     from distgan.launch.options import sbatch_options, srun_words
     from distgan.launch.scripts import Job, scoring_script, training_script

@@ -62,8 +62,6 @@ def parse_metrics(asked: Any) -> dict[str, Metric]:
     for name, metric in _named(asked):
         if metrics.setdefault(name, metric) != metric:
             raise UserError(f"Two metrics are called '{name}'. Rename a function, or pass metrics={{'name': f}}.")
-    if not metrics:
-        raise UserError(f"No metric is named. Choose from {', '.join(METRICS)} and {ALL}.")
     if ALL in metrics and (taken := [name for name in metrics if name in _KNOWN and metrics[name].is_users]):
         raise UserError(f"Your metric '{taken[0]}' has the name of one in `{ALL}`. Rename the function.")
     return metrics
@@ -106,7 +104,3 @@ def _built_ins(text: str) -> Iterator[tuple[str, Metric]]:
 def needs_of(metrics: Mapping[str, Metric], real: bool = False) -> frozenset[str]:
     """What a pass over the generated, or the real, images must keep."""
     return frozenset(metric.reads for metric in metrics.values() if metric.reads_real or not real) - {"pixels"}
-
-
-def spaces_of(needs: Iterable[str]) -> frozenset[str]:
-    return frozenset("inception" if need == "features" else need for need in needs)

@@ -114,7 +114,7 @@ def storage(settings: Settings, runtime: Runtime) -> Finding:
 
 
 def weights(settings: Settings, runtime: Runtime) -> Finding:
-    from distgan.evaluation.extractors import weights as known
+    from distgan.evaluation import downloads as known
 
     cached = cache_root() / "weights" / known.INCEPTION_URL.rpartition("/")[2]
     if not (os.environ.get(known.INCEPTION_VARIABLE) or cached.exists()):

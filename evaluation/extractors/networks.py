@@ -13,18 +13,13 @@ from torch import Tensor
 
 from distgan.core.errors import UserError
 from distgan.core.files import sha256_of
+from distgan.evaluation import downloads
 from distgan.evaluation.extractors import inception
 from distgan.evaluation.extractors.clean_fid import CleanFidExtractor
 from distgan.evaluation.extractors.resizing import resize
-from distgan.evaluation.extractors.weights import (
-    INCEPTION_SHA256,
-    damaged_inception,
-    find_dinov2,
-    find_inception,
-    how_to_get_inception,
-)
-from distgan.evaluation.protocols import PROTOCOLS
+from distgan.evaluation.options import PROTOCOLS, Options
 from distgan.runtime.precision import plain_float32
+from distgan.runtime.ranks import Runtime
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -34,9 +29,9 @@ def _read_state(path: Path) -> dict[str, Tensor]:
         with warnings.catch_warnings(action="ignore"):
             state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, ValueError, LookupError, pickle.UnpicklingError):
-        raise damaged_inception(path) from None
+        raise downloads.damaged_inception(path) from None
     if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
-        raise damaged_inception(path)
+        raise downloads.damaged_inception(path)
     return state
 
 
@@ -46,7 +41,7 @@ class InceptionExtractor:
 
     def __init__(self, protocol: str, device: torch.device, precision: str) -> None:
         self.protocol, self.device = PROTOCOLS[protocol], device
-        self.weights = find_inception()
+        self.weights = downloads.find_inception()
         self.widths: dict[str, int] = {"inception": 2048, "spatial": 17 * 17 * inception.SPATIAL_CHANNELS}
         state = _read_state(self.weights.path)
         try:
@@ -54,7 +49,7 @@ class InceptionExtractor:
             if self.classifier is not None and len(self.classifier) != self.CLASSES:
                 raise self._other_network(f"its classifier has {len(self.classifier)} classes, not {self.CLASSES}")
             self.network = inception.Inception(state, device, DTYPES[precision])
-            self.is_standard = self.weights.sha256 == INCEPTION_SHA256 or self._gives_known_answer()
+            self.is_standard = self.weights.sha256 == downloads.INCEPTION_SHA256 or self._gives_known_answer()
         except KeyError as error:
             raise self._other_network(f"it lacks {error}") from None
 
@@ -79,7 +74,7 @@ class InceptionExtractor:
     def _other_network(self, reason: str) -> UserError:
         return UserError(
             f"'{self.weights.path}' is not the 2015 Inception that FID is defined with: {reason}. "
-            f"torchvision's and timm's inception_v3 are another network. {how_to_get_inception()}"
+            f"torchvision's and timm's inception_v3 are another network. {downloads.how_to_get_inception()}"
         )
 
 
@@ -91,7 +86,7 @@ class Dinov2Extractor:
     MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
     def __init__(self, device: torch.device, precision: str) -> None:
-        self.weights = find_dinov2()
+        self.weights = downloads.find_dinov2()
         from safetensors import SafetensorError
         from transformers import Dinov2Model
 
@@ -128,17 +123,19 @@ class Dinov2Extractor:
 
 
 class Extractors:
-    """The networks that some spaces of features need, and no others."""
+    """The networks that some `needs` of metrics call for, and no others."""
 
-    def __init__(self, spaces: Collection[str], protocol: str, device: torch.device, precision: str) -> None:
-        self.protocol, self.device, self.precision = protocol, device, precision
-        self.inception = InceptionExtractor(protocol, device, precision) if set(spaces) - {"dinov2"} else None
-        dinov2 = Dinov2Extractor(device, precision) if "dinov2" in spaces else None
+    def __init__(self, needs: frozenset[str], options: Options, runtime: Runtime) -> None:
+        self.options, self.runtime, self.device = options, runtime, runtime.device
+        protocol, device, precision = options.protocol_name, runtime.device, options.precision
+        self.inception = InceptionExtractor(protocol, device, precision) if needs - {"dinov2"} else None
+        dinov2 = Dinov2Extractor(device, precision) if "dinov2" in needs else None
         named = {name: net for name, net in (("inception", self.inception), ("dinov2", dinov2)) if net}
         self.config_sha256 = dinov2.config_sha256 if dinov2 else None
         self.hashes = {name: network.weights.sha256 for name, network in named.items()}
+        self.made_by = {"protocol": protocol, "weights": self.hashes, "precision": precision}
         self.networks: list[Any] = list(named.values())
-        if self.inception and "clean_fid" in spaces:
+        if self.inception and "clean_fid" in needs:
             self.networks.append(CleanFidExtractor(_read_state(self.inception.weights.path), protocol, device))
         self.widths = {space: width for network in self.networks for space, width in network.widths.items()}
 
@@ -151,6 +148,6 @@ class Extractors:
                 continue
             with plain_float32(self.device):
                 prepared = torch.cat([network.prepare(group) for group in groups])
-            with plain_float32(self.device, tf32=self.precision == "tf32"):
+            with plain_float32(self.device, tf32=self.options.precision == "tf32"):
                 features |= network(prepared)
         return features

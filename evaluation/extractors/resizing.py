@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from distgan.evaluation.protocols import Filter
+from distgan.evaluation.options import Filter
 
 
 def resize(images: Tensor, side: int, kind: Filter, rounded: bool = False) -> Tensor:

@@ -36,7 +36,7 @@ class Batch:
     groups: list[np.ndarray]
     odd_sizes: list[str] = field(default_factory=list)
     """The names of those whose size is not the set's."""
-    paired_scores: dict[str, Tensor] = field(default_factory=dict)
+    paired_sums: dict[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(map(len, self.groups))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike, fspath
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from distgan.conditions import kind_of
 from distgan.config.data import Condition, DataSpec
+from distgan.config.metrics import needs_of
 from distgan.config.plugin_code import running_code
 from distgan.config.plugins import require_trusted
 from distgan.core.errors import UserError
@@ -26,17 +27,18 @@ from distgan.data.remote.locations import shown
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import InMemory, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
+from distgan.evaluation import Sampler
+from distgan.evaluation.downloads import PUBLISHED, fetch_published
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
 from distgan.evaluation.inputs.preprocessing import Preprocessing
-from distgan.evaluation.inputs.sampler import Sampler
-from distgan.evaluation.inputs.samples import FunctionSamples, ModelSamples, channels_last
-from distgan.evaluation.options import Options
-from distgan.evaluation.statistics import foreign, published
-from distgan.evaluation.statistics.summary import Provenance, Statistics, is_statistics, read_statistics
-from distgan.models.generator import Generator
+from distgan.evaluation.inputs.samples import Enlargements, Samples, channels_last
+from distgan.evaluation.options import DEFAULT_COUNT, Options
+from distgan.evaluation.statistics.summary import Provenance, Statistics, read_statistics
 from distgan.runs.folder import read_object
 from distgan.snapshots import hub
 from distgan.snapshots.snapshot import CONFIG, Snapshot, is_model, load_snapshot
+
+_ADD_PROTOCOL = "Add --protocol: clean for clean-fid's, legacy_pytorch for pytorch-fid's, legacy_tensorflow for TTUR's"
 
 
 class Input:
@@ -45,43 +47,36 @@ class Input:
     It has `images`, `stored` statistics, or both, as guided-diffusion's reference batches do.
     """
 
+    snapshot: Snapshot | None = None
+    sampler: Sampler | None = None
+    source: Source | None = None
+    stored: Statistics | None = None
+    file: Path | None = None
+    spec: DataSpec | None = None
+    """Of a model's training data."""
     images: ImageSet | None = None
     """From `read`, once the preprocessing is known."""
     statistics: Statistics
     """Those that are compared, after the pass over the images."""
 
-    def __init__(
-        self, target: Any, options: Options, device: torch.device, real: bool, needs: Container[str] = ()
-    ) -> None:
+    def __init__(self, target: Any, options: Options, device: torch.device, real: bool) -> None:
         self.options, self.device, self.is_real = options, device, real
         self.is_named = isinstance(target, str | PathLike)
         self.name = "the real images" if real else "the generated images"
-        self.snapshot: Snapshot | None = None
-        self.sampler: Sampler | None = None
-        self.source: Source | None = None
-        self.stored: Statistics | None = None
-        self.file: Path | None = None
-        self.spec: DataSpec | None = None
-        if isinstance(target, str | PathLike):
-            self._open_named(target, real, "features" in needs)
+        if self.is_named:
+            self._open_named(target)
         elif isinstance(target, Snapshot):
-            self.name, self.snapshot = "the model", target
+            self.name, self.snapshot, self.spec = "the model", target, target.spec
         elif isinstance(target, Source):
             self.source = target
-        elif isinstance(target, Generator) and not ((kind := kind_of(target.spec.condition)).has_rows or kind.spatial):
-            self.name, self.spec = "the generator", target.spec
-            self.sampler = Sampler(target, target.z_dim, target.spec.condition.names, (-1, 1))
         elif isinstance(target, Sampler):
             self.name, self.sampler = "the generator function", target
         elif callable(target):
-            raise UserError(
-                "Say how to call the generator: pass Sampler(G, z_dim=…, classes=…, intensity_range=…), or its run."
-            )
+            self.name, self.sampler, self.spec = "the generator", _sampler_of(target), target.spec
         else:
             self.source = _InMemory(self.name, *(target if isinstance(target, tuple) else (target,)))
-        self.spec = self.snapshot.spec if self.snapshot else self.spec
         self.is_model = bool(self.snapshot or self.sampler)
-        self.enlarges = bool(self.snapshot and kind_of(self.snapshot.spec.condition).spatial)
+        self.enlarges = bool(self.spec and kind_of(self.spec.condition).spatial)
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
@@ -101,49 +96,68 @@ class Input:
         """How many images' features can be had."""
         return len(self.images or self.stored.features)  # type: ignore[union-attr]
 
-    def read(self, preprocessing: Preprocessing, count: int | None) -> ImageSet | None:
+    def read(self, preprocessing: Preprocessing, count: int | None, real: "Input | None" = None) -> ImageSet | None:
         if self.enlarges:
-            raise UserError(f"'{self.name}' enlarges images, so it can only be GENERATED, against real images.")
-        if self.snapshot:
-            return ModelSamples(self.name, self.snapshot, preprocessing, count, self.options)
-        if self.sampler:
-            return FunctionSamples(self.name, self.sampler, preprocessing, count, self.options, self.device)
+            if not real:
+                raise UserError(f"'{self.name}' enlarges images, so it can only be GENERATED, against real images.")
+            return Enlargements(self, real, preprocessing, count)
+        if self.is_model:
+            return Samples(self, preprocessing, count or DEFAULT_COUNT)
         if self.source:
-            return StoredImages(self.name, self.source, self._own_preprocessing(preprocessing), count, self.options)
-        if count and self.stored and count != self.stored.provenance.count:
+            return self.stored_images(preprocessing, count)
+        if count and count != self.provenance.count:
             raise UserError(f"'{self.name}' holds statistics, of which no subset can be taken. Leave the count out.")
         return None
 
-    def _open_named(self, target: str | PathLike, real: bool, features: bool) -> None:
-        text, path = fspath(target), Path(target).expanduser()
-        self.name = shown(text)
-        if text.startswith(published.PREFIX):
-            self.file, self.stored = published.fetch_published(text), foreign.load_published(text, features)
-        elif is_model(path) or (not real and not path.exists() and hub.name_in(target)):
+    def stored_images(self, preprocessing: Preprocessing, count: int | None) -> StoredImages:
+        assert self.source
+        if self.is_real and self.options.real_range:
+            preprocessing = replace(preprocessing, intensity_range=self.options.real_range)
+        # Samples have the chosen bands already, in their new order; choosing again would swap them.
+        if not self.is_real and self.options.bands:
+            with suppress(UserError):
+                if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
+                    preprocessing = replace(preprocessing, bands=None)
+        return StoredImages(self.name, self.source, preprocessing, count, self.options)
+
+    def _open_named(self, target: str | PathLike) -> None:
+        text, path, options = fspath(target), Path(target).expanduser(), self.options
+        self.name, features = shown(text), "features" in needs_of(options.asked, self.is_real)
+        if text.startswith(PUBLISHED):
+            self.file = fetch_published(text)
+            self.stored = read_statistics(self.file)
+            if features:
+                with np.load(fetch_published(text, with_features=True)) as file:
+                    self.stored.features = torch.from_numpy(file["feats"]).float()
+        elif is_model(path) or (not self.is_real and not path.exists() and hub.name_in(target)):
             self.snapshot = load_snapshot(target, self.device)
-            self.fingerprint = model_fingerprint(self.snapshot.folder)  # now, since a live run may prune it
-        elif is_statistics(path):
+            # The fingerprint is taken now, since a live run may prune the snapshot.
+            self.spec, self.fingerprint = self.snapshot.spec, model_fingerprint(self.snapshot.folder)
+        elif (arrays := array_names(path)) & {"distgan", "mu", "sigma"}:
             self.file, self.stored = path, read_statistics(path, features)
-            if self.stored.provenance.protocol is None:
-                foreign.vouch_for(self.stored, path, self.options.protocol)
-            if "arr_0" in array_names(path):
+            if "distgan" not in arrays and not options.protocol:
+                likely = self.stored.provenance.protocol
+                remedy = f"They look like {likely}'s: add --protocol {likely}" if likely else _ADD_PROTOCOL
+                raise UserError(f"The statistics '{path}' do not name their protocol. {remedy}.")
+            if "arr_0" in arrays:
                 self.source = open_source(path)
-        elif real:
-            options = self.options
+        elif self.is_real:
             choice = LabelChoice(options.condition, options.columns, encoding=options.encoding)
             self.source = _open_all(text, options.labels, options.split, choice)
         else:
-            self.source = _open_generated(text, self.options)
+            self.source = _open_generated(text, options)
 
-    def _own_preprocessing(self, preprocessing: Preprocessing) -> Preprocessing:
-        if self.is_real:
-            return replace(preprocessing, intensity_range=self.options.real_range or preprocessing.intensity_range)
-        # Samples have the chosen bands already, in their new order; choosing again would swap them.
-        if self.options.bands and self.source:
-            with suppress(UserError):
-                if load(next(self.source.items())).values.shape[2] == len(self.options.bands):
-                    return replace(preprocessing, bands=None)
-        return preprocessing
+
+def _sampler_of(generator: Any) -> Sampler:
+    """Without a `spec`, nothing tells which labels a module takes. The reference's may be numbered another way."""
+    z_dim, spec = getattr(generator, "z_dim", "…"), getattr(generator, "spec", None)
+    if not isinstance(spec, DataSpec) or (kind := kind_of(spec.condition)).has_rows or kind.spatial:
+        raise UserError(
+            "Say how to call the generator: pass its run's folder, or `distgan.evaluation.Sampler(G, "
+            f"z_dim={z_dim}, classes=NAMES, intensity_range=(-1, 1))`. NAMES are the classes in the order of G's "
+            "labels, or their number: 1 if G ignores its labels. Leave `classes` out if G takes z alone."
+        )
+    return Sampler(generator, generator.z_dim, spec.condition.names, (-1, 1))
 
 
 def model_fingerprint(folder: Path) -> str:

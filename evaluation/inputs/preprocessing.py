@@ -4,10 +4,9 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from distgan.core.errors import UserError
-from distgan.data.images.fitting import fit
+from distgan.data.images.fitting import fit, with_channels
 from distgan.data.images.survey import Reading, Traits
 from distgan.data.sources.items import Item
 
@@ -25,9 +24,7 @@ class Preprocessing:
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         if self.size:
             return fit(pixels, self.size, self.channels or pixels.shape[2])
-        if self.channels == 1 and pixels.shape[2] == 3:
-            return np.atleast_3d(np.asarray(Image.fromarray(pixels).convert("L")))
-        return pixels
+        return with_channels(pixels, 1) if self.channels == 1 else pixels
 
 
 @dataclass(frozen=True)

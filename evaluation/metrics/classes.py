@@ -12,8 +12,7 @@ from distgan.evaluation.metrics.comparison import Comparison
 from distgan.evaluation.metrics.frechet import Gaussian, frechet_distance
 from distgan.evaluation.metrics.matching import BY_POSITION
 from distgan.evaluation.metrics.neighbours import Neighbourhoods
-from distgan.evaluation.progress import progress
-from distgan.evaluation.tables import listed
+from distgan.evaluation.tables import listed, progress
 
 COLLAPSED = 0.5
 

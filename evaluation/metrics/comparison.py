@@ -15,6 +15,7 @@ from distgan.evaluation.metrics.functions import Features, function_of, scores_b
 from distgan.evaluation.metrics.matching import ClassMatching
 from distgan.evaluation.metrics.neighbours import Neighbourhoods
 from distgan.evaluation.options import DEFAULT_COUNT
+from distgan.evaluation.relevance import idle_option_notes
 from distgan.runtime.precision import plain_float32
 
 ENOUGH_REAL = 10_000
@@ -23,9 +24,9 @@ ENOUGH_REAL = 10_000
 class Comparison:
     """What the metrics share. It is made before the sets have their statistics."""
 
-    def __init__(self, generated: Input, real: Input, extractors: Extractors, class_doubt: str | None) -> None:
+    def __init__(self, generated: Input, real: Input, extractors: Extractors) -> None:
         self.generated, self.real, self.extractors = generated, real, extractors
-        self.matching = ClassMatching(generated, real, class_doubt)
+        self.matching = ClassMatching(generated, real)
         self.metrics: dict[str, Metric] = {}
         self.notes: list[str] = []
         self.picture: Path | None = None
@@ -62,7 +63,8 @@ class Comparison:
         comparable = ours.digests is not None and theirs.digests is not None
         if comparable and (copies := int(torch.isin(ours.digests, theirs.digests).sum())):  # type: ignore[arg-type]
             notes.append(f"{copies:,} of the generated images equal real ones pixel for pixel.")
-        notes += self.notes + origin_notes(self.generated, self.real, self.extractors)
+        notes += self.notes + idle_option_notes(self.extractors.options, self.real, self.generated)
+        notes += origin_notes(self.generated, self.real, self.extractors)
         counts = ours.provenance.count or DEFAULT_COUNT, theirs.provenance.count or ENOUGH_REAL
         by_moments = any(metric.reads not in ("features", "pixels") for metric in self.metrics.values())
         if by_moments and (counts[0] < DEFAULT_COUNT or counts[1] < ENOUGH_REAL):
@@ -87,7 +89,7 @@ def origin_notes(generated: Input, real: Input, extractors: Extractors) -> list[
             continue
         if opened.images:
             notes.append(f"FID and sFID use the statistics in '{opened.name}'; the rest its {opened.rows:,} images.")
-        if stored.provenance.precision not in (None, extractors.precision):
+        if stored.provenance.precision not in (None, extractors.options.precision):
             notes.append(f"The statistics '{opened.name}' were computed in {stored.provenance.precision}.")
         if stored.provenance.count and "reading" in stored.outdated:
             notes.append(

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgan.evaluation.extractors.arithmetic import inner_products
 from distgan.evaluation.metrics.comparison import Comparison
+from distgan.evaluation.metrics.frechet import inner_products
 from distgan.evaluation.options import DEFAULT_COUNT
 
 # torch-fidelity's seed and generator: with them the same images in the same order give its very splits and subsets.
@@ -19,7 +19,7 @@ def inception(comparison: Comparison) -> dict[str, float | None]:
     assert extractors.inception and extractors.inception.classifier is not None
     if len(features) < DEFAULT_COUNT:
         comparison.notes.append(f"IS is biased downwards with fewer than the usual {DEFAULT_COUNT:,} samples.")
-    splits = len(features) // ADM_SPLIT_SIZE if extractors.protocol == "adm" else IS_SPLITS
+    splits = len(features) // ADM_SPLIT_SIZE if extractors.options.protocol == "adm" else IS_SPLITS
     mean, deviation = inception_score(features, extractors.inception.classifier, splits)
     return {"is": mean, "is_std": deviation}
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from distgan.evaluation.extractors.arithmetic import float64_device, inner_products
 from distgan.runtime.ranks import Runtime
 
 
@@ -69,7 +68,7 @@ class RunningMoments:
 
     def __init__(self, width: int, device: torch.device) -> None:
         self.count = 0
-        self.sum = torch.zeros(width, dtype=torch.float64, device=float64_device(device))
+        self.sum = torch.zeros(width, dtype=torch.float64, device="cpu" if device.type == "mps" else device)
         self.products = self.sum.new_zeros(width, width)
         self.waiting = self.sum.new_empty(self.ROWS_PER_UPDATE, width)
         self.filled = 0
@@ -94,3 +93,10 @@ class RunningMoments:
         rows, self.filled = self.waiting[: self.filled], 0
         self.sum += rows.sum(0)
         self.products.addmm_(rows.T, rows)
+
+
+def inner_products(a: Tensor, b: Tensor) -> Tensor:
+    """a·bᵀ. On AMD processors oneDNN is twice as fast as the BLAS behind `@`."""
+    if a.is_cpu and a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+    return a @ b.T

@@ -1,5 +1,6 @@
 """Which class of one set is which of the other. A label of a multi-label set counts as a class."""
 
+import functools
 import unicodedata
 import urllib.parse
 from collections.abc import Sequence
@@ -26,37 +27,6 @@ def match_names(ours: Sequence[str], theirs: Sequence[str]) -> tuple[dict[int, i
     return {index: other for index, other in found.items() if other is not None}, False
 
 
-def class_doubt(generated: "Input", real: "Input") -> str | None:
-    """A message, if one set has only indices and they could stand for the other's classes in two ways."""
-    our_kind, their_kind = kind_of(generated.provenance.condition), kind_of(real.provenance.condition)
-    if not our_kind.countable or not their_kind.countable:
-        return None
-    ours, theirs = our_kind.names, their_kind.names
-    # Class numbers in shards or arrays are indices to every tool. Those of folders are names, which other tools sort.
-    imported = False
-    if generated.snapshot and generated.snapshot.origin and their_kind.has_classes and real.source and real.images:
-        imported = real.images.names([0])[0].startswith(f"{theirs[real.images.conditions[0]]}/")
-    by_position = match_names(ours, theirs)[1]
-    if not by_position and not (imported and _are_indices(ours) and sorted(ours) == sorted(theirs)):
-        return None
-    names = list(theirs if _are_indices(ours) else ours)
-    known = {_plain(name): name for name in names}
-    readings = {"by position": names}
-    if all(map(str.isdecimal, names)):
-        readings["in the order of the names as text"] = sorted(names)
-    readings["by name"] = [known.get(str(index), name) for index, name in enumerate(names)]
-    for index, name in enumerate(names):
-        for way, reading in readings.items():
-            if reading[index] != name:
-                return (
-                    f"One side's classes are only indices, and its class {index} could be '{name}' (by position) or "
-                    f"'{reading[index]}' ({way}). Name the classes: with `distgan import --class-names FOLDER` for a "
-                    "model, or with a `class_names` array in an .npz. If the order of the numbers is right, "
-                    "number the folders from 0 and pad them with zeros."
-                )
-    return None
-
-
 def _are_indices(names: Sequence[str]) -> bool:
     return [_plain(name) for name in names] == list(map(str, range(len(names))))
 
@@ -74,25 +44,54 @@ def members(conditions: Tensor, classes: int) -> list[Tensor]:
 
 
 class ClassMatching:
-    """The classes of two sets, matched by name: `classes` has each one's name, generated rows and real rows."""
+    """`ours` is the kind of the generated set's condition, and `theirs` that of the real one's."""
 
-    def __init__(self, generated_set: "Input", real_set: "Input", doubt: str | None) -> None:
-        ours, theirs = kind_of(generated_set.provenance.condition), kind_of(real_set.provenance.condition)
-        our_rows, their_rows = generated_set.conditions, real_set.conditions
-        self.classes: list[tuple[str, Tensor, Tensor]] = []
-        self.by_position, self.doubt = False, doubt
-        if our_rows is not None and their_rows is not None and ours.countable and theirs.countable:
-            matches, self.by_position = match_names(theirs.names, ours.names)
-            generated, real = members(our_rows, len(ours.names)), members(their_rows, len(theirs.names))
-            nothing = torch.empty(0, dtype=torch.int64)
-            for index, name in enumerate(theirs.names):
-                if index in matches:
-                    title = ours.names[matches[index]] if self.by_position and name.isdecimal() else name
-                    self.classes.append((title, generated[matches[index]], real[index]))
-                else:
-                    self.classes.append((name, nothing, real[index]))
-            only_ours = sorted(set(range(len(ours.names))) - set(matches.values()))
-            self.classes += [(ours.names[index], generated[index], nothing) for index in only_ours]
-            self.classes = [entry for entry in self.classes if len(entry[1]) or len(entry[2])]
-        fewest = [min(len(generated), len(real)) for _, generated, real in self.classes]
-        self.shared, self.measurable = any(fewest), max(fewest, default=0) > 1
+    def __init__(self, generated: "Input", real: "Input") -> None:
+        self.generated, self.real = generated, real
+        self.ours, self.theirs = kind_of(generated.provenance.condition), kind_of(real.provenance.condition)
+        self.matches, self.by_position = match_names(self.theirs.names, self.ours.names)
+        self.countable = self.ours.countable and self.theirs.countable
+        self.doubt = self._doubt() if self.countable else None
+
+    @functools.cached_property
+    def classes(self) -> list[tuple[str, Tensor, Tensor]]:
+        """Each one's name, generated rows and real rows."""
+        ours, theirs, matches = self.ours.names, self.theirs.names, self.matches
+        if not self.countable or self.generated.conditions is None or self.real.conditions is None:
+            return []
+        generated, real = members(self.generated.conditions, len(ours)), members(self.real.conditions, len(theirs))
+        nothing, classes = torch.empty(0, dtype=torch.int64), []
+        for index, name in enumerate(theirs):
+            title = ours[index] if self.by_position and name.isdecimal() else name
+            classes.append((title, generated[matches[index]] if index in matches else nothing, real[index]))
+        only_ours = sorted(set(range(len(ours))) - set(matches.values()))
+        classes += [(ours[index], generated[index], nothing) for index in only_ours]
+        return [entry for entry in classes if len(entry[1]) or len(entry[2])]
+
+    @property
+    def shared(self) -> int:
+        """The most images that a class has on each side."""
+        return max((min(len(generated), len(real)) for _, generated, real in self.classes), default=0)
+
+    def _doubt(self) -> str | None:
+        """A message, if one set has only indices and they could stand for the other's classes in two ways."""
+        ours, theirs, model, real = self.ours.names, self.theirs.names, self.generated.snapshot, self.real
+        # Class numbers in shards or arrays are indices to every tool. Those of folders are names, which others sort.
+        imported = False
+        if model and model.origin and self.theirs.has_classes and real.source and real.images:
+            imported = real.images.names([0])[0].startswith(f"{theirs[real.images.conditions[0]]}/")
+        if not self.by_position and not (imported and _are_indices(ours) and sorted(ours) == sorted(theirs)):
+            return None
+        names = list(theirs if _are_indices(ours) else ours)
+        known = {_plain(name): name for name in names}
+        as_text = sorted(names) if all(map(str.isdecimal, names)) else names
+        for index, name in enumerate(names):
+            for way, other in ("in the order of the names as text", as_text[index]), ("by name", known.get(str(index))):
+                if other not in (None, name):
+                    return (
+                        f"One side's classes are only indices, and its class {index} could be '{name}' (by position) "
+                        f"or '{other}' ({way}). Name the classes: with `distgan import --class-names FOLDER` for a "
+                        "model, or with a `class_names` array in an .npz. If the order of the numbers is right, "
+                        "number the folders from 0 and pad them with zeros."
+                    )
+        return None

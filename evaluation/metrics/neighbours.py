@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from distgan.evaluation.extractors.arithmetic import inner_products
-from distgan.evaluation.progress import progress
+from distgan.evaluation.metrics.frechet import inner_products
+from distgan.evaluation.tables import progress
 
 PRECISION_K = 3  # Kynkäänniemi et al. (2019)
 NEIGHBOURS = 5  # Naeem et al. (2020), for density and coverage

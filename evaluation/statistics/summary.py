@@ -1,8 +1,9 @@
-"""What one pass keeps of a set of images, and its portable file."""
+"""What one pass keeps of a set of images, and its file, which may be another tool's."""
 
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,7 +17,7 @@ from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.core.files import atomic
 from distgan.data.images.fitting import READING_VERSION
-from distgan.data.sources.arrays import array_names
+from distgan.evaluation.downloads import STEM
 from distgan.evaluation.metrics.frechet import Moments
 
 VERSION = 1
@@ -26,7 +27,7 @@ SUFFIXES: dict[str, str] = {"inception": "", "spatial": "_s", "dinov2": "_dinov2
 """Of `mu` and `sigma`. The first two are the names that clean-fid, pytorch-fid and guided-diffusion read."""
 
 
-class Provenance(Section):
+class Provenance(Section, frozen=False):
     """How statistics were made. Another tool's file leaves most of it unknown."""
 
     format: Literal["distgan-statistics"] = "distgan-statistics"
@@ -48,7 +49,6 @@ class Provenance(Section):
 
 @dataclass
 class Statistics:
-    name: str
     provenance: Provenance
     moments: dict[str, Moments] = field(default_factory=dict)
     features: Tensor = field(default_factory=lambda: torch.empty(0))
@@ -75,14 +75,10 @@ def write_statistics(statistics: Statistics, path: Path) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
-def is_statistics(path: Path) -> bool:
-    return bool(array_names(path) & {"distgan", "mu", "sigma"})
-
-
 def read_statistics(path: Path, with_features: bool = True) -> Statistics:
     try:
         with np.load(path) as file:
-            provenance = _read_provenance(str(file["distgan"]), path) if "distgan" in file else Provenance()
+            provenance = _read_provenance(file, path)
             moments = {
                 space: _checked(file[f"mu{suffix}"], file[f"sigma{suffix}"])
                 for space, suffix in SUFFIXES.items()
@@ -95,14 +91,20 @@ def read_statistics(path: Path, with_features: bool = True) -> Statistics:
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"The statistics '{path}' are damaged ({cause}). Copy or compute them again.") from None
-    return Statistics(str(path), provenance, moments, outdated=outdated, **rows)  # type: ignore[arg-type]
+    return Statistics(provenance, moments, outdated=outdated, **rows)  # type: ignore[arg-type]
 
 
-def _read_provenance(text: str, path: Path) -> Provenance:
-    version = json.loads(text)["version"]
-    if version > VERSION:
-        raise UserError(f"'{path}' holds statistics of version {version}; this distgan reads up to {VERSION}. Upgrade.")
-    return Provenance.model_validate_json(text)
+def _read_provenance(file: Mapping[str, np.ndarray], path: Path) -> Provenance:
+    """Of other tools' files, guided-diffusion's alone serve sFID, and clean-fid's have telling names."""
+    if "distgan" in file:
+        if (version := json.loads(str(file["distgan"]))["version"]) > VERSION:
+            raise UserError(f"The statistics '{path}' are of version {version}, from a newer distgan. Upgrade.")
+        return Provenance.model_validate_json(str(file["distgan"]))
+    if "mu_s" in file:
+        return Provenance(protocol="adm")
+    if not (named := STEM.fullmatch(path.stem)):
+        return Provenance()
+    return Provenance(protocol=named["protocol"], shape=None if named["size"] == "na" else (int(named["size"]),) * 2)
 
 
 def _checked(mean: np.ndarray, covariance: np.ndarray) -> Moments:

@@ -8,8 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from distgan.evaluation.downloads import INCEPTION_VARIABLE, Weights
 from distgan.evaluation.extractors import networks as extractors
-from distgan.evaluation.extractors.weights import INCEPTION_VARIABLE, Weights
 from tests.reference import made_once
 
 

@@ -18,7 +18,7 @@ from distgan.config.plugin_code import _first_digest
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.packing.pack import pack
-from distgan.evaluation import save_statistics, score
+from distgan.evaluation import Sampler, save_statistics, score
 from distgan.evaluation.history import score_snapshots
 from distgan.evaluation.metrics.reconstruction import ms_ssim
 from distgan.evaluation.options import Options
@@ -251,6 +251,12 @@ def test_a_plain_generator_is_scored_in_training_by_a_function():
     again = score(run, real, count=4, metrics=[gap, "fid"])
     assert [run.metrics[-1][name] for name in ("gap", "fid")] == pytest.approx([again["gap"], again["fid"]], rel=1e-4)
     assert again["generated"] == str(run.dir)
+    module = Plain().eval()
+    module.load_state_dict(load_generator(run.dir, generator=Plain()).state_dict())
+    with pytest.raises(UserError, match=r"run's folder.*Sampler\(G, z_dim=8, classes=NAMES"):
+        score(module, real, count=4)
+    advised = score(Sampler(module, z_dim=8, classes=2, intensity_range=(-1, 1)), real, count=4)
+    assert advised["fid"] == pytest.approx(again["fid"], rel=1e-2)
 
 
 def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):

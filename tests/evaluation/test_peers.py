@@ -14,7 +14,8 @@ from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d
 from distgan.evaluation import save_statistics, score
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.extractors.resizing import resize
-from tests.evaluation.making import write
+from distgan.evaluation.options import Options
+from tests.evaluation.making import ALONE, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the peers' own
 
@@ -109,7 +110,7 @@ def test_spatial_features_are_the_first_channels_of_mixed_6(inception, cifar10, 
 
 
 def test_the_callers_autocast_does_not_reach_the_extractor(inception):
-    extractors = Extractors({"inception"}, "clean", torch.device("cpu"), "fp32")
+    extractors = Extractors({"inception"}, Options(), ALONE)
     ramp = (torch.arange(3 * 299 * 299) % 256).to(torch.uint8).view(1, 3, 299, 299)
     with torch.autocast("cpu", torch.bfloat16):
         features = extractors([ramp], {"inception"})["inception"]

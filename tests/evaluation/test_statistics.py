@@ -11,9 +11,7 @@ import pytest
 from distgan.config.evaluation import EvalSettings
 from distgan.core.errors import UserError
 from distgan.data.packing.pack import pack
-from distgan.evaluation import save_statistics, score
-from distgan.evaluation.extractors import weights
-from distgan.evaluation.statistics import published
+from distgan.evaluation import downloads, save_statistics, score
 from distgan.evaluation.statistics import summary as statistics
 from tests.evaluation.making import notes, pixels, write
 
@@ -137,11 +135,11 @@ def test_adm_takes_distances_from_the_statistics_and_neighbours_from_the_images(
 
 
 def test_published_statistics_load_by_name_and_download_once(server, monkeypatch):
-    monkeypatch.setattr(published, "BASE_URL", server.url)
+    monkeypatch.setattr(downloads, "PUBLISHED_URL", server.url)
     as_another_tools(server.folder / "toy_clean_train_32.npz")
     np.savez(server.folder / "toy_clean_train_32_kid.npz", feats=np.load("ours.npz")["features"])
-    monkeypatch.setattr(weights, "find_inception", lambda: None)
-    weights.check_weights_present(EvalSettings(every=1, metrics=("kid",), reference="clean-fid:toy_clean_train_32"))
+    monkeypatch.setattr(downloads, "find_inception", lambda: None)
+    downloads.check_weights_present(EvalSettings(every=1, metrics=("kid",), reference="clean-fid:toy_clean_train_32"))
     assert len(server.requests) == 2  # before a job is queued
     for _ in range(2):
         result = score(GENERATED, "clean-fid:toy_clean_train_32", metrics="fid,kid")

@@ -10,8 +10,8 @@ import torch
 
 from distgan.config.evaluation import EvalSettings
 from distgan.core.errors import UserError
+from distgan.evaluation import downloads as weights
 from distgan.evaluation import save_statistics, score
-from distgan.evaluation.extractors import weights
 from distgan.evaluation.extractors.networks import Dinov2Extractor
 from tests.evaluation.making import notes, pixels
 from tests.helpers import run
@@ -60,7 +60,7 @@ def test_a_named_file_is_never_replaced_by_a_download(official, server, monkeypa
 def test_the_check_needs_no_torch(inception):
     code = (
         "import sys; from distgan.config.evaluation import EvalSettings; import distgan.evaluation.cli\n"
-        "from distgan.evaluation.extractors.weights import check_weights_present as check\n"
+        "from distgan.evaluation.downloads import check_weights_present as check\n"
         "check(EvalSettings(every=1)); print(sorted({'torch', 'numpy'} & set(sys.modules)))"
     )
     assert run([sys.executable, "-c", code]).stdout.strip() == "[]"

@@ -1,19 +1,28 @@
-"""Where the extractors' weights come from. Nothing here imports torch, so a login node can check them."""
+"""The extractors' weights and clean-fid's published statistics.
 
+Nothing here imports torch, so a login node can fetch and check them.
+"""
+
+import http.client
 import importlib.util
 import os
+import re
+import shutil
+import urllib.request
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
+
+import cleanfid
+from tqdm import tqdm
 
 from distgan.config.evaluation import EvalSettings
-from distgan.config.metrics import needs_of, parse_metrics, spaces_of
+from distgan.config.metrics import needs_of
 from distgan.core.errors import PassingFault, UserError
-from distgan.core.files import cache_root, sha256_of
+from distgan.core.files import atomic, cache_root, locked, sha256_of
 from distgan.core.waits import waiting_for
-from distgan.evaluation.extractors.downloads import download_once
-from distgan.evaluation.protocols import protocol_named
-from distgan.evaluation.statistics import published
+from distgan.evaluation.options import Options
 
 INCEPTION_VARIABLE = "DISTGAN_INCEPTION_WEIGHTS"
 INCEPTION_URL = (
@@ -22,10 +31,13 @@ INCEPTION_URL = (
 INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
 DINOV2_VARIABLE = "DISTGAN_DINOV2_WEIGHTS"
 DINOV2_MODEL = "facebook/dinov2-large"
+PUBLISHED = "clean-fid:"
+PUBLISHED_URL = "https://www.cs.cmu.edu/~clean-fid/stats"
+STEM = re.compile(r"[\w-]+?_(?P<protocol>clean|legacy_pytorch|legacy_tensorflow)_[a-z0-9]+_(?P<size>\d+|na)", re.ASCII)
+TIMEOUT_SECONDS = 20
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     path: Path
     sha256: str
 
@@ -34,15 +46,13 @@ def check_weights_present(settings: EvalSettings) -> None:
     """Fail now, not hours into a job, if scoring in training could not start. Downloads what is missing."""
     if not settings.every:
         return
-    protocol_named(settings.protocol)
-    metrics = parse_metrics(settings.metrics)
-    if settings.reference and settings.reference.startswith(published.PREFIX):
+    metrics = Options.of(settings).asked
+    if settings.reference and settings.reference.startswith(PUBLISHED):
         for with_features in {False, "features" in needs_of(metrics, real=True)}:
-            published.fetch_published(settings.reference, with_features)
-    spaces = spaces_of(needs_of(metrics))
-    if spaces - {"dinov2"}:
+            fetch_published(settings.reference, with_features)
+    if needs_of(metrics) - {"dinov2"}:
         find_inception()
-    if "dinov2" in spaces:
+    if "dinov2" in needs_of(metrics):
         find_dinov2()
 
 
@@ -57,7 +67,7 @@ def find_inception() -> Weights:
             raise damaged_inception(path)
         return Weights(path, sha256_of(path))
     path = cache_root() / "weights" / INCEPTION_URL.rpartition("/")[2]
-    download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, how_to_get_inception())
+    _download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, how_to_get_inception())
     if sha256_of(path) != INCEPTION_SHA256:
         raise UserError(f"The Inception weights '{path}' are truncated or damaged. Delete them to download them again.")
     return Weights(path, INCEPTION_SHA256)
@@ -100,3 +110,44 @@ def find_dinov2() -> Weights:
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise UserError(f"'{folder}' has no {missing[0]}. {remedy}")
     return Weights(folder / files[1], sha256_of(folder / files[1]))
+
+
+def fetch_published(text: str, with_features: bool = False) -> Path:
+    name = text.removeprefix(PUBLISHED).removesuffix(".npz").lower()
+    if not STEM.fullmatch(name):
+        raise UserError(
+            f"'{text}' is no name of clean-fid's statistics. Write {PUBLISHED}DATASET_PROTOCOL_SPLIT_SIZE, "
+            f"such as {PUBLISHED}cifar10_clean_train_32."
+        )
+    file = f"{name}_kid.npz" if with_features else f"{name}.npz"
+    # clean-fid's own downloads and `make_custom_stats` write here, and a cut download keeps its name.
+    if zipfile.is_zipfile(theirs := Path(cleanfid.__file__).parent / "stats" / file):
+        return theirs
+    target = cache_root() / "published" / file
+    remedy = f"Check the name. Without internet, download the file elsewhere and copy it to '{target}'."
+    return _download_once(f"{PUBLISHED_URL}/{file}", target, zipfile.is_zipfile, remedy)
+
+
+def _download_once(url: str, target: Path, is_sound: Callable[[Path], bool], remedy: str) -> Path:
+    """Of several jobs, one downloads and the others wait. A file that is not sound never gets the target's name."""
+    if target.exists():
+        return target
+    with waiting_for("outside"), locked(Path(f"{target}.lock")):
+        if not target.exists():
+            with atomic(target) as partial:
+                try:
+                    _fetch(url, partial, target.name)
+                except (OSError, http.client.HTTPException) as error:
+                    raise PassingFault(f"Could not download {url} ({error}). {remedy}") from None
+                if not is_sound(partial):
+                    raise PassingFault(f"The download of {url} failed its check: it is cut or another file. {remedy}")
+    return target
+
+
+def _fetch(url: str, path: Path, title: str) -> None:
+    with (
+        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response,
+        path.open("wb") as file,
+        tqdm.wrapattr(file, "write", total=response.length, desc=title, disable=None, leave=False) as counted,
+    ):
+        shutil.copyfileobj(response, counted)
