@@ -13,8 +13,8 @@ from distgan.importers.pickles import read_plain_values, read_tensors
 TOOL = "BigGAN-PyTorch"
 FILE = re.compile(r"(?![GD]_optim)(?P<role>G_ema|G|D|state_dict)(?:_(?P<series>.+))?\.pth")
 
-_SHARED_RULES: list[tuple[str, str | None]] = [
-    (r"\.(sv\d+|u[1-9]\d*)$", None),  # kept for its logs alone
+_FOR_ITS_LOGS = r"\.sv\d+|\.u[1-9]\d*"
+_SHARED_RULES = [
     (r"\.u0$", ".u"),
     (r"\.conv_sc\.", ".shortcut."),
     (r"\.theta\.", ".query."),
@@ -25,12 +25,9 @@ _SHARED_RULES: list[tuple[str, str | None]] = [
 ]
 _G_RULES = [
     *_SHARED_RULES,
-    (r"^shared\.", "embedding."),
     (r"^linear\.", "stem."),
     (r"^output_layer\.0\.", "output.norm."),
     (r"^output_layer\.2\.", "output.conv."),
-    (r"\.bn\.", "."),
-    (r"\.bn(\d)\.", r".norm\1."),
     (r"stored_mean$", "mean"),
     (r"stored_var$", "variance"),
 ]
@@ -52,7 +49,7 @@ def read(files: dict[str, Path], generator_only: bool, bn_eps: float | None) -> 
     if config.get("cross_replica") or any(key.endswith(".bn.running_mean") for key in keys):
         raise unsupported(TOOL, "cross_replica, whose BN multiplies by the gain in training and adds it in eval mode")
     weights = {
-        role: renamed(stored[role], _D_RULES if role == "discriminator" else _G_RULES, path)
+        role: renamed(stored[role], _FOR_ITS_LOGS, _D_RULES if role == "discriminator" else _G_RULES, path)
         for role, path in roles.items()
     }
     decayed = {role: _divide_standing_sums(tensors) for role, tensors in weights.items()}

@@ -12,6 +12,8 @@ from distgan.core.errors import UserError
 from distgan.snapshots.snapshot import Network
 
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+# The two tools name these alike.
+_COMMON_RULES = [(r"^shared\.", "embedding."), (r"\.bn\.", "."), (r"\.bn(\d)\.", r".norm\1.")]
 
 
 @dataclass
@@ -47,16 +49,15 @@ def by_role(files: Mapping[str, Path], generator_only: bool) -> dict[Network, Pa
     return roles
 
 
-def renamed(state: Mapping[str, Any], rules: Sequence[tuple[str, str | None]], path: Path) -> dict[str, Tensor]:
-    """Apply each (pattern, replacement) to every key; a replacement of None drops the tensor. Number the blocks."""
+def renamed(state: Mapping[str, Any], unused: str, rules: Sequence[tuple[str, str]], path: Path) -> dict[str, Tensor]:
+    """Drop the keys that end in `unused`, apply each (pattern, replacement) to the others, and number the blocks."""
     weights = {}
     for key, tensor in state.items():
         if not isinstance(tensor, Tensor):
             raise UserError(f"'{path}' is no checkpoint of BigGAN-PyTorch or StudioGAN: '{key}' is not a tensor.")
-        key = re.sub(r"^(module\.|_orig_mod\.)+", "", str(key))
-        if not any(new is None and re.search(old, key) for old, new in rules):
-            for old, new in rules:
-                key = key if new is None else re.sub(old, new, key)
+        if not re.search(f"({unused})$", key := str(key)):
+            for old, new in ((r"^(module\.|_orig_mod\.)+", ""), *_COMMON_RULES, *rules):
+                key = re.sub(old, new, key)
             weights[key] = tensor.float()
 
     place = re.compile(r"^blocks\.(\d+)\.(\d+)")

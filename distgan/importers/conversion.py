@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ from distgan.importers import biggan, shapes, studiogan
 from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
-from distgan.snapshots.snapshot import Network, check_new_folder, save_snapshot
+from distgan.snapshots.snapshot import check_new_folder, save_snapshot
 
 
 def import_checkpoint(
@@ -40,9 +41,13 @@ def import_checkpoint(
 
     with _reading_shapes(peer.files["generator"]):
         g_settings, size, classes = shapes.generator_settings(peer.weights["generator"], peer.generator)
+        classes = 0 if peer.classes == 0 and classes == 1 else classes  # plain BN, held as tables of one row
+        for what, stated, found in (("image size", peer.size, size), ("number of classes", peer.classes, classes)):
+            if stated not in (None, found):
+                raise ValueError(f"its config gives the {what} as {stated}, and its weights as {found}")
     spec = _data_spec(peer, size, classes, class_names)
     prior = ConditionPrior.uniform(len(spec.condition.names))
-    networks: dict[Network, nn.Module] = {}
+    networks: dict[str, nn.Module] = {}
     d_settings = None
     for role, path in peer.files.items():
         with _reading_shapes(path):
@@ -51,24 +56,14 @@ def import_checkpoint(
                 networks[role] = build_discriminator(d_settings, spec, initialise=False)
             else:
                 networks[role] = build_generator(g_settings, spec, initialise=False)
-        shapes.fill(networks[role].eval(), peer.weights[role], path)
+            shapes.fill(networks[role].eval(), peer.weights[role], path)
     if peer.needs_standing_statistics:
         random = torch.Generator().manual_seed(0)
         batches = ((torch.randn(32, g_settings.z_dim, generator=random), prior.draw(32, random)) for _ in range(16))
         take_standing_statistics(networks["generator"], batches)
 
-    save_snapshot(
-        out.resolve(),
-        networks["generator"],
-        g_settings,
-        spec,
-        prior,
-        peer.step,
-        discriminator=networks.get("discriminator"),
-        discriminator_settings=d_settings,
-        raw_generator=networks.get("raw_generator"),
-        origin=tool,
-    )
+    others: dict[str, Any] = networks | {"discriminator_settings": d_settings, "origin": tool}
+    save_snapshot(out.resolve(), generator_settings=g_settings, spec=spec, prior=prior, step=peer.step, **others)
     kind = f"{len(spec.condition.names)} classes" if spec.condition.names else "unconditional"
     sources = [f"  {role.replace('_', ' ')}: {path.name}" for role, path in peer.files.items()]
     return "\n".join([f"Imported {tool}'s model ({size} pixels, {kind}) to {out}", *sources, *peer.notes])
@@ -78,10 +73,12 @@ def import_checkpoint(
 def _reading_shapes(path: Path) -> Iterator[None]:
     try:
         yield
-    except KeyError as error:
-        raise shapes.unknown_variant(path, f"{error} is missing") from None
-    except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
-        raise shapes.unknown_variant(path, " ".join(str(error).split())[:200]) from None
+    except (LookupError, ValueError, TypeError, ZeroDivisionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise UserError(
+            f"'{path}' is a variant that distgan cannot reproduce: {cause}. Check that the config belongs to these "
+            "weights, and that they come from BigGAN-PyTorch's or StudioGAN's own models."
+        ) from None
 
 
 def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
@@ -110,12 +107,6 @@ def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
 
 
 def _data_spec(peer: PeerCheckpoint, size: int, classes: int, class_names: Path | None) -> DataSpec:
-    if peer.classes == 0 and classes == 1:  # plain BN, held as tables of one row
-        classes = 0
-    for what, stated, found in (("image size", peer.size, size), ("number of classes", peer.classes, classes)):
-        if stated not in (None, found):
-            cause = f"its config gives the {what} as {stated}, and its weights as {found}"
-            raise shapes.unknown_variant(peer.files["generator"], cause)
     names = CIFAR10 if peer.is_cifar10 and classes == 10 else tuple(map(str, range(classes)))
     if class_names:
         names = _read_names(class_names)

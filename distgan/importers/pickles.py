@@ -5,6 +5,8 @@ import io
 import pickle
 import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +30,8 @@ _EXPECTED_IN_STATE = re.compile(
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    try:
-        with torch.serialization.safe_globals(_NUMPY):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except OSError as error:
-        raise _damaged(path, error) from None
-    except Exception as error:  # a damaged pickle raises nearly anything
-        if named := re.search(r"GLOBAL (\S+)", str(error)):
-            raise _foreign(path, named[1]) from None
-        raise _damaged(path, error) from None
+    with _reading(path), torch.serialization.safe_globals(_NUMPY):
+        content = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(content, dict):
         raise UserError(f"'{path}' holds no state dict. Save one with torch.save(network.state_dict(), …).")
     return content
@@ -63,13 +58,13 @@ def read_plain_values(path: Path) -> dict[str, Any]:
             if (module, name) == ("collections", "OrderedDict"):
                 return collections.OrderedDict
             if not _EXPECTED_IN_STATE.fullmatch(f"{module}.{name}"):
-                raise _foreign(path, f"{module}.{name}")
+                raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")  # as torch says it
             return type(name, (Inert,), {})
 
         def persistent_load(self, reference: Any) -> Any:
             return reference[1] if reference[0] == "module" else None
 
-    try:
+    with _reading(path):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
@@ -77,21 +72,19 @@ def read_plain_values(path: Path) -> dict[str, Any]:
         with path.open("rb") as stream:
             *_magic_version_and_platform, content = (Reader(stream).load() for _ in range(4))
         return dict(content)
-    except UserError:
-        raise
-    except Exception as error:
-        raise _damaged(path, error) from None
 
 
-def _foreign(path: Path, name: str) -> UserError:
-    return UserError(
-        f"'{path}' holds the pickled object '{name}', and distgan never runs pickled code. If you trust the file, "
-        "save it again with only its tensors and plain values."
-    )
-
-
-def _damaged(path: Path, error: Exception) -> UserError:
-    return UserError(
-        f"'{path}' is truncated, damaged or no PyTorch checkpoint ({type(error).__name__}). Copy it again; "
-        "if it is a Git LFS pointer, run `git lfs pull`."
-    )
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a damaged pickle raises nearly anything
+        if named := re.search(r"GLOBAL (\S+)", str(error)):
+            raise UserError(
+                f"'{path}' holds the pickled object '{named[1]}', and distgan never runs pickled code. If you trust "
+                "the file, save it again with only its tensors and plain values."
+            ) from None
+        raise UserError(
+            f"'{path}' is truncated, damaged or no PyTorch checkpoint ({type(error).__name__}). Copy it again; "
+            "if it is a Git LFS pointer, run `git lfs pull`."
+        ) from None

@@ -82,14 +82,7 @@ def fill(network: nn.Module, weights: Weights, path: Path) -> None:
     for key in [*placed, *ours]:
         if key not in ours or key not in placed or placed[key].shape != ours[key].shape:
             cause = "is extra" if key not in ours else "is missing" if key not in placed else "has another shape"
-            raise unknown_variant(path, f"'{key}' {cause}")
+            raise ValueError(f"'{key}' {cause}")
         if not placed[key].isfinite().all():
             raise UserError(f"'{path}' has values that are not finite, in '{key}'. Import an earlier checkpoint.")
     network.load_state_dict(placed)
-
-
-def unknown_variant(path: Path, cause: str) -> UserError:
-    return UserError(
-        f"'{path}' is a variant that distgan cannot reproduce: {cause}. Check that the config belongs to these "
-        "weights, and that they come from BigGAN-PyTorch's or StudioGAN's own models."
-    )

@@ -40,8 +40,7 @@ _DEFAULTS: dict[str, Any] = {key: known[0] for key, known in (_G_SUPPORT | _D_SU
 }
 _HEADS = {"W/O": "none", "PD": "projection", "AC": "acgan", "D2DCE": "reacgan"}
 
-_SHARED_RULES: list[tuple[str, str | None]] = [
-    (r"num_batches_tracked$", None),
+_SHARED_RULES = [
     (r"weight_orig$", "weight"),
     (r"weight_u$", "u"),
     (r"\.conv2d0\.", ".shortcut."),
@@ -54,13 +53,10 @@ _SHARED_RULES: list[tuple[str, str | None]] = [
 ]
 _G_RULES = [
     *_SHARED_RULES,
-    (r"^shared\.", "embedding."),
     (r"^linear0\.", "stem."),
     (r"^bn4\.weight", "bn4.gain"),
     (r"^bn4\.", "output.norm."),
     (r"^conv2d5\.", "output.conv."),
-    (r"\.bn\.", "."),
-    (r"\.bn(\d)\.", r".norm\1."),
     (r"running_mean$", "mean"),
     (r"running_var$", "variance"),
 ]
@@ -82,7 +78,7 @@ def read(files: dict[str, Path], generator_only: bool, config_file: Path | None)
         state = read_tensors(path).get("state_dict")
         if not isinstance(state, dict):
             raise UserError(f"'{path}' has no 'state_dict', which StudioGAN's checkpoints have. Copy it again.")
-        tensors = renamed(state, d_rules if role == "discriminator" else _G_RULES, path)
+        tensors = renamed(state, "num_batches_tracked", d_rules if role == "discriminator" else _G_RULES, path)
         tensors = _as_tables(tensors) if config["backbone"] == "resnet" else tensors
         weights[role] = {key: tensor for key, tensor in tensors.items() if not key.endswith("weight_v")}
 

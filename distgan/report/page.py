@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, write_text
 from distgan.report import charts, pictures
 from distgan.report.charts import Scale, Series, chart
-from distgan.report.runs import Run, method_of, read_run
+from distgan.report.runs import Run, method_of
 from distgan.runs.folder import RunFolder, runs_in
 from distgan.runs.scores import worst_classes
 
@@ -61,19 +60,17 @@ def write_report(runs: list[Path], out: Path | None = None, real_images: bool = 
     if target.exists() and target.stat().st_size and " · distgan</title>".encode() not in target.read_bytes():
         raise UserError(f"'{target}' is no report of distgan's, and would be overwritten. Name another with --out.")
     names = _distinct_names([Path(os.path.abspath(folder.root)) for folder in folders])
-    read = [read_run(folder, name) for folder, name in zip(folders, names, strict=True)]
+    read = list(map(Run, folders, names))
     keys = dict.fromkeys(key for run in read for key in run.settings)
     settings = {key: [_shown(run.settings.get(key, "–")) for run in read] for key in keys}
     methods = {scores.method for run in read for by_way in run.scores.values() for scores in by_way.values()}
     ways = {(title, way) for run in read for title, by_way in run.scores.items() for way in by_way}
     mixed = len(ways) > len(dict(ways))
 
-    files = resources.files("distgan.report")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.PackageLoader("distgan.report", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["number"] = _number
-    page = environment.from_string((files / "page.html.j2").read_text(encoding="utf-8")).render(
-        style=(files / "page.css").read_text(encoding="utf-8"),
-        script=(files / "page.js").read_text(encoding="utf-8"),
+    page = environment.get_template("page.html.j2").render(
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         frame=charts,
         runs=[_describe(run, len(read), real_images) for run in read],

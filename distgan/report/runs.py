@@ -4,7 +4,6 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,19 +28,19 @@ class Scores(NamedTuple):
     values: np.ndarray
 
 
-@dataclass
 class Run:
-    name: str
-    folder: RunFolder
-    status: dict[str, Any]
-    settings: dict[str, Any]
-    attempts: list[dict[str, Any]]
-    curves: dict[str, Curve]
-    """What training logged, less the scores."""
-    scores: dict[str, dict[str, Scores]]
-    """By the metric's title, then by the way of scoring: only scores of one way compare."""
-    class_result: Result
-    """The newest result with a table of classes."""
+    def __init__(self, folder: RunFolder, name: str) -> None:
+        self.folder, self.name = folder, name
+        self.curves = _read_curves(folder.metrics)
+        """What training logged, less the scores."""
+        results = {step: read_object(path) for step, path in folder.results().items()}
+        self.scores = _by_way(_take_scores(self.curves, results.values()), results)
+        """By the metric's title, then by the way of scoring: only scores of one way compare."""
+        self.class_result = next((r | {"step": step} for step, r in reversed(results.items()) if r.get("classes")), {})
+        """The newest result with a table of classes."""
+        self.attempts = list(read_records(folder.attempts))
+        self.restarts = np.array([attempt.get("step", 0) for attempt in self.attempts[1:]], dtype=float)
+        self.status, self.settings = without_credentials_in([folder.read_status(), _read_settings(folder.config)])
 
     def hours_at(self, steps: np.ndarray) -> np.ndarray:
         if "seconds" not in self.curves:
@@ -58,20 +57,6 @@ class Run:
     def has_label_rows(self) -> bool:
         kinds = {attempt.get("data", {}).get("condition") for attempt in self.attempts}
         return any(kind.has_rows for name, kind in KINDS.items() if name in kinds)
-
-    @property
-    def restarts(self) -> np.ndarray:
-        return np.array([attempt.get("step", 0) for attempt in self.attempts[1:]], dtype=float)
-
-
-def read_run(folder: RunFolder, name: str) -> Run:
-    curves = _read_curves(folder.metrics)
-    results = {step: read_object(path) for step, path in folder.results().items()}
-    scores = _by_way(_take_scores(curves, results.values()), results)
-    class_result = next((r | {"step": step} for step, r in reversed(results.items()) if r.get("classes")), {})
-    attempts = list(read_records(folder.attempts))
-    status, settings = without_credentials_in([folder.read_status(), _read_settings(folder.config)])
-    return Run(name, folder, status, settings, attempts, curves, scores, class_result)
 
 
 def _read_curves(path: Path) -> dict[str, Curve]:

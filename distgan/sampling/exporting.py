@@ -14,7 +14,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from distgan.conditions import kind_of
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, first_line
 from distgan.core.files import atomic, check_output_file
 from distgan.models.spectral import weighted_layers
 from distgan.snapshots.snapshot import Snapshot, check_new_folder, load_snapshot, save_snapshot
@@ -81,7 +81,7 @@ def _traced(generator: torch.nn.Module, inputs: tuple[torch.Tensor, ...], free: 
         try:
             program = torch.export.export(generator, inputs, dynamic_shapes=free, strict=strict)
         except Exception as error:  # a user's module may raise anything
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             continue
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # it names the source files, and an exported model gets published

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from distgan.conditions import kind_of
+from distgan.conditions.base import Subset
 from distgan.config.data import DataSpec
 from distgan.core.files import atomic
 from distgan.data.images.lettering import Lettering
@@ -30,10 +31,14 @@ def overview_shape(size: int) -> tuple[int, int]:
     return (20, 10) if size <= 64 else (10, 8) if size <= 128 else (6, 4)
 
 
-def overview_plan(spec: DataSpec, prior: ConditionPrior, seed: int, truncation: float | None = None) -> Plan:
-    kind, (most, columns) = kind_of(spec.condition), overview_shape(spec.size)
-    subsets = kind.overview(prior, most if kind.has_classes else min(most, 8))
-    return make_plan(subsets, columns * (len(subsets) if len(subsets) > 1 else columns), seed, truncation)
+def grid_plan(
+    spec: DataSpec, prior: ConditionPrior, seed: int, subsets: Sequence[Subset] = (), count: int | None = None
+) -> Plan:
+    kind, (rows, columns) = kind_of(spec.condition), overview_shape(spec.size)
+    if count:  # every class if each can have an image or more; of very many classes, a few full rows
+        rows = count if kind.has_classes and len(kind.names) <= rows else -(-count // columns)
+    subsets = subsets or kind.overview(prior, rows if count or kind.has_classes else min(rows, 8))
+    return make_plan(subsets, count or columns * (len(subsets) if len(subsets) > 1 else columns), seed)
 
 
 def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior, path: Path, seed: int = 0) -> None:
@@ -41,16 +46,13 @@ def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior
     marks = PngImagePlugin.PngInfo()
     if prior.summary:  # a report leaves out grids whose captions may be real rows
         marks.add_text("captions", "synthetic")
-    save_grid(Renderer(generator, spec.size), overview_plan(spec, prior, seed), path, pnginfo=marks)
-
-
-def save_grid(render: Renderer, plan: Plan, path: Path, **options: object) -> None:
-    save_picture(draw_sheet(rows_of(plan, plan.images(render))), path, **options)
+    plan = grid_plan(spec, prior, seed)
+    save_picture(draw_sheet(rows_of(plan, plan.images(Renderer(generator, spec.size)))), path, pnginfo=marks)
 
 
 def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
     with atomic(path) as partial:
-        picture.save(partial, quality=95, **options)
+        picture.save(partial, **{"quality": 95} | options)
 
 
 def rows_of(plan: Plan, images: np.ndarray) -> list[Row]:

@@ -55,7 +55,9 @@ class SampleRequest:
 def write_samples(request: SampleRequest, runtime: Runtime) -> int:
     """Collective. Returns the number of images made."""
     runtime.on_main(lambda: _check(request))
-    snapshot = _load(request.model, runtime)
+    snapshot = runtime.together(lambda: load_snapshot(request.model, runtime.device))
+    if len(set(runtime.gather(snapshot.step))) > 1:
+        raise UserError(f"'{request.model}' got a new snapshot while the ranks were opening it. Run the command again.")
     subsets = kind_of(snapshot.spec.condition).select(snapshot.prior, request.classes, request.values)
     if request.count and request.count < len(subsets) and not request.morph:
         raise UserError(
@@ -69,13 +71,6 @@ def write_samples(request: SampleRequest, runtime: Runtime) -> int:
     if request.suffix in PICTURES:
         return runtime.on_main(lambda: _write_grid(request, snapshot, subsets, render))
     return _write_set(request, snapshot, subsets, render, runtime)
-
-
-def _load(model: str, runtime: Runtime) -> Snapshot:
-    snapshot = runtime.together(lambda: load_snapshot(model, runtime.device))
-    if len(set(runtime.gather(snapshot.step))) > 1:
-        raise UserError(f"'{model}' got a new snapshot while the ranks were opening it. Run the command again.")
-    return snapshot
 
 
 def _check(request: SampleRequest) -> None:
@@ -101,20 +96,11 @@ def _check(request: SampleRequest) -> None:
 
 
 def _write_grid(request: SampleRequest, snapshot: Snapshot, subsets: list[Subset], render: Renderer) -> int:
-    spec, prior, kind = snapshot.spec, snapshot.prior, kind_of(snapshot.spec.condition)
-    if subsets or request.count:
-        columns = grids.overview_shape(spec.size)[1]
-        if not subsets:
-            assert request.count
-            # Every class if each can have an image or more; of very many classes, a few full rows.
-            few = len(kind.names) <= grids.overview_shape(spec.size)[0] and kind.has_classes
-            subsets = kind.overview(prior, request.count if few else -(-request.count // columns))
-        count = request.count or columns * (len(subsets) if len(subsets) > 1 else columns)
-        _check_picture(count, spec.size)
-        plan = make_plan(subsets, count, request.seed, request.truncation)
-    else:
-        plan = grids.overview_plan(spec, prior, request.seed, request.truncation)
-    grids.save_grid(render, plan, request.out)
+    _check_picture(request.count or 1, snapshot.spec.size)
+    plan = grids.grid_plan(snapshot.spec, snapshot.prior, request.seed, subsets, request.count)
+    _check_picture(len(plan), snapshot.spec.size)
+    images = dataclasses.replace(plan, truncation=request.truncation).images(render)
+    grids.save_picture(grids.draw_sheet(grids.rows_of(plan, images)), request.out)
     return len(plan)
 
 
@@ -150,20 +136,20 @@ def _write_sweep(request: SampleRequest, snapshot: Snapshot, subsets: list[Subse
             sweep = sweeps.vary(plan, render.noise_shape, kind, prior, request.sweep)
     count = len(sweep.plan) * sweep.length(frames)
     _check_picture(count, spec.size)
-    (sweeps.save_animation if animated else sweeps.save_strip)(render, sweep, frames, request.out)
+    sweeps.save_sweep(render, sweep, frames, request.out, animated)
     return count
 
 
 def _write_set(
     request: SampleRequest, snapshot: Snapshot, subsets: list[Subset], render: Renderer, runtime: Runtime
 ) -> int:
-    spec, kind = snapshot.spec, kind_of(snapshot.spec.condition)
+    kind = kind_of(snapshot.spec.condition)
     count = request.count or max(DEFAULT_COUNT, len(subsets))
     plan = make_plan(subsets or kind.subsets(snapshot.prior), count, request.seed, request.truncation)
     passes = math.ceil(request.batch_size / render.pass_size) if request.batch_size else 8
     batch_size = render.pass_size * min(passes, math.ceil(count / render.pass_size / runtime.world_size))
     if request.suffix == ".npz":
-        runtime.on_main(lambda: _check_space(request.out, count * spec.size**2 * spec.channels))
+        runtime.on_main(lambda: _check_space(request.out, count * snapshot.spec.size**2 * snapshot.spec.channels))
         class_names = kind.names if kind.has_classes else ()
         writers.save_npz(render, plan, class_names, request.out, runtime, batch_size)
     else:

@@ -5,14 +5,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from distgan.conditions.base import Kind, Subset
 from distgan.conditions.parsing import find_index, parse_number
 from distgan.core.errors import UserError
-from distgan.core.files import atomic
 from distgan.data.loading.prior import ConditionPrior
 from distgan.sampling.generation import Renderer, truncate
 from distgan.sampling.grids import draw_sheet, rows_of, save_picture
@@ -76,54 +74,37 @@ def vary(plan: Plan, shape: Sequence[int], kind: Kind, prior: ConditionPrior, re
     names = kind.names if kind.has_rows else ()
     name, _, span = (request, "", "") if request in names or "=" not in request else request.rpartition("=")
     z, conditions = plan.noise(shape), plan.conditions()
-
     if name == "truncation" and name not in names:
-        first, last = _parse_span(span or "2:0")
+        column, (first, last) = None, _parse_span(span or "2:0")
         if min(first, last) < 0 or plan.truncation is not None:
             raise UserError("A sweep of the truncation takes thresholds of 0 or more, and no --truncation beside it.")
-
-        def truncated(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
-            threshold = first + share * (last - first)
-            return f"±{threshold:.3g}", truncate(z, threshold), conditions
-
-        return Sweep(plan, 1, truncated)
-
-    if not names or prior.rows is None:
+    elif names and prior.rows is not None:
+        column = find_index(name, names)
+        first, last = _parse_span(span) if span else map(float, prior.rows[:, column].aminmax())
+    else:
         raise UserError(f"This model has no value '{name}' to sweep. Use --sweep truncation, --walk or --morph.")
-    column = find_index(name, names)
-    seen = prior.rows[:, column]
-    first, last = _parse_span(span) if span else (seen.min().item(), seen.max().item())
 
-    def varied(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
+    def at(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
         value = first + share * (last - first)
+        if column is None:
+            return f"±{value:.3g}", truncate(z, value), conditions
         return f"{value:.4g}", z, conditions.index_fill(1, torch.tensor(column), value)
 
-    return Sweep(plan, 1, varied)
+    return Sweep(plan, 1, at)
 
 
-def save_strip(render: Renderer, sweep: Sweep, frames: int, path: Path) -> None:
-    """A row for each image, a column for each point."""
-    headings, images = _render(render, sweep, frames)
-    captions = [sweep.plan.subsets[member].caption for member in sweep.plan.members.tolist()]
-    rows = [(captions[index], images[:, index]) for index in sweep.plan.members.argsort(stable=True).tolist()]
-    save_picture(draw_sheet(rows, headings), path)
-
-
-def save_animation(render: Renderer, sweep: Sweep, frames: int, path: Path) -> None:
-    """A grid for each point. An open path is played there and back."""
-    headings, images = _render(render, sweep, frames)
-    sheets = [
-        draw_sheet(rows_of(sweep.plan, frame), [heading]) for heading, frame in zip(headings, images, strict=True)
-    ]
-    rest = sheets[1:] if sweep.closed else sheets[1:] + sheets[-2:0:-1]
-    with atomic(path) as partial:
-        sheets[0].save(partial, save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0, quality=90)
-
-
-def _render(render: Renderer, sweep: Sweep, frames: int) -> tuple[Sequence[str], np.ndarray]:
-    headings, z, conditions = zip(*sweep.points(frames), strict=True)
+def save_sweep(render: Renderer, sweep: Sweep, frames: int, path: Path, animated: bool) -> None:
+    """A strip has a row for each image and a column for each point. An animation has a grid for each point."""
+    plan, (headings, z, conditions) = sweep.plan, zip(*sweep.points(frames), strict=True)
     images = render(torch.cat(z), torch.cat(conditions))
-    return headings, images.reshape(len(headings), -1, *images.shape[1:])
+    images = images.reshape(len(headings), -1, *images.shape[1:])
+    if animated:
+        first, *rest = (draw_sheet(rows_of(plan, grid), [text]) for text, grid in zip(headings, images, strict=True))
+        rest += [] if sweep.closed else rest[-2::-1]  # an open path is played there and back
+        save_picture(first, path, save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0, quality=90)
+    else:
+        order = plan.members.argsort(stable=True).tolist()
+        save_picture(draw_sheet([(plan.subsets[plan.members[n]].caption, images[:, n]) for n in order], headings), path)
 
 
 def _parse_span(span: str) -> tuple[float, float]:

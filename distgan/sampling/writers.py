@@ -6,8 +6,8 @@ import itertools
 import re
 import shutil
 import zipfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -18,9 +18,9 @@ from tqdm import tqdm
 
 from distgan.core.errors import UserError
 from distgan.core.files import PARTIAL_PREFIX, atomic, hidden_beside, locked, naming, remove_partials
+from distgan.data.images import png
 from distgan.runtime.ranks import Runtime
 from distgan.sampling.generation import Renderer
-from distgan.sampling.grids import as_picture
 from distgan.sampling.plans import Plan
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[. ]|[. ]$')
@@ -65,21 +65,17 @@ def save_folder(render: Renderer, plan: Plan, folder: Path, runtime: Runtime, ba
         for name in {names[member] for member in plan.members.unique().tolist()} - {""}:
             (hidden / name).mkdir()  # fails, as it must, where the file system takes "Cat" for "cat"
 
-    def write(part: Plan, images: np.ndarray) -> None:
-        for member, number, pixels in zip(part.members.tolist(), part.numbers.tolist(), images, strict=True):
-            as_picture(pixels).save(hidden / names[member] / f"{number:06d}.png", compress_level=1)
+    def write(member: int, number: int, pixels: np.ndarray) -> None:
+        (hidden / names[member] / f"{number:06d}.png").write_bytes(png.encode(pixels))
 
     def write_share() -> None:
-        threads = torch.get_num_threads()
-        with ThreadPoolExecutor(threads) as pool:
-            pending: list[Future[None]] = []
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            writing: Iterable[None] = ()
             for part in _shares(plan, runtime, batch_size):
                 images = part.images(render)
-                for earlier in pending:
-                    earlier.result()
-                pending = [pool.submit(write, part[i::threads], images[i::threads]) for i in range(threads)]
-            for earlier in pending:
-                earlier.result()
+                list(writing)  # the batch before, which was written meanwhile
+                writing = pool.map(write, part.members.tolist(), part.numbers.tolist(), images)
+            list(writing)
 
     def reveal() -> None:
         check_folder_is_free(folder)
