@@ -2,8 +2,9 @@
 
 import io
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,6 @@ _REMEDY = "Name its encoding with `--encoding`, in `distgan pack` or `distgan ev
 @dataclass(frozen=True)
 class Unreadable:
     reason: str
-
-
-@dataclass
-class Sidecars:
-    columns: dict[str, list[Any]] = field(default_factory=dict)
-    """A value for each image, and None where it has none."""
-    is_decisive: bool = False
-    """The user named the columns, or there is a class member. Otherwise they are JSON keys that are named like one."""
-    available: set[str] = field(default_factory=set)
-    """The members and JSON keys that could be named."""
-    damage: dict[int, str] = field(default_factory=dict)
-    """For an image whose member cannot be read, why."""
 
 
 def may_hold_labels(name: str, choice: LabelChoice) -> bool:
@@ -66,54 +55,56 @@ def parse(name: str, data: bytes, choice: LabelChoice) -> Any:
         return Unreadable(str(error).rstrip("."))
 
 
-def read_sidecars(
-    images: Sequence[int],
-    members: dict[str, dict[int, int]],
-    values: Callable[[list[int]], Iterable[Any]],
-    choice: LabelChoice,
-) -> Sidecars:
-    """`values` parses the members with these rising numbers. Unless the user chose, a class member comes first."""
-    kinds = [kind for kind in _wanted(choice) if kind in members]
-    titles = {column.lower(): column for column in choice.columns} or {"cls2": "cls"}
-    indices = ["cls"] if "cls" in members else [kind for kind in members if kind.endswith(".cls")]
-    if not choice.columns and len(indices) == 1:
-        kinds, titles = indices, {indices[0]: "cls"}
-    complete = bool(kinds) and len(kinds) >= len(choice.columns)
-    kinds += ["json"] if "json" in members and "json" not in kinds and not complete else []
-    found = Sidecars(is_decisive=complete or bool(choice.columns), available=members.keys() - {"json"})
-    needed = sorted({index for kind in kinds for index in members[kind].values()})
-    parsed = dict(zip(needed, values(needed), strict=True))
+class Sidecars:
+    """`columns` has a value for each image, and None where it has none. Unasked, a class member comes first."""
 
-    def put(title: str, row: int, value: Any) -> None:
-        if title not in found.columns:
-            found.columns[title] = [None] * len(images)
-        if found.columns[title][row] is None:
-            found.columns[title][row] = value
-
-    for kind in kinds:
-        for row, image in enumerate(images):
-            if image not in members[kind]:
-                continue
-            value = parsed[members[kind][image]]
-            if isinstance(value, Unreadable):
-                found.damage[image] = f"has a `{kind}` member that cannot be read: {value.reason}."
-            elif kind != "json" or "json" in titles:
-                put(titles.get(kind, kind), row, value)
-            else:
-                record = value if isinstance(value, dict) else {"label": value}
-                found.available.update(record)
-                for key, cell in record.items():
-                    if cell is not None and _is_label(key, choice):
-                        put(key, row, cell)
-    if not choice.columns and not choice.kind:
-        found.columns = {name: cells for name, cells in found.columns.items() if not any(map(_is_nested, cells))}
-    if choice.columns:
-        found.columns = {name: found.columns[name] for name in choice.columns if name in found.columns}
-    elif len(found.columns) > 1 and group_alike(*found.columns.values()):
-        # A number and a name for the same classes are common, and either serves.
-        first = min(found.columns, key=lambda name: (isinstance(found.columns[name][0], str), name))
-        found.columns = {first: found.columns[first]}
-    return found
+    def __init__(
+        self,
+        images: Sequence[int],
+        members: dict[str, dict[int, int]],
+        values: Callable[..., Iterable[Any]],
+        choice: LabelChoice,
+    ) -> None:
+        """`values` parses the members with these rising numbers."""
+        asked = choice.columns
+        titles = {column.lower(): column for column in asked} or {"cls2": "cls"}
+        kinds = [kind for kind in _wanted(choice) if kind in members]
+        indices = ["cls"] if "cls" in members else [kind for kind in members if kind.endswith(".cls")]
+        if not asked and len(indices) == 1:
+            kinds, titles = indices, {indices[0]: "cls"}
+        complete = bool(kinds) and len(kinds) >= len(asked)
+        kinds += ["json"] if "json" in members and "json" not in kinds and not complete else []
+        self.is_decisive = complete or bool(asked)
+        """The user named the columns, or there is a class member. Otherwise they are JSON keys named like one."""
+        self.available = members.keys() - {"json"}
+        """The members and JSON keys that could be named."""
+        self.damage: dict[int, str] = {}
+        """For an image whose member cannot be read, why."""
+        needed = sorted({index for kind in kinds for index in members[kind].values()})
+        parsed = dict(zip(needed, values(needed, choice), strict=True))
+        columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(images))
+        for kind in kinds:
+            for row, image in enumerate(images):
+                if image not in members[kind]:
+                    continue
+                value = parsed[members[kind][image]]
+                if isinstance(value, Unreadable):
+                    self.damage[image] = f"has a `{kind}` member that cannot be read: {value.reason}."
+                elif kind != "json" or "json" in titles:
+                    columns[titles.get(kind, kind)][row] = value
+                else:
+                    record = value if isinstance(value, dict) else {"label": value}
+                    self.available.update(record)
+                    for key, cell in record.items():
+                        if cell is not None and _is_label(key, choice) and columns[key][row] is None:
+                            columns[key][row] = cell
+        names = [name for name in asked or columns if name in columns]
+        if not asked and not choice.kind:
+            names = [name for name in names if not any(map(_is_nested, columns[name]))]
+        if not asked and len(names) > 1 and group_alike(*map(columns.__getitem__, names)):
+            # A number and a name for the same classes are common, and either serves.
+            names = [min(names, key=lambda name: (isinstance(columns[name][0], str), name))]
+        self.columns = {name: columns[name] for name in names}
 
 
 def group_alike(*columns: Sequence[Any]) -> bool:

@@ -60,8 +60,9 @@ def listing_in(texts: Collection[str], title: str) -> str | None:
     return None
 
 
-def listing_among_numbers(texts: Collection[str], likely: bool) -> str | None:
+def listing_among_numbers(cells: Sequence[Any], likely: bool) -> str | None:
     """A value such as `1,2`, if every value could be a list of label numbers and something says that they are."""
+    texts = {cell.strip() for cell in cells if isinstance(cell, str)} - {""}
     lists = {text: text.split(",") for text in sorted(texts)}
     pairs = {text: parts for text, parts in lists.items() if len(parts) > 1}
     plain = all(re.fullmatch(r"0|[1-9]\d*", part) for parts in lists.values() for part in parts)
@@ -83,26 +84,23 @@ def classes_of_boxes(cells: Sequence[Any]) -> Sequence[Any]:
 
 def _separator(texts: Collection[str], title: str, where: str) -> str | None:
     """A space or a slash separates only if the parts recur: `sea lion` and `red fox` are two labels, not four."""
-    texts = [text for text in texts if not _LIST.fullmatch(text)]
-    if plain := next((mark for mark in _SEPARATORS if any(mark in text for text in texts)), None):
-        return plain
-    for mark in _SEPARATORS_IN_NAMES:
+    texts = sorted(text for text in texts if not _LIST.fullmatch(text))
+    for mark in (mark for mark in _SEPARATORS + _SEPARATORS_IN_NAMES if any(mark in text for text in texts)):
+        if mark in _SEPARATORS:
+            return mark
         parts = Counter(part for text in texts for part in set(_split(text, mark)))
-        if any(mark in text for text in texts) and (max(parts.values(), default=0) > 1 or "".join(parts).isdecimal()):
-            shared = {part for part, times in parts.items() if times > 1}
-            if 2 * len(shared) < len(parts) and shared.isdisjoint(texts) and not listing_in(texts, title):
-                _refuse_parts(texts, mark, shared, where)
+        shared = {part for part, times in parts.items() if times > 1}
+        # `polar bear` beside `brown bear` looks just like `haze primary` beside `clear primary`.
+        if 0 < 2 * len(shared) < len(parts) and shared.isdisjoint(texts) and not listing_in(texts, title):
+            example = next(text for text in texts if not shared.isdisjoint(_split(text, mark)))
+            apart, whole = "|".join(_split(example, mark)), f"{example}|"
+            raise UserError(
+                f"{where} has values such as {example!r}, which may be one label or several. Write {apart!r} for "
+                f"several, or {whole!r} in any one row to keep all whole."
+            )
+        if shared or "".join(parts).isdecimal():
             return mark
     return None
-
-
-def _refuse_parts(texts: Collection[str], mark: str, shared: set[str], where: str) -> None:
-    """`polar bear` beside `brown bear` looks just like `haze primary` beside `clear primary`."""
-    if example := next((text for text in sorted(texts) if not shared.isdisjoint(_split(text, mark))), None):
-        raise UserError(
-            f"{where} has values such as {example!r}, which may be one label or several. Write "
-            f"{'|'.join(_split(example, mark))!r} for several, or {example + '|'!r} in any one row to keep all whole."
-        )
 
 
 def _split(text: str, separator: str | None) -> list[str]:

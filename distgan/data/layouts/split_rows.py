@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from distgan.core.errors import UserError
 from distgan.data.layouts.splits import split_of, splits_named
@@ -12,20 +11,17 @@ from distgan.data.sources.items import some
 _TITLE = re.compile(r"(data[ _-]?)?(splits?|(sub)?set|partition|usage|phase|fold|mode)", re.IGNORECASE)
 
 
-class ChosenRows(NamedTuple):
-    rows: Sequence[int]
-    split: str | None = None
-    left_out: tuple[str, ...] = ()
-
-
-def split_titles(titles: Collection[str], labels: Collection[str], row: Iterable[object] = ()) -> list[str]:
-    """The columns that may hold splits, by their names or by one `row`. One that gives the user's `labels` does not."""
+def split_column(
+    titles: Collection[str], read: Callable[[str], list[str]], labels: Collection[str], row: Iterable[object] = ()
+) -> tuple[str, list[str]] | None:
+    """Its title and values. It is known by the title or by one `row`, and is not among the user's `labels`."""
     likely = [title for title in titles if _TITLE.fullmatch(title)]
     likely += [title for title, cell in zip(titles, row, strict=False) if isinstance(cell, str) and split_of(cell)]
-    return [title for title in likely if title.casefold() not in map(str.casefold, labels)]
+    columns = ((title, read(title)) for title in likely if title.casefold() not in map(str.casefold, labels))
+    return next((column for column in columns if _holds_splits(*column)), None)
 
 
-def holds_splits(title: str, values: Iterable[str]) -> bool:
+def _holds_splits(title: str, values: Iterable[str]) -> bool:
     """A `mode` of bus, car or train is a class."""
     distinct = set(values)
     if not _TITLE.fullmatch(title):
@@ -51,13 +47,13 @@ def choose_splits(splits: Collection[str], wanted: str | None, where: str) -> li
     return list(dict.fromkeys(chosen))
 
 
-def rows_of_split(values: Sequence[str], wanted: str | None, where: str) -> ChosenRows:
+def rows_of_split(values: Sequence[str], wanted: str | None, where: str) -> tuple[list[int], str, list[str]]:
+    """The rows, the name of their split, and what is left out."""
     counts = Counter(values)
     chosen = choose_splits(counts, wanted, where)
     others = [f"{name or 'none'} ({count:,} rows)" for name, count in counts.items() if name not in chosen]
-    rows = [row for row, value in enumerate(values) if value in chosen]
-    return ChosenRows(rows, "+".join(chosen), other_splits(others))
+    return [row for row, value in enumerate(values) if value in chosen], "+".join(chosen), other_splits(others)
 
 
-def other_splits(names: Sequence[str]) -> tuple[str, ...]:
-    return (f"the other splits: {some(names)}",) if names else ()
+def other_splits(names: Sequence[str]) -> list[str]:
+    return [f"the other splits: {some(names)}"] if names else []

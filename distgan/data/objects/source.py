@@ -12,7 +12,8 @@ from tqdm import tqdm
 from distgan.core.credentials import without_credentials
 from distgan.core.errors import UserError, first_line
 from distgan.data.labels.cells import clean
-from distgan.data.labels.columns import LabelChoice, Labels, interpret
+from distgan.data.labels.columns import LabelChoice, Labels
+from distgan.data.labels.values import interpret
 from distgan.data.objects.containers import open_container
 from distgan.data.objects.rows import split_row
 from distgan.data.sources.items import InMemory, Item, Payload, Source, digest, some

@@ -15,10 +15,11 @@ import numpy as np
 from distgan.core.errors import UserError
 from distgan.data.images.decoding import MAX_PIXELS
 from distgan.data.labels.cells import text_of
-from distgan.data.labels.columns import LabelChoice, Labels, interpret, pick_columns
+from distgan.data.labels.columns import LabelChoice, Labels, pick_columns
 from distgan.data.labels.tables import read_labels
 from distgan.data.labels.text import decode_text
-from distgan.data.layouts.split_rows import holds_splits, rows_of_split, split_titles
+from distgan.data.labels.values import interpret
+from distgan.data.layouts.split_rows import rows_of_split, split_column
 from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.sources.items import InMemory, Item, Source, digest, some, stamp
 from distgan.data.sources.trees import SourceOptions
@@ -141,14 +142,14 @@ class ArraySource(Source):
 
     def _keep_split(self, file: "_ArrayFile", fitting: list[str], wanted: str | None) -> None:
         """An array such as `split` may say which split each image is of."""
-        for name in split_titles(fitting, self.options.choice.columns):
-            values = list(map(text_of, file.values(name, self.options.choice, self.rows)))
-            if holds_splits(name, values):
-                self.rows, self.split, left_out = rows_of_split(values, wanted, str(file.path))
-                self.left_out = (*self.left_out, *left_out)
-                fitting.remove(name)
-                return
-        if wanted:
+        choice = self.options.choice
+        if column := split_column(
+            fitting, lambda name: list(map(text_of, file.values(name, choice, self.rows))), choice.columns
+        ):
+            self.rows, self.split, left_out = rows_of_split(column[1], wanted, str(file.path))
+            self.left_out = (*self.left_out, *left_out)
+            fitting.remove(column[0])
+        elif wanted:
             raise UserError(
                 f"{self.where} has no array of images named like {wanted!r}. It has: {some(self.stacks, 10)}."
             )

@@ -13,8 +13,9 @@ import numpy as np
 from distgan.config.data import Condition
 from distgan.core.errors import UserError, notify
 from distgan.data.labels.cells import clean
-from distgan.data.labels.columns import LabelChoice, Labels, check_class_count, interpret, pick_among_others
-from distgan.data.layouts.split_rows import choose_splits, holds_splits, other_splits, rows_of_split, split_titles
+from distgan.data.labels.columns import LabelChoice, Labels, condition_of, pick_among_others
+from distgan.data.labels.values import interpret
+from distgan.data.layouts.split_rows import choose_splits, other_splits, rows_of_split, split_column
 from distgan.data.layouts.splits import split_of, splits_named
 from distgan.data.remote.locations import is_remote
 from distgan.data.sources.items import InMemory, Item, Source, digest, read_file, some, stamp
@@ -132,15 +133,17 @@ class HubSource(Source):
 
     def _keep_split(self, features: dict[str, Any], choice: LabelChoice) -> None:
         """A column such as `split` may divide the rows further."""
-        for name in split_titles(features, choice.columns):
+
+        def texts(name: str) -> list[str]:
             titles = getattr(features[name], "names", None)
-            values = [titles[cell] if titles else str(cell) for cell in self._columns([name], features)[name]]
-            if holds_splits(name, values):
-                wanted = self.unchosen or (self.split if len(set(values)) > 1 else None)
-                self.rows, split, left_out = rows_of_split(values, wanted, self.where)
-                self.split, self.count, self.left_out = split, len(self.rows), (*self.left_out, *left_out)
-                del features[name]
-                return
+            return [titles[cell] if titles else str(cell) for cell in self._columns([name], features)[name]]
+
+        if column := split_column(features, texts, choice.columns):
+            wanted = self.unchosen or (self.split if len(set(column[1])) > 1 else None)
+            self.rows, self.split, left_out = rows_of_split(column[1], wanted, self.where)
+            self.count, self.left_out = len(self.rows), (*self.left_out, *left_out)
+            del features[column[0]]
+            return
         own = self.split or "train"
         if self.unchosen and (split_of(self.unchosen) or self.unchosen) != (split_of(own) or own):
             has = f"only the split {self.split}" if self.split else "no splits"
@@ -171,13 +174,12 @@ class HubSource(Source):
             return
         if len(columns) == 1 and columns[0] in classes and choice.kind in (None, "class"):
             self.class_column, names = columns[0], tuple(map(clean, features[columns[0]].names))
-            check_class_count(len(names), self.where)
+            self.condition = condition_of("class", names, self.where)
             if not choice.kind and not choice.columns and len(names) > 1 and all(map(split_of, names)):
                 raise UserError(
                     f"The classes of {self.where} ({some(names)}) look like splits. Give the folder itself, with "
                     f"--split, or add `{choice.kind_option}class` if they are the classes."
                 )
-            self.condition = Condition(kind="class", names=names)
             return
         values = self._columns(columns, features)
         rows = [f"row {index}" for index in self.rows or range(max(map(len, values.values()), default=0))]

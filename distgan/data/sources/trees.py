@@ -15,8 +15,9 @@ from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.labels import sidecars
 from distgan.data.labels.class_folders import CHUNKS, COMPANIONS, is_wrapper, other_meaning
-from distgan.data.labels.columns import LabelChoice, Labels, interpret, named_classes
+from distgan.data.labels.columns import LabelChoice, Labels
 from distgan.data.labels.tables import read_labels
+from distgan.data.labels.values import interpret
 from distgan.data.layouts.file_names import printable, refuse_undecoded
 from distgan.data.layouts.listing import Layout, Listing
 from distgan.data.layouts.splits import split_of
@@ -131,8 +132,8 @@ class TreeSource(Source):
 
     def _from_members_or_folders(self) -> Labels:
         """A class member comes first. Then come class folders, unless a JSON key gives other classes."""
-        choice, members = self.choice, self.layout.samples.members
-        found = sidecars.read_sidecars(self.indices, members, partial(self.tree.values, choice=choice), choice)
+        choice = self.choice
+        found = sidecars.Sidecars(self.indices, self.layout.samples.members, self.tree.values, choice)
         tops = [sys.intern(path.partition("/")[0]) for path in self.paths if "/" in path]
         if choice.columns == (_FOLDER_COLUMN,) and not found.columns and choice.kind in (None, "class"):
             return self._from_folders(tops, asked=True)
@@ -223,7 +224,7 @@ class TreeSource(Source):
             self._keep([row for row, path in enumerate(self.paths) if "/" in path])
         if empty := self.tree.empty_folders:
             self.left_out.append(f"Empty folders, which are no classes: {some(empty)}.")
-        return named_classes(folders, where)
+        return Labels.of_names(folders, where)
 
     def _drop_damaged(self, damage: dict[int, str]) -> list[int]:
         """Returns the rows that are kept."""
