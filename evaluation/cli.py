@@ -55,7 +55,7 @@ def score(
     if json and str(json) != "-":
         _check_result_file(json)
 
-    from distgan.evaluation.history import score_snapshots, scorer_for
+    from distgan.evaluation.monitor import score_snapshots, scorer_for
     from distgan.evaluation.scorer import join_ranks
     from distgan.evaluation.tables import describe, describe_history
 

@@ -12,18 +12,18 @@ from distgan.core.errors import UserError
 from distgan.core.files import check_output_file
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import digest
-from distgan.evaluation.comparability import check_preprocessing, check_statistics, choose_metrics
-from distgan.evaluation.extractors.extraction import extract
+from distgan.evaluation.checks import (
+    duplicate_notes,
+    refuse_idle_options,
+)
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.inputs.image_sets import StoredImages
 from distgan.evaluation.inputs.opening import Input, preprocessing_for
 from distgan.evaluation.inputs.preprocessing import Preprocessing, size_text
-from distgan.evaluation.inputs.samples import Samples
-from distgan.evaluation.metrics.comparison import Comparison, duplicate_notes
+from distgan.evaluation.metrics.comparison import Comparison
 from distgan.evaluation.metrics.functions import describe_users
 from distgan.evaluation.options import DEFAULT_COUNT, Options
-from distgan.evaluation.relevance import refuse_idle_options
-from distgan.evaluation.statistics.cache import cached_statistics
+from distgan.evaluation.statistics.extraction import cached_statistics, extract
 from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statistics, write_statistics
 from distgan.runtime.ranks import Runtime, start_runtime
 
@@ -59,22 +59,13 @@ class Scorer:
         """Open both sets and refuse what cannot be compared, short of looking at every image."""
         options, real = self.options, self.real
         generated = self.runtime.together(lambda: Input(target, options, self.runtime.device, real=False))
-        refuse_idle_options(options, real, generated)
+        refuse_idle_options(real, generated)
         preprocessing = preprocessing_for(options, generated, real)
         if preprocessing != self._preprocessing:
             real.images = real.read(preprocessing, options.real_count or (options.count if real.is_model else None))
             self._preprocessing, self._real_needs = preprocessing, None
         generated.images = generated.read(preprocessing, options.count, real)
-        for opened in (real, generated):
-            check_statistics(opened, self.extractors)
-        comparison = Comparison(generated, real, self.extractors)
-        if isinstance(generated.images, Samples):
-            # A reference batch's images are a sample, and its labels not the set's frequencies.
-            generated.images.follow(comparison.matching, (real.stored or real).conditions)
-        if any(metric.reads_real for metric in options.asked.values()):
-            comparison.notes += check_preprocessing(generated, real, preprocessing)
-        choose_metrics(options.asked, comparison)
-        return comparison
+        return Comparison(generated, real, preprocessing, self.extractors)
 
     def identity(self, generated_fingerprint: str | None) -> str:
         """Equal for two results whose common built-in metrics are the same numbers."""
@@ -139,7 +130,7 @@ def store_statistics(source: Any, out: Path, options: Options, runtime: Runtime)
     if (needs := needs_of(options.asked)) != {"dinov2"}:
         needs |= {"inception", "spatial"} if ALL in options.asked else {"inception"}
     opened = Input(source, options, runtime.device, real=True)
-    refuse_idle_options(options, opened, None)
+    refuse_idle_options(opened)
     opened.images = opened.read(preprocessing_for(options, opened), options.count)
     if opened.images is None or opened.stored:
         raise UserError(f"'{opened.name}' holds statistics already. Name images or a model.")

@@ -68,7 +68,7 @@ def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[
     """The fingerprint of the reference, the hashes of the extractors' weights, and the user's metrics' code."""
     import torch
 
-    from distgan.evaluation.history import run_scorer
+    from distgan.evaluation.monitor import run_scorer
     from distgan.evaluation.options import Options
     from distgan.runtime.ranks import Runtime
 

@@ -1,5 +1,6 @@
 """A set of images to score, and the kind that comes from files or arrays."""
 
+import functools
 import itertools
 import os
 from abc import ABC, abstractmethod
@@ -16,7 +17,7 @@ from distgan.data.images import survey
 from distgan.data.images.fitting import load
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.sources.items import Item, Source, is_grid
-from distgan.evaluation.inputs.preprocessing import Decoder, Preprocessing
+from distgan.evaluation.inputs.preprocessing import Preprocessing, decode, decode_batch
 from distgan.evaluation.options import Options
 from distgan.evaluation.statistics.summary import Provenance
 from distgan.evaluation.tables import listed
@@ -69,8 +70,8 @@ class StoredImages(ImageSet):
     ) -> None:
         self.name, self.source, self.preprocessing = name, source, preprocessing
         self.reading = survey.Reading.of(source.items(), preprocessing.intensity_range, preprocessing.bands)
-        self.workers, self._decode = options.workers, Decoder(name, preprocessing, self.reading).decode
-        self._is_cleared = False
+        self._decode = functools.partial(decode, name, self.reading)
+        self.workers, self._is_cleared = options.workers, False
         conditions = []
         grids: dict[int, Item] = {}
         first: list[Item] = []
@@ -84,7 +85,8 @@ class StoredImages(ImageSet):
             first, grids = (first or list(grids.values()))[:SURVEYED], {}
         if len(conditions) - len(grids) < 2:
             raise UserError(f"'{name}' has {len(conditions) - len(grids)} image(s), and a score needs at least 2.")
-        notes = self._survey(first) + [f"Left out of '{name}': {sentence}" for sentence in source.left_out]
+        self.provenance = self._survey(first)
+        notes = [f"Left out of '{name}': {sentence}" for sentence in source.left_out]
 
         strays = {position: item.name for position, item in grids.items() if self._is_stray(item)}
         if left_out := [*source.strays, *strays.values()]:
@@ -95,17 +97,8 @@ class StoredImages(ImageSet):
         elif count:
             self.positions = np.sort(np.random.RandomState(options.seed % 2**32).permutation(self.positions)[:count])
         self.conditions = torch.from_numpy(np.array(conditions)[self.positions])
-        recorded = source.spec or preprocessing
-        self.provenance = Provenance(
-            source=name,
-            count=len(self.positions),
-            shape=(preprocessing.size, preprocessing.size) if preprocessing.size else self.usual_shape or "mixed",
-            grey=self._grey,
-            intensity_range=recorded.intensity_range if self._scaled or source.spec else None,
-            bands=recorded.bands,
-            condition=source.condition,
-            notes=tuple(notes),
-        )
+        self.provenance.count = len(self.positions)
+        self.provenance.notes += tuple(notes)
 
     def batches(self, size: int, runtime: Runtime) -> Iterator[Batch]:
         size = max(1, min(size, PIXELS_PER_BATCH // self._most_pixels, -(-len(self) // runtime.world_size)))
@@ -113,7 +106,8 @@ class StoredImages(ImageSet):
         own = rows // size % runtime.world_size == runtime.rank
         items = self._items(rows[own])
         starts = range(runtime.rank * size, len(self), runtime.world_size * size)
-        decoder, seen = Decoder(self.name, self.preprocessing, self.reading, self.usual_shape), [survey.table([])]
+        decoder = functools.partial(decode_batch, self.name, self.reading, self.preprocessing, self.usual_shape)
+        seen = [survey.table([])]
         with Workers(decoder, self._worker_count(runtime)) as workers:
             decoded = workers.map(list(itertools.islice(items, size)) for _ in starts)
             for start, (groups, odd, traits) in zip(starts, decoded, strict=True):
@@ -148,34 +142,38 @@ class StoredImages(ImageSet):
             passed = position + 1
             yield item
 
-    def _survey(self, items: list[Item]) -> list[str]:
-        """Learn from the first images what can be said before the long pass. Returns notes."""
-        shapes: Counter[tuple[int, int]] = Counter()
-        self._grey, samples, seen = True, [], []
+    def _survey(self, items: list[Item]) -> Provenance:
+        """What the first images tell before the long pass."""
+        size, ends, recorded = self.preprocessing.size, self.reading.intensity_range, self.source.spec
+        grey, samples, seen, notes = True, [], [], []
         for item in items:
             pixels, traits = self._decode(item)
             seen.append(traits)
-            shapes[pixels.shape[0], pixels.shape[1]] += 1
-            self._grey &= self.preprocessing.channels == 1 or bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
-            if self.preprocessing.intensity_range and traits.deep:
-                values = load(item, self.preprocessing.bands).colours
+            grey &= bool((pixels[::4, ::4] == pixels[::4, ::4, :1]).all())
+            if ends and traits.deep:
+                values = load(item, self.reading.bands).colours
                 samples.append(values.ravel()[:: 1 + values.size // 4096].copy())
         self._judge(survey.table(seen))
-        self._scaled = bool(samples) or (self.reading.scales_8_bits and self.preprocessing.intensity_range != (0, 255))
+        shapes = Counter((traits.height, traits.width) for traits in seen)
         shape, times = shapes.most_common(1)[0]
         self.usual_shape = shape if 3 * times > 2 * len(items) else None
-        self._most_pixels = self.preprocessing.size**2 if self.preprocessing.size else max(h * w for h, w in shapes)
-        if self.preprocessing.size and max(map(min, shapes)) < self.preprocessing.size:
-            notes = [f"The images of '{self.name}' were enlarged to {self.preprocessing.size}, which adds no detail."]
-        else:
-            notes = []
-        if samples and self.preprocessing.intensity_range:
-            notes += range_doubts(self.name, np.concatenate(samples), self.preprocessing.intensity_range)
+        self._most_pixels = size**2 if size else max(height * width for height, width in shapes)
+        if size and max(map(min, shapes)) < size:
+            notes.append(f"The images of '{self.name}' were enlarged to {size}, which adds no detail.")
+        if samples and ends:
+            notes += range_doubts(self.name, np.concatenate(samples), ends)
         if any(traits.profiled for traits in seen):
-            notes.append(
-                f"Images of '{self.name}' were converted from their colour profiles, which other tools ignore."
-            )
-        return notes
+            notes.append(f"Images of '{self.name}' were converted from colour profiles, which other tools ignore.")
+        scaled = samples or (self.reading.scales_8_bits and ends != (0, 255))
+        return Provenance(
+            source=self.name,
+            shape=(size, size) if size else self.usual_shape or "mixed",
+            grey=grey or self.preprocessing.channels == 1,
+            intensity_range=recorded.intensity_range if recorded else ends if scaled else None,
+            bands=(recorded or self.reading).bands,
+            condition=self.source.condition,
+            notes=tuple(notes),
+        )
 
     def _judge(self, part: np.ndarray) -> None:
         """A part of the set can raise a doubt, but only the whole can confirm it."""

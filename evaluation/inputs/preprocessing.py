@@ -27,35 +27,30 @@ class Preprocessing:
         return with_channels(pixels, 1) if self.channels == 1 else pixels
 
 
-@dataclass(frozen=True)
-class Decoder:
-    set_name: str
-    preprocessing: Preprocessing
-    reading: Reading
-    usual_shape: tuple[int, int] | None = None
+def decode(set_name: str, reading: Reading, item: Item) -> tuple[np.ndarray, Traits]:
+    try:
+        return reading(item)
+    except UserError as error:  # two sets are open, and an item's name is relative
+        raise type(error)(f"In '{set_name}': {error}") from None
 
-    def __call__(self, items: list[Item]) -> tuple[list[np.ndarray], list[str], list[Traits]]:
-        """Images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
-        images, odd, traits = [], [], []
-        for item in items:
-            pixels, own = self.decode(item)
-            traits.append(own)
-            if self.usual_shape and pixels.shape[:2] != self.usual_shape:
-                if not self.preprocessing.size and not self.preprocessing.any_size:
-                    raise UserError(
-                        f"'{item.name}' in '{self.set_name}' is {size_text(pixels.shape[:2])}, but the set's first "
-                        f"images are {size_text(self.usual_shape)}. Remove it if it is a stray, or bring all to "
-                        "one size with --size."
-                    )
-                odd.append(item.name)
-            images.append(self.preprocessing(pixels))
-        return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd, traits
 
-    def decode(self, item: Item) -> tuple[np.ndarray, Traits]:
-        try:
-            return self.reading(item)
-        except UserError as error:  # two sets are open, and an item's name is relative
-            raise type(error)(f"In '{self.set_name}': {error}") from None
+def decode_batch(
+    set_name: str, reading: Reading, preprocessing: Preprocessing, usual_shape: object, items: list[Item]
+) -> tuple[list[np.ndarray], list[str], list[Traits]]:
+    """Images in groups of equal shape, the names of those whose size was not the usual one, and traits."""
+    images, odd, traits = [], [], []
+    for item in items:
+        pixels, own = decode(set_name, reading, item)
+        traits.append(own)
+        if usual_shape and pixels.shape[:2] != usual_shape:
+            if not preprocessing.size and not preprocessing.any_size:
+                raise UserError(
+                    f"'{item.name}' in '{set_name}' is {size_text(pixels.shape[:2])}, but the set's first images are "
+                    f"{size_text(usual_shape)}. Remove it if it is a stray, or bring all to one size with --size."
+                )
+            odd.append(item.name)
+        images.append(preprocessing(pixels))
+    return [np.stack(list(group)) for _, group in itertools.groupby(images, np.shape)], odd, traits
 
 
 def size_text(shape: object) -> str:

@@ -15,8 +15,7 @@ from distgan.evaluation.metrics.comparison import Comparison
 
 
 def fid(comparison: Comparison) -> dict[str, Any]:
-    inputs = comparison.generated, comparison.real
-    for opened in inputs:
+    for opened in (inputs := comparison.inputs):
         if opened.stored:
             comparison.notes.append(
                 f"The statistics '{opened.name}' cannot be cross-checked without their images: clean-fid's FID takes "

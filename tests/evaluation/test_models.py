@@ -19,8 +19,8 @@ from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.packing.pack import pack
 from distgan.evaluation import Sampler, save_statistics, score
-from distgan.evaluation.history import score_snapshots
 from distgan.evaluation.metrics.reconstruction import ms_ssim
+from distgan.evaluation.monitor import score_snapshots
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
 from distgan.sampling.generation import Renderer

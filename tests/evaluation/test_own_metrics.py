@@ -13,7 +13,7 @@ from distgan.config import plugins
 from distgan.config.plugin_code import _first_digest
 from distgan.core.errors import UserError
 from distgan.evaluation import save_statistics, score
-from distgan.evaluation.history import score_snapshots
+from distgan.evaluation.monitor import score_snapshots
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
 from distgan.evaluation.tables import describe, describe_history

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from distgan.core.errors import UserError
-from distgan.evaluation.history import scorer_for
+from distgan.evaluation.monitor import scorer_for
 from distgan.evaluation.options import Options
 from distgan.launch.options import for_scoring, sbatch_options, srun_words
 from distgan.launch.scripts import seconds_of

@@ -12,7 +12,7 @@ from distgan.config.loading import load_settings
 from distgan.config.plugin_code import code_digest
 from distgan.core.errors import UserError
 from distgan.core.files import remove
-from distgan.evaluation import history
+from distgan.evaluation import monitor
 from distgan.report.page import write_report
 from distgan.runs.folder import RunFolder
 from distgan.runs.scores import best_scored_steps
@@ -308,7 +308,7 @@ def test_an_experiment_knows_which_weights_its_runs_began_with(train, run, left_
 def test_a_file_that_only_has_the_name_of_a_result_or_of_samples_is_not_replaced(run):
     put(run, "eval/4.json", "set.npz")
     with pytest.raises(UserError, match="overwrit"):
-        history._read(RunFolder(run), 4)
+        monitor._read(RunFolder(run), 4)
     with pytest.raises(UserError, match="overwrit"):
         check_npz_is_replaceable(run / "set.npz")
 

@@ -1,7 +1,8 @@
-"""The one pass over a set of images, shared between the ranks."""
+"""The one pass over a set of images, shared between the ranks, and the cache that spares it."""
 
 import itertools
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -9,11 +10,14 @@ import xxhash
 from torch import Tensor
 
 from distgan.conditions import kind_of
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, notify
+from distgan.core.files import cache_root
+from distgan.data.sources.arrays import array_names
+from distgan.data.sources.items import digest
 from distgan.evaluation.extractors.networks import Extractors
-from distgan.evaluation.inputs.image_sets import ImageSet
+from distgan.evaluation.inputs.image_sets import ImageSet, StoredImages
 from distgan.evaluation.metrics.frechet import RunningMoments
-from distgan.evaluation.statistics.summary import Statistics
+from distgan.evaluation.statistics.summary import REVISIONS, VERSION, Statistics, read_statistics, write_statistics
 from distgan.evaluation.tables import listed, progress
 from distgan.runtime.ranks import Runtime
 
@@ -87,3 +91,32 @@ def _merged(share: np.ndarray, runtime: Runtime) -> Tensor:
         if runtime.is_main:
             part.copy_(total)
     return rows
+
+
+def cached_statistics(images: StoredImages, fingerprint: object, needs: frozenset[str], by: Extractors) -> Statistics:
+    """Collective. The key digests all that decides them. Jobs each write a whole entry, so none needs a lock."""
+    method = VERSION, REVISIONS, by.made_by, by.config_sha256, images.preprocessing
+    content = fingerprint, images.provenance.model_dump(exclude={"source"}), images.positions, images.conditions.numpy()
+    path = cache_root() / "statistics" / f"{digest([*method, *content])}.npz"
+    statistics = Statistics(images.provenance)
+
+    def look_up() -> set[str]:
+        nonlocal statistics
+        with suppress(UserError, OSError):  # absent or damaged: compute it again
+            statistics = read_statistics(path, "features" in needs)
+            has_features = len(statistics.features) if "features" in needs else "features" in array_names(path)
+            return {*statistics.moments, *["features"] * bool(has_features)}
+        return set()
+
+    def store() -> None:
+        if images.source.fingerprint() != fingerprint:
+            raise UserError(f"'{images.name}' changed while it was read. Score it when it is complete.")
+        try:
+            write_statistics(statistics, path)
+        except OSError as error:
+            notify(f"The statistics of '{images.name}' could not be cached ({error}). DISTGAN_CACHE moves the cache.")
+
+    if needs - (held := by.runtime.on_main(look_up)):
+        statistics = extract(images, needs | held, by)
+        by.runtime.on_main(store)
+    return statistics
