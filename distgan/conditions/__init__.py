@@ -1,9 +1,7 @@
 """What differs between the kinds of condition, with one class for each. Importing it loads no torch."""
 
 from distgan.conditions.base import Kind, Unconditional
-from distgan.conditions.classes import Classes
-from distgan.conditions.image import SmallImage
-from distgan.conditions.rows import Labels, Vector
+from distgan.conditions.kinds import Classes, Labels, SmallImage, Vector
 from distgan.config.data import Condition
 
 KINDS = {"none": Unconditional, "class": Classes, "multilabel": Labels, "vector": Vector, "image": SmallImage}

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,18 +14,16 @@ MOST_DOTS = 60
 Scale = Literal["linear", "from zero", "log if wide"]
 
 
-@dataclass
-class Series:
+class Series(NamedTuple):
     label: str
     colour: int
     x: np.ndarray
     y: np.ndarray
     dashed: bool = False
-    restarts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    restarts: np.ndarray = np.empty(0)
 
 
-@dataclass
-class Axis:
+class Axis(NamedTuple):
     place: Callable[[Any], np.ndarray]
     ticks: list[tuple[float, str]]
 
@@ -51,18 +48,14 @@ def chart(title: str, x_title: str, series: Sequence[Series], scale: Scale = "li
     for line, (x, mean, lowest, highest) in zip(series, summaries, strict=True):
         across, down = x_axis.place(x), y_axis.place(mean)
         outline = np.r_[across, across[::-1]], y_axis.place(np.r_[lowest, highest[::-1]]).clip(TOP, BOTTOM)
-        lines.append(
-            {
-                "label": line.label,
-                "colour": line.colour,
-                "dashed": line.dashed,
-                "points": _points(across, down),
-                "band": _points(*outline) if len(x) < len(line.x) else None,
-                "dots": list(zip(across.round(1), down.round(1), strict=True)) if len(line.x) <= MOST_DOTS else [],
-                "restarts": np.unique(x_axis.place(line.restarts).round()).tolist(),
-                "readings": " ".join(f"{a:.7g},{b:.4g}" for a, b in zip(x, mean, strict=True)),
-            }
-        )
+        drawn = {
+            "points": _points(across, down),
+            "band": _points(*outline) if len(x) < len(line.x) else None,
+            "dots": list(zip(across.round(1), down.round(1), strict=True)) if len(line.x) <= MOST_DOTS else [],
+            "restarts": np.unique(x_axis.place(line.restarts).round()).tolist(),
+            "readings": " ".join(f"{a:.7g},{b:.4g}" for a, b in zip(x, mean, strict=True)),
+        }
+        lines.append(line._asdict() | drawn)
     return {"title": title, "log": log, "x_title": x_title, "x": x_axis.ticks, "y": y_axis.ticks, "lines": lines}
 
 

@@ -130,15 +130,12 @@ def _describe(run: Run, runs: int, real_images: bool) -> dict[str, Any]:
     last = {key: float(values[-1]) for key, (_, values) in run.curves.items()}
     # The best of the newest way of scoring.
     fid = max(run.scores.get("FID", {}).values(), key=lambda scores: scores.steps[-1], default=None)
-    return {
-        "name": run.name,
-        "status": run.status,
+    return vars(run) | {
         "step": max(int(last.get("step", 0)), run.status.get("step", 0)),
         "steps": run.settings.get("train.steps"),
         "hours": last["seconds"] / 3600 if "seconds" in last else None,
         "speed": float(np.median(run.curves["images_per_second"][1][-20:])) if "images_per_second" in last else None,
         "best": fid and {"fid": float(fid.values.min()), "step": int(fid.steps[fid.values.argmin()])},
-        "attempts": run.attempts,
         "grids": pictures.sample_grids(shareable, GRID_BYTES // runs),
         "withheld": len(grids) - len(shareable),
         "nearest": pictures.nearest_real_images(run) if real_images else None,

@@ -36,7 +36,8 @@ class Run:
         results = {step: read_object(path) for step, path in folder.results().items()}
         self.scores = _by_way(_take_scores(self.curves, results.values()), results)
         """By the metric's title, then by the way of scoring: only scores of one way compare."""
-        self.class_result = next((r | {"step": step} for step, r in reversed(results.items()) if r.get("classes")), {})
+        tables = (result | {"step": step} for step, result in reversed(results.items()) if result.get("classes"))
+        self.class_result: Result = next(tables, {})
         """The newest result with a table of classes."""
         self.attempts = list(read_records(folder.attempts))
         self.restarts = np.array([attempt.get("step", 0) for attempt in self.attempts[1:]], dtype=float)

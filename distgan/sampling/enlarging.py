@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from distgan.conditions import kind_of
-from distgan.conditions.image import FACTOR, shrink
+from distgan.conditions.kinds import FACTOR, shrink
 from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.images.fitting import with_channels

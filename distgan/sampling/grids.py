@@ -50,9 +50,9 @@ def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior
     save_picture(draw_sheet(rows_of(plan, plan.images(Renderer(generator, spec.size)))), path, pnginfo=marks)
 
 
-def save_picture(picture: Image.Image, path: Path, **options: Any) -> None:
+def save_picture(picture: Image.Image, path: Path, quality: int = 95, **options: Any) -> None:
     with atomic(path) as partial:
-        picture.save(partial, **{"quality": 95} | options)
+        picture.save(partial, quality=quality, **options)
 
 
 def rows_of(plan: Plan, images: np.ndarray) -> list[Row]:

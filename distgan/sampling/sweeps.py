@@ -103,8 +103,8 @@ def save_sweep(render: Renderer, sweep: Sweep, frames: int, path: Path, animated
         rest += [] if sweep.closed else rest[-2::-1]  # an open path is played there and back
         save_picture(first, path, save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0, quality=90)
     else:
-        order = plan.members.argsort(stable=True).tolist()
-        save_picture(draw_sheet([(plan.subsets[plan.members[n]].caption, images[:, n]) for n in order], headings), path)
+        order = sorted(enumerate(plan.members.tolist()), key=lambda pair: pair[1])
+        save_picture(draw_sheet([(plan.subsets[member].caption, images[:, n]) for n, member in order], headings), path)
 
 
 def _parse_span(span: str) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from distgan.conditions import kind_of
-from distgan.conditions.image import shrink
+from distgan.conditions.kinds import shrink
 from distgan.config.batches import plan_batches
 from distgan.config.data import DataSpec
 from distgan.config.plugin_code import plugin_names

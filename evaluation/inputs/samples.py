@@ -11,7 +11,7 @@ from torch import Tensor
 
 from distgan.conditions import kind_of
 from distgan.conditions.base import Subset
-from distgan.conditions.image import FACTOR, shrink
+from distgan.conditions.kinds import FACTOR, shrink
 from distgan.config.data import Condition
 from distgan.config.metrics import METRICS
 from distgan.core.errors import UserError

@@ -3,7 +3,7 @@ import pytest
 import torch
 from PIL import Image
 
-from distgan.conditions.image import shrink
+from distgan.conditions.kinds import shrink
 from distgan.sampling import enlarging
 from distgan.sampling.generation import to_uint8
 from tests.helpers import distgan, refusal

@@ -14,7 +14,6 @@ from distgan.conditions.base import spread
 from distgan.core.errors import UserError
 from distgan.core.files import atomic
 from distgan.data.images.lettering import Lettering
-from distgan.data.loading.order import Shuffled
 from distgan.data.loading.reader import Batches, Reader
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
@@ -97,13 +96,13 @@ def _rows(shards: ShardSet, reader: Reader) -> tuple[list[_Row], str]:
     total = f"{manifest.count:,} image(s)"
     present = np.flatnonzero(counts).tolist() if kind.countable else range(len(names))
     if not present:
-        numbers = _sample(manifest.count, _COLUMNS**2)
+        numbers = shards.random_numbers(_COLUMNS**2)
         return [_Row(numbers[at : at + _COLUMNS]) for at in range(0, len(numbers), _COLUMNS)], f"{total}, unlabelled"
     chosen = [present[at] for at in spread(len(present), _ROWS)]
     title = f"{total}, {len(names):,} {kind.plural if len(names) > 1 else kind.noun}"
     title += f", of which {len(chosen)} are shown" * (len(chosen) < len(names))
     if not kind.countable:
-        numbers = _sample(manifest.count, _VECTOR_SAMPLE)
+        numbers = shards.random_numbers(_VECTOR_SAMPLE)
         values = reader.records(numbers)["condition"]
         picks = {n: values[:, n].argsort(kind="stable")[spread(len(numbers), _COLUMNS)] for n in chosen}
         return [
@@ -117,7 +116,3 @@ def _rows(shards: ShardSet, reader: Reader) -> tuple[list[_Row], str]:
             numbers += (start + np.flatnonzero(kind.has(block["condition"], n))[: _COLUMNS - len(numbers)]).tolist()
         start += len(block)
     return [_Row(found[n], names[n], f"{kind.noun} {n}: {counts[n]:,} image(s)") for n in chosen], title
-
-
-def _sample(count: int, most: int) -> list[int]:
-    return Shuffled(count, count, seed=0).samples(np.arange(min(count, most))).tolist()

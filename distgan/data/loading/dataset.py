@@ -11,12 +11,11 @@ from distgan.config.data import Condition, DataSettings, DataSpec
 from distgan.core.errors import UserError, notify
 from distgan.data.images import survey
 from distgan.data.labels.columns import LabelChoice
-from distgan.data.loading.order import Shuffled
 from distgan.data.loading.prior import MAX_ROWS, ConditionPrior
 from distgan.data.loading.reader import Reader, is_compressed
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import shown
-from distgan.data.shards.manifest import NO_PATH
+from distgan.data.shards.manifest import given
 from distgan.data.shards.opening import check_sizes, open_shards, peek_at_shards, refuse_damage
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
@@ -43,23 +42,18 @@ class Dataset:
             weights[: len(counts)] = counts > 0 if balanced else counts
             return ConditionPrior(class_weights=(weights / weights.sum()).float())
         if kind.has_rows:
-            numbers = Shuffled(len(self), len(self), seed=0).samples(np.arange(min(len(self), MAX_ROWS)))
-            rows = Reader(self.shards).records(numbers.tolist())["condition"]
+            rows = Reader(self.shards).records(self.shards.random_numbers(MAX_ROWS))["condition"]
             return ConditionPrior(rows=torch.from_numpy(rows.astype(np.float32)))
         return ConditionPrior()
 
 
 def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
-    if not settings.path:
-        raise UserError(NO_PATH)
-    return _checked(open_shards(settings.path, LabelChoice.of(settings), Cache.of(settings)), settings, quiet)
+    return _checked(open_shards(given(settings.path), LabelChoice.of(settings), Cache.of(settings)), settings, quiet)
 
 
 def preview_dataset(settings: DataSettings) -> tuple[int, DataSpec] | None:
     """The count and the spec, with nothing written and no shard downloaded. None if that cannot tell them."""
-    if not settings.path:
-        raise UserError(NO_PATH)
-    shards = peek_at_shards(settings.path, LabelChoice.of(settings), Cache.of(settings))
+    shards = peek_at_shards(given(settings.path), LabelChoice.of(settings), Cache.of(settings))
     return (shards.manifest.count, _checked(shards, settings, quiet=False).spec) if shards else None
 
 

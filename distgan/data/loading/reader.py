@@ -3,6 +3,7 @@
 import functools
 import gzip
 import io
+import itertools
 import os
 import resource
 import shutil
@@ -28,6 +29,7 @@ from distgan.data.sources.items import InMemory, Item
 
 _CONNECTIONS = 16
 _GROUP = 256
+_Place = tuple[int, ...]  # a record without its condition
 
 
 def is_compressed(url: str) -> bool:
@@ -104,17 +106,15 @@ class Reader:
         """Bring the runs of these samples into the cache, as its newest files."""
         firsts = numbers // self.run * self.run
         ends = np.union1d(firsts, np.minimum(firsts + self.run, self.starts[-1]) - 1).tolist()
-        pieces = {
-            self._piece(end, shard) for end, shard in zip(ends, self.records(ends)["shard"].tolist(), strict=True)
-        }
+        pieces = set(map(self._piece, ends, self.records(ends)["shard"].tolist()))
 
         def fetch(piece: tuple[int, int, int]) -> None:
             self._open_piece(*piece)[0].close()
-            self.cache.renew(self._key(*piece))
+            self.cache.renew(self._extent(*piece)[0])
 
         list(_threads().map(fetch, pieces))
 
-    def _local(self, places: list[tuple[int, ...]]) -> Iterator[bytes]:
+    def _local(self, places: list[_Place]) -> Iterator[bytes]:
         for offset, _, shard, span, _, _ in places:
             file = self._file(self.shards.urls[shard])
             yield os.pread(file.fileno(), span, offset)
@@ -126,15 +126,13 @@ class Reader:
             self.files[path] = file
         return file
 
-    def _fetched(self, numbers: Sequence[int], places: list[tuple[int, ...]]) -> Iterator[bytes]:
+    def _fetched(self, numbers: Sequence[int], places: list[_Place]) -> Iterator[bytes]:
         for start in range(0, len(numbers), _GROUP):
             group = places[start : start + _GROUP]
             by_piece = defaultdict(list)
             for number, place in zip(numbers[start : start + _GROUP], group, strict=True):
                 by_piece[self._piece(number, place[2])].append(place)
-            found = {}
-            for spans in _threads().map(self._from_piece, by_piece, by_piece.values()):
-                found.update(spans)
+            found = dict(itertools.chain.from_iterable(_threads().map(self._from_piece, by_piece, by_piece.values())))
             yield from (found[place] for place in group)
 
     def _piece(self, number: int, shard: int) -> tuple[int, int, int]:
@@ -144,31 +142,28 @@ class Reader:
             return shard, number, number
         return shard, max(first, self.starts[shard]), min(first + self.run, self.starts[shard + 1]) - 1
 
-    def _key(self, shard: int, first: int, last: int) -> str:
-        start, end = self._extent(first, last)
-        return f"{self.shards.keys[shard]}-{start}-{end}"
+    def _extent(self, shard: int, first: int, last: int) -> tuple[str, int, int]:
+        """A piece's key in the cache, and its start and end in the shard."""
+        (start, _), (offset, span) = self.records([first, last])[["offset", "span"]].tolist()
+        return f"{self.shards.keys[shard]}-{start}-{offset + span}", start, offset + span
 
-    def _extent(self, first: int, last: int) -> tuple[int, int]:
-        ends = self.records([first, last])
-        return int(ends["offset"][0]), int(ends["offset"][1]) + int(ends["span"][1])
-
-    def _from_piece(self, piece: tuple[int, int, int], places: list[tuple[int, ...]]) -> dict[tuple[int, ...], bytes]:
-        def read() -> dict[tuple[int, ...], bytes]:
+    def _from_piece(self, piece: tuple[int, int, int], places: list[_Place]) -> list[tuple[_Place, bytes]]:
+        def read() -> list[tuple[_Place, bytes]]:
             file, start = self._open_piece(*piece)
-            spans = {}
+            spans = []
             with file:
                 for place in places:
                     file.seek(place[0] - start)
-                    spans[place] = file.read(place[3])
+                    spans.append((place, file.read(place[3])))
             return spans
 
         def forget() -> None:
-            self.cache.discard(self._key(*piece))
+            self.cache.discard(self._extent(*piece)[0])
             self.cache.discard(self.shards.keys[piece[0]])
 
         for _ in range(2):  # the first copy may have been spoilt on its way, or in the cache
             spans = again_if_evicted(read, forget)
-            if all(xxhash.xxh3_64_intdigest(data) == place[1] for place, data in spans.items()):
+            if all(xxhash.xxh3_64_intdigest(data) == place[1] for place, data in spans):
                 break
             forget()
         return spans
@@ -178,29 +173,28 @@ class Reader:
         url, whole, size = self.shards.urls[shard], self.shards.keys[shard], self.shards.manifest.shards[shard].bytes
         if is_compressed(url) or not is_remote(url):
             return open_whole(url, whole, size, self.cache), 0
-        key, (start, end) = self._key(shard, first, last), self._extent(first, last)
+        key, start, end = self._extent(shard, first, last)
 
         def cached() -> tuple[BinaryIO, int] | None:
             if file := self.cache.open(key):
                 return file, start
             return (file, 0) if (file := self.cache.open(whole)) else None
 
-        def fetch() -> tuple[BinaryIO, int]:
-            data = fetching.read(url, start, end)
-            if len(data) != end - start and len(data) != size:
-                if fault := size_fault(shown(url), fetching.describe(url)[0], size):
-                    raise UserError(fault)
-                raise PassingFault(f"The server gave only a part of {shown(url)}. Check the server and the network.")
-            if len(data) == size:  # the server knows no ranges
-                return self.cache.add(whole, size, lambda target: target.write_bytes(data)), 0
-            if not self.whole_runs:
-                return io.BytesIO(data), start
-            return self.cache.add(key, len(data), lambda target: target.write_bytes(data)), start
-
         if found := cached():
             return found
         with self.cache.filling(whole) if self.whole_runs else nullcontext():
-            return cached() or fetch()
+            if found := cached():  # another process has fetched it meanwhile
+                return found
+            data = fetching.read(url, start, end)
+            if len(data) == size:  # the server knows no ranges
+                key, start = whole, 0
+            elif len(data) != end - start:
+                if fault := size_fault(shown(url), fetching.describe(url)[0], size):
+                    raise UserError(fault)
+                raise PassingFault(f"The server gave only a part of {shown(url)}. Check the server and the network.")
+            elif not self.whole_runs:
+                return io.BytesIO(data), start
+            return self.cache.add(key, len(data), lambda target: target.write_bytes(data)), start
 
 
 class Batches:

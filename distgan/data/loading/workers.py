@@ -80,7 +80,7 @@ class Workers(AbstractContextManager["Workers"]):
         while pending:
             yield pending.popleft().result()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
         self.closed = True
         for process in self.processes:
             process.stop()

@@ -40,7 +40,7 @@ def write_shard(
 ) -> tuple[ShardEntry, np.ndarray]:
     """Beside the staged images, with keys from `key` on. Returns its manifest entry and its part of the index."""
     path, kind = staged.with_name(f"shard-{number:06d}.tar"), kind_of(spec.condition)
-    suffix, sizes, ends = "jpg" if encoding == "jpg" else "png", [], []
+    suffix, sizes, ends = "jpg" if encoding == "jpg" else "png", [], list[int]()
     records = np.zeros(len(journal), record_type(spec.condition))
     with atomic(path) as partial, open(partial, "w+b", 2**20) as shard:
         # A run knows its data by checksums that cover the headers, so the owner, the mode and the order are fixed.

@@ -14,7 +14,6 @@ from distgan.data.remote.locations import MANIFEST, as_folder, expand_braces, is
 
 FORMAT = "distgan-shards"
 VERSION = 1
-NO_PATH = "No data was given. Set data.path to a folder written by `distgan pack`, or to other shards."
 
 
 class ShardEntry(Section):
@@ -83,13 +82,17 @@ def local_faults(folder: str, manifest: Manifest) -> list[str]:
     return [fault for path, size in sizes.items() if (fault := size_fault(path, local_size(path), size))]
 
 
+def given(path: str | Path | None) -> str:
+    if not path:
+        raise UserError("No data was given. Set data.path to a folder written by `distgan pack`, or to other shards.")
+    return str(path)
+
+
 def check_data_present(path: str | Path | None) -> None:
     """Before a job is queued. A URL is only checked for its form: a login node may have other access than the job."""
-    if not path:
-        raise UserError(NO_PATH)
-    if is_remote(str(path)):
-        expand_braces(str(path))
-    elif not (manifest := local_manifest(folder := as_folder(local_path(str(path))))):
+    if is_remote(path := given(path)):
+        expand_braces(path)
+    elif not (manifest := local_manifest(folder := as_folder(local_path(path)))):
         local_shards(folder)
     elif faults := local_faults(folder, manifest):
         raise UserError(faults[0])

@@ -42,16 +42,14 @@ def _locate(path: str, choice: LabelChoice, split: str | None) -> tuple[str, Man
     """The manifest is None for another tool's shards."""
     folder = as_folder(path if is_remote(path) else local_path(path))
     manifest = _remote_manifest(folder) if is_remote(path) else local_manifest(folder)
-    if manifest is None:
-        return folder, None
-    kind = manifest.spec.condition.kind
-    if choice.columns or choice.kind not in (None, "none", kind):
+    kind = manifest and manifest.spec.condition.kind
+    if manifest and (choice.columns or choice.kind not in (None, "none", kind)):
         raise UserError(
             f"{shown(path)} was packed with its labels, of the kind `{kind}`. Pack it again to change them."
         )
-    if split:
+    if manifest and split:
         raise UserError(f"{shown(path)} is a packed set, which has no splits. Leave --split out.")
-    return folder if is_remote(path) else os.path.abspath(folder), manifest
+    return os.path.abspath(folder) if manifest and not is_remote(path) else folder, manifest
 
 
 def _packed(folder: str, manifest: Manifest, index: Path | None, cache: Cache) -> ShardSet:

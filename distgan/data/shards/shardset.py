@@ -12,7 +12,7 @@ import xxhash
 from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.core.files import cache_root
-from distgan.data.loading.order import run_length
+from distgan.data.loading.order import Shuffled, run_length
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import is_remote
 from distgan.data.shards.manifest import Manifest
@@ -75,6 +75,11 @@ class ShardSet:
         """The index holds a checksum of each sample."""
         condition = self.manifest.spec.condition
         return digest([self.manifest.index_checksum, condition.kind, condition.names])
+
+    def random_numbers(self, most: int) -> list[int]:
+        """Of samples. Always the same ones."""
+        count = self.manifest.count
+        return Shuffled(count, count, seed=0).samples(np.arange(min(count, most))).tolist()
 
     def records(self) -> Iterator[np.ndarray]:
         """The whole index, a block at a time."""

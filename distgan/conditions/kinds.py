@@ -1,4 +1,4 @@
-"""The kinds with a row of numbers for each image: several labels at once, and real values."""
+"""The kinds of condition: a class, several labels, real values, and a smaller image."""
 
 from __future__ import annotations
 
@@ -17,10 +17,59 @@ from distgan.core.errors import UserError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from distgan.config.data import DataSpec
     from distgan.data.loading.prior import ConditionPrior
+
+FACTOR = 4
+
+
+class Classes(Kind):
+    """One class for each image."""
+
+    has_classes = countable = True
+    noun, plural, description = "class", "classes", "{} classes"
+
+    def counts(self, values: np.ndarray) -> tuple[int, ...]:
+        return tuple(np.bincount(values, minlength=len(self.names)).tolist())
+
+    def has(self, values: np.ndarray, index: int) -> np.ndarray:
+        return values == index
+
+    def members(self, value: np.ndarray) -> dict[str, bytes]:
+        return {"cls": b"%d" % int(value)}
+
+    def encode(self, labels: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+        """One-hot. Rows, which mix classes, pass as they are."""
+        if labels.ndim > 1:
+            return labels.to(mean.dtype)
+        return mean.new_zeros(labels.shape[0], len(self.names)).scatter(1, labels.long()[:, None], 1.0)
+
+    def mixable(self, labels: Tensor) -> Tensor:
+        return self.encode(labels, labels.float(), labels)
+
+    def prediction_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return -(outputs.log_softmax(1) * y).sum(1).mean()
+
+    def subsets(self, prior: ConditionPrior) -> list[Subset]:
+        assert prior.class_weights is not None
+        return [self._subset(index, weight) for index, weight in enumerate(prior.class_weights.tolist())]
+
+    def overview(self, prior: ConditionPrior, most: int) -> list[Subset]:
+        return [self._subset(index) for index in spread(len(self.names), most)]
+
+    def select(self, prior: ConditionPrior, classes: Sequence[str], values: Sequence[str]) -> list[Subset]:
+        if values:
+            raise UserError("This model takes a class, not values. Use --classes.")
+        return [self._subset(index) for index in parse_indices(classes, self.names)]
+
+    def _subset(self, index: int, weight: float = 1.0) -> Subset:
+        name = self.names[index]
+        return Subset(name, np.array([index]), index, weight, prefix="" if name == str(index) else f"{index} ")
 
 
 class Rows(Kind):
+    """What the kinds with a row of numbers for each image share."""
+
     has_rows = True
 
     def members(self, value: np.ndarray) -> dict[str, bytes]:
@@ -150,3 +199,27 @@ class Vector(Rows):
     def named_row(self, row: np.ndarray) -> Subset:
         first = (f"{name}={value:.4g}" for name, value in zip(self.names[:3], row.tolist(), strict=False))
         return Subset(",".join(first) + ",…" * (len(row) > 3), row[None])
+
+
+def shrink(images: Tensor) -> Tensor:
+    from torch.nn.functional import interpolate
+
+    return interpolate(images, scale_factor=1 / FACTOR, mode="bilinear", antialias=True)
+
+
+class SmallImage(Kind):
+    """The condition of super-resolution: the image at a quarter of its side."""
+
+    spatial = True
+    description = "a smaller image"
+
+    def blank(self, spec: DataSpec, count: int) -> Tensor:
+        import torch
+
+        return torch.zeros(count, spec.channels, spec.size // FACTOR, spec.size // FACTOR)
+
+    def of_images(self, images: Tensor, stored: Tensor) -> Tensor:
+        return shrink(images)
+
+    def select(self, prior: ConditionPrior, classes: Sequence[str], values: Sequence[str]) -> list[Subset]:
+        raise UserError("This is a super-resolution model, which needs images. Use `distgan enlarge`.")
