@@ -1,8 +1,7 @@
 """`distgan pack` and `distgan inspect`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -10,17 +9,10 @@ from distgan.core.entry import comma_list
 from distgan.core.errors import UserError
 from distgan.core.files import check_output_file
 
-
-class ConditionKind(StrEnum):
-    CLASS = "class"
-    MULTILABEL = "multilabel"
-    VECTOR = "vector"
-    NONE = "none"
-
-
-_STORAGE: tuple[Any, ...] = ("raw", "png", "jpg")
+Kind = Literal["class", "multilabel", "vector", "none"]
+_STORAGE = ("raw", "png", "jpg")
 _TEXT_HELP = "The encoding of tables and file names that are not UTF-8, such as gbk or cp1252."
-Condition = Annotated[ConditionKind | None, typer.Option(help="What the labels mean, where that is not plain.")]
+Condition = Annotated[Kind | None, typer.Option(help="What the labels mean, where that is not plain.")]
 Columns = Annotated[str | None, typer.Option(metavar="A,B", help="The columns, keys or members that hold the labels.")]
 
 
@@ -59,22 +51,22 @@ def pack(
 ) -> None:
     """Turn images into shuffled shards. The same command goes on after an interruption."""
     from distgan.data.packing import pack as packing
+    from distgan.data.text import check_encoding
 
-    storage = [name for name in encoding or () if name in _STORAGE]
-    text = [
-        _text_encoding(name, "raw, png or jpg for the images, or ") for name in encoding or () if name not in storage
-    ]
+    storage = _only([name for name in encoding or () if name in _STORAGE])
+    text = _only([name for name in encoding or () if name not in _STORAGE])
+    check_encoding(text, "raw, png or jpg for the images, or ")
     packing.pack(
         source,
         out,
         size,
         labels=labels,
         split=split,
-        condition=condition.value if condition else None,
+        condition=condition,
         columns=comma_list(columns, str.strip, "--columns") or (),
         channels=channels,
-        encoding=_only(storage) or "raw",
-        text_encoding=_only(text),
+        encoding=storage or "raw",
+        text_encoding=text,
         intensity_range=comma_list(intensity_range, float, "--intensity-range"),
         bands=comma_list(bands, int, "--bands"),
         seed=seed,
@@ -101,14 +93,12 @@ def inspect(
     from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
     from distgan.data.labels.columns import LabelChoice
     from distgan.data.shards import inspection
+    from distgan.data.text import check_encoding
 
     sheet = sheet or place_for_sheet(Path())
     check_output_file(sheet, "--sheet", [".png"])
-    choice = LabelChoice(
-        condition.value if condition else None,
-        comma_list(columns, str.strip, "--columns") or (),
-        encoding=None if encoding is None else _text_encoding(encoding),
-    )
+    check_encoding(encoding)
+    choice = LabelChoice(condition, comma_list(columns, str.strip, "--columns") or (), encoding=encoding)
     found = inspection.inspect(data, choice, verify=not quick)
     typer.echo(found.summary())
     for line in (sheet, *save_contact_sheet(found.shards, sheet)):
@@ -117,17 +107,8 @@ def inspect(
         raise UserError(f"{len(found.damage):,} damaged file(s). The first: {found.damage[0]}")
 
 
-def _text_encoding(name: str, alternatives: str = "") -> str:
-    from distgan.data.labels.text import is_text_encoding
-
-    if not is_text_encoding(name):
-        raise UserError(f"--encoding takes {alternatives}a text encoding such as gbk or cp1252, not {name!r}.")
-    return name
-
-
 def _only(encodings: list[str]) -> Any:
     if len(set(encodings)) > 1:
-        raise UserError(
-            f"--encoding is both {' and '.join(encodings)}. Give one for the images and one for text at most."
-        )
+        both = " and ".join(encodings)
+        raise UserError(f"--encoding is both {both}. Give one for the images and one for text at most.")
     return encodings[0] if encodings else None

@@ -10,8 +10,8 @@ from torch import nn
 
 from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
-from distgan.data.labels.text import decode_text
 from distgan.data.loading.prior import ConditionPrior
+from distgan.data.text import decode_text
 from distgan.importers import biggan, shapes, studiogan
 from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint
 from distgan.models.build import build_discriminator, build_generator

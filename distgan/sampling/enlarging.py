@@ -15,7 +15,7 @@ from distgan.conditions.kinds import FACTOR, shrink
 from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.images.fitting import with_channels
-from distgan.data.sources.folders import Folder
+from distgan.data.sources.files import Folder
 from distgan.data.sources.items import Item, is_image, read_file
 from distgan.models.generator import Generator
 from distgan.sampling.generation import noise, to_uint8

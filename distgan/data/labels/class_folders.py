@@ -10,17 +10,13 @@ from distgan.data.layouts.splits import split_of
 CHUNKS = "chunks of one set"
 COMPANIONS = "images and what goes with them"
 _THE_IMAGES = ("images", "imgs", "img", "jpegimages")
-_NO_CLASS = (*_THE_IMAGES, "photos", "data", "all")
+WRAPPERS = (*_THE_IMAGES, "photos", "data", "all")
+"""As the only folder of a set, these are no class."""
 _PART = re.compile(r"(.*[-_. ])?(part|chunk|shard|batch|fold|subset|images|imgs)[-_ ]?\d+", re.IGNORECASE)
 _OF_A_CAMERA = re.compile(r"[1-9]\d\d[A-Z_][A-Z\d_]{4}")  # as 100APPLE
 _SERIAL = re.compile(r"[0-9a-f]+")
 _ONE_NUMBER = re.compile(r"\D*(\d{1,18})\D*")
 _WIDTH_OF_CHUNKS = 5
-
-
-def is_wrapper(folder: str) -> bool:
-    """Of the only folder in a set."""
-    return split_of(folder) is not None or folder.lower() in _NO_CLASS
 
 
 def other_meaning(paths: Sequence[str]) -> str | None:

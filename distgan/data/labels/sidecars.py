@@ -12,9 +12,9 @@ import numpy as np
 from distgan.core.errors import UserError
 from distgan.data.labels.cells import is_class_column, json_reader
 from distgan.data.labels.columns import LabelChoice
-from distgan.data.labels.text import decode_text
 from distgan.data.layouts.samples import CLASS_MEMBERS
 from distgan.data.sources.items import suffix_of
+from distgan.data.text import decode_text
 
 MOST_BYTES = 2**24
 _PICKLES = ("pkl", "pickle", "pyd", "pth", "pt")

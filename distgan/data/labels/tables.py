@@ -16,11 +16,10 @@ from distgan.core.errors import UserError
 from distgan.data.labels.cells import clean, is_class_column, json_reader, number_in
 from distgan.data.labels.columns import LabelChoice, Labels, pick_columns
 from distgan.data.labels.joining import PROBE_ROWS, Column, Finder, Join, Row, title_rank
-from distgan.data.labels.text import decode_text
 from distgan.data.labels.values import interpret
-from distgan.data.layouts.split_rows import rows_of_split, split_column
-from distgan.data.layouts.splits import split_of
+from distgan.data.layouts.splits import rows_of_split, split_column, split_of
 from distgan.data.sources.items import is_image, some, suffix_of
+from distgan.data.text import decode_text
 
 _STYLEGAN = "\0file"
 _JSON_SUFFIXES = ("json", "jsonl", "ndjson")
@@ -33,7 +32,6 @@ def read_labels(
     names: Sequence[str],
     choice: LabelChoice,
     skip_unmatched: bool = False,
-    *,
     folder: Path | None = None,
     others: Sequence[str] = (),
     split: str | None = None,

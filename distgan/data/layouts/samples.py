@@ -5,10 +5,11 @@ But people put dots in names, so a group with several images is looked at again:
 `a.v1.jpg` and `a.v2.jpg`, are two samples.
 """
 
+import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from distgan.core.errors import UserError
 from distgan.data.layouts.splits import ANNOTATION
@@ -21,52 +22,43 @@ _SERIAL = re.compile(r"\d{4,}")
 _ANNOTATED = re.compile(rf"[._-](?:{ANNOTATION})(?:_?\d+)?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
 class Samples:
-    """All numbers are positions in the list of names."""
+    """All numbers are positions in `names`."""
 
-    images: list[int]
-    members: dict[str, dict[int, int]]
-    """For each kind of member that is no image, such as `cls`: from a sample's image to its member."""
-    extras: list[int]
-    """Images that go with another one, such as masks."""
-    unowned: list[int]
-    """Files that are no images and go with none."""
-    was_chosen: bool
-    """Whether `wanted` named image members."""
+    def __init__(
+        self, names: Sequence[str], images: list[int], others: list[int], where: str, wanted: list[str], listed: bool
+    ) -> None:
+        """`wanted` has the members to take for the images, if the user chose. With `listed`, a table names them."""
+        stems = [names[index].rpartition(".")[0] for index in images]
+        known = set(stems)
+        keys = [_key(stem, known) if "." in stem or _ANNOTATED.search(stem) else stem for stem in stems]
 
+        def member(at: int) -> str:
+            return names[images[at]][len(keys[at]) :].removeprefix(".").lower()
 
-def group(
-    names: Sequence[str], images: list[int], others: list[int], where: str, wanted: Collection[str], listed: bool
-) -> Samples:
-    """`wanted` has the members to take for the images, if the user chose. With `listed`, a table names the images."""
-    stems = [names[index].rpartition(".")[0] for index in images]
-    known = set(stems)
-    keys = [_key(stem, known) if "." in stem or _ANNOTATED.search(stem) else stem for stem in stems]
-
-    def member(at: int) -> str:
-        return names[images[at]][len(keys[at]) :].removeprefix(".").lower()
-
-    was_chosen = bool(wanted) and set(wanted) <= set(map(member, range(len(images))))
-    if was_chosen:
-        extra = {at for at in range(len(images)) if member(at) not in wanted}
-    elif keys == stems and len(known) == len(stems):  # as in most sets
-        extra = set()
-    else:
-        sizes = Counter(keys)
-        families = defaultdict(list)
-        for at, key in enumerate(keys):
-            if sizes[key] > 1:
-                families[key].append(_Image(at, stems[at], member(at)))
-        beside = [names[index] for index in others] if families else []
-        extra = set(_extras(families, len(sizes), beside, where, listed))
-    kept = [at for at in range(len(images)) if at not in extra] if extra else range(len(images))
-    members, unowned = _assign(names, others, {images[at]: keys[at] for at in kept})
-    return Samples([images[at] for at in kept], members, [images[at] for at in sorted(extra)], unowned, was_chosen)
+        self.was_chosen = bool(wanted) and set(wanted) <= set(map(member, range(len(images))))
+        """Whether `wanted` named image members."""
+        extra = {image for at, image in enumerate(images) if member(at) not in wanted} if self.was_chosen else set()
+        if not self.was_chosen and (keys != stems or len(known) < len(stems)):  # most sets have one image for each key
+            sizes, families = Counter(keys), defaultdict(list)
+            for at, key in enumerate(keys):
+                if sizes[key] > 1:
+                    families[key].append(_Image(images[at], stems[at], member(at)))
+            extra = set(_extras(families, len(sizes), [names[at] for at in others if families], where, listed))
+        kept = {image: key for image, key in zip(images, keys, strict=True) if image not in extra}
+        self.images, self.extras = list(kept), sorted(extra)
+        """The extras go with another image, as masks do."""
+        self.members: dict[str, dict[int, int]] = {}
+        """For each kind of member that is no image, such as `cls`: from a sample's image to its member."""
+        self.unowned = dict.fromkeys(others)
+        """Files that are no images and go with none."""
+        for key, files in _webdataset_samples(names, [*kept, *others]) if others else ():
+            for index, suffix, owners in _owners(names, key, files, kept):
+                self.members.setdefault(suffix.lower(), {}).update(dict.fromkeys(owners, index))
+                del self.unowned[index]
 
 
-@dataclass(frozen=True, slots=True)
-class _Image:
+class _Image(NamedTuple):
     at: int
     stem: str
     member: str
@@ -119,50 +111,31 @@ def _is_annotation(image: _Image, key: str, times: int) -> bool:
     return not is_phrase and _ANNOTATED.search(image.stem, len(key)) is not None
 
 
-def _assign(
-    names: Sequence[str], others: list[int], keys: dict[int, str]
-) -> tuple[dict[str, dict[int, int]], list[int]]:
-    """`keys` has the key of each image. Returns the members of each kind, and the files that go with no image."""
-    members: dict[str, dict[int, int]] = defaultdict(dict)
-    unowned = dict.fromkeys(others)
-    for sample in _webdataset_samples(names, [*keys, *others]) if others else ():
-        images = {index: suffix for suffix, index in sample.items() if index in keys}
-        files = {index: suffix for suffix, index in sample.items() if index not in keys}
-        if len(images) == 1 and "." not in images[image := next(iter(images))]:
-            links = [(image, suffix, index) for index, suffix in files.items()]
-        else:
-            links = list(_links_among_dotted(names, sorted(files), {image: keys[image] for image in images}))
-        for image, suffix, index in links:
-            members[suffix.lower()][image] = index
-            unowned.pop(index, None)
-    return dict(members), list(unowned)
-
-
-def _webdataset_samples(names: Sequence[str], indices: list[int]) -> Iterator[dict[str, int]]:
-    """From suffix to file. webdataset joins only neighbours, so the files of a key are first brought together."""
+def _webdataset_samples(names: Sequence[str], indices: list[int]) -> Iterator[tuple[str, list[int]]]:
+    """Each key with its files. webdataset joins only neighbours, so the files of a key are first brought together."""
     by_name = {names[index]: index for index in indices}
     ordered = sorted(sorted(by_name), key=lambda name: name.count("/"))
     files = ({"fname": name, "data": by_name[name], "__url__": None} for name in ordered)
     library = webdataset()
     for sample in library.tariterators.group_by_keys(files, lcase=False, handler=library.ignore_and_continue):
-        del sample["__key__"], sample["__url__"]
-        yield sample
+        del sample["__url__"]
+        yield sample.pop("__key__"), sorted(sample.values())
 
 
-def _links_among_dotted(
-    names: Sequence[str], files: Iterable[int], keys: dict[int, str]
-) -> Iterator[tuple[int, str, int]]:
-    """A file goes with the images whose name it continues, or else with those whose key it does."""
-    by_stem, by_key = defaultdict(list), defaultdict(list)
-    for image, key in keys.items():
-        by_stem[names[image].rpartition(".")[0]].append(image)
-        for shorter in {webdataset().tariterators.base_plus_ext(names[image])[0], key}:
-            by_key[shorter].append(image)
-    for index in files:
-        name = names[index]
-        start, dot = name.rfind("/") + 1, len(name)
-        while (dot := name.rfind(".", start, dot)) >= 0:
+def _owners(
+    names: Sequence[str], key: str, files: list[int], images: dict[int, str]
+) -> Iterator[tuple[int, str, list[int]]]:
+    """Each file that is no image, with its suffix and the images whose name it continues, or else whose key it does."""
+    by_stem: dict[str, list[int]] = {}
+    by_key: dict[str, list[int]] = {}
+    for image in filter(images.__contains__, files):
+        by_stem.setdefault(names[image].rpartition(".")[0], []).append(image)
+        for shorter in {key, images[image]}:
+            by_key.setdefault(shorter, []).append(image)
+    for index in itertools.filterfalse(images.__contains__, files):
+        name, dot = names[index], len(names[index])
+        while (dot := name.rfind(".", len(key), dot)) >= 0:
             owners, suffix = by_stem.get(name[:dot]) or by_key.get(name[:dot], []), name[dot + 1 :]
             if len(owners) == 1 or (owners and "." not in suffix):
-                yield from ((image, suffix, index) for image in owners)
+                yield index, suffix, owners
                 break

@@ -1,4 +1,4 @@
-"""The splits that the names of folders and shards stand for, and what `--split` chooses among them.
+"""The splits that the names of folders and shards, or the cells of a column, stand for, and what `--split` chooses.
 
 A place is the path of a folder or a shard below the source, such as `cat/train` or `imagenet-val-0003`.
 """
@@ -6,11 +6,11 @@ A place is the path of a folder or a shard below the source, such as `cat/train`
 import functools
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from distgan.core.errors import UserError
+from distgan.data.sources.items import some
 
 ANNOTATION = "masks?|seg(?:mentation)?s?|labels?|annotations?|depths?|superpixels|gt|ground_?truth"
 _SPELLINGS = {
@@ -31,6 +31,7 @@ _WORDS = "|".join(f"(?P<{split}>{spelling})" for split, spelling in _SPELLINGS.i
 _SPLIT = re.compile(f"{_START}(?i:(?:{_WORDS})(?:{_FILLER})?)(?:{_END}|(?=(?i:[abxy]){_END}))")  # and traina
 _NO_MEANING = re.compile(rf"{_START}(?i:{_FILLER}){_END}|[\W_]")
 _ALSO_CLASSES = ("train", "training", "valid", "dev", "unlabeled", "unlabelled", "extra", "query")
+_TITLE = re.compile(r"(data[ _-]?)?(splits?|(sub)?set|partition|usage|phase|fold|mode)", re.IGNORECASE)
 
 
 class SeveralSplits(UserError):
@@ -47,23 +48,16 @@ def splits_named(text: str) -> set[str]:
     return {str(match.lastgroup) for match in _SPLIT.finditer(text)}
 
 
-@dataclass(frozen=True)
-class Rivals:
-    """Names at one depth that stand for different splits."""
-
-    names: list[str]
-    certain: bool
-    """Otherwise they lie among so many other names that they may be classes."""
-
-    @property
-    def choices(self) -> list[str]:
-        """Values for `--split`, the training set first."""
-        splits = {split for name in self.names if (split := _parse(name)[0])}
-        return sorted(splits, key=lambda split: (split != "train", split))
+def split_choices(names: Iterable[str]) -> list[str]:
+    """Values for `--split`, the training set first."""
+    return sorted({split for name in names if (split := _parse(name)[0])}, key=lambda split: (split != "train", split))
 
 
-def rival_splits(places: Collection[str], pooled: Collection[str] = (), numbered: bool = False) -> Rivals | None:
-    """`pooled` has the splits that the user asked for together. `numbered` shards are never classes."""
+def rival_splits(places: Collection[str], pooled: Collection[str], numbered: bool = False) -> tuple[list[str], bool]:
+    """Any names at one depth that stand for different splits, and whether they may as well be classes.
+
+    `pooled` has the splits that the user asked for together. `numbered` shards are never classes.
+    """
     levels: dict[int, set[str]] = defaultdict(set)
     for place in places:
         # The empty name stands for the images in the place itself, as in `cat` beside `cat/val`.
@@ -81,18 +75,13 @@ def rival_splits(places: Collection[str], pooled: Collection[str] = (), numbered
         twins = [name for name, (split, subject) in parsed.items() if split and len(by_subject[subject] - {None}) > 1]
         marked = [name for name, (split, _) in parsed.items() if split]
         if numbered or 2 * len(twins) >= len(names - {""}) or (len(marked) == len(names) and any(map(split_of, names))):
-            return Rivals(sorted(marked), certain=True)
+            return sorted(marked), False
         if held_out := twins or [name for name in names if split_of(name) and name.lower() not in _ALSO_CLASSES]:
-            return Rivals(sorted(held_out), certain=False)
-    return None if numbered else _split_above_classes(places, pooled)
-
-
-def _split_above_classes(places: Collection[str], pooled: Collection[str]) -> Rivals | None:
-    """A `train` with several folders in it is less likely a vehicle, whatever lies beside it."""
-    below = _names_below(places)
+            return sorted(held_out), True
+    # A `train` with several folders in it is less likely a vehicle, whatever lies beside it.
+    below = _names_below(() if numbered or pooled else places)
     top = min((parent for parent, names in below.items() if len(names) > 1), key=len, default=())
-    names = [name for name in below.get(top, ()) if split_of(name) and len(below.get((*top, name), ())) > 1]
-    return Rivals(sorted(names), certain=False) if names and not pooled else None
+    return sorted(name for name in below[top] if split_of(name) and len(below[(*top, name)]) > 1), True
 
 
 def choose(places: Iterable[str], steps: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -121,6 +110,54 @@ def annotation_folders(places: Collection[str]) -> set[str]:
     return {place for place in places if doomed and not doomed.isdisjoint(_lineage(place))}
 
 
+def split_column(
+    titles: Collection[str], read: Callable[[str], list[str]], labels: Collection[str], row: Iterable[object] = ()
+) -> tuple[str, list[str]] | None:
+    """Its title and values. It is known by the title or by one `row`, and is not among the user's `labels`."""
+    likely = [title for title in titles if _TITLE.fullmatch(title)]
+    likely += [title for title, cell in zip(titles, row, strict=False) if isinstance(cell, str) and split_of(cell)]
+    columns = ((title, read(title)) for title in likely if title.casefold() not in map(str.casefold, labels))
+    return next((column for column in columns if _holds_splits(*column)), None)
+
+
+def _holds_splits(title: str, values: Iterable[str]) -> bool:
+    """A `mode` of bus, car or train is a class."""
+    distinct = set(values)
+    if not _TITLE.fullmatch(title):
+        return len(distinct) > 1 and all(map(split_of, distinct))
+    named = [bool(splits_named(value)) for value in distinct]
+    return any(named) if "split" in title.lower() else 2 * sum(named) > len(named)
+
+
+def choose_splits(splits: Collection[str], wanted: str | None, where: str) -> list[str]:
+    """`val` also stands for `validation`, and `train+val` for both."""
+    if wanted is None and len(splits) == 1:
+        return list(splits)
+    chosen = []
+    for part in [wanted] if wanted is None or wanted in splits else wanted.split("+"):
+        fitting = [name for name in splits if part and name.casefold() == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(name) == part.casefold()]
+        fitting = fitting or [name for name in splits if part and split_of(part) == name.casefold()]
+        if len(fitting) != 1:
+            raise UserError(
+                f"{where} has the splits {some(sorted(splits), 20)}. Choose one with --split, or join several with +."
+            )
+        chosen += fitting
+    return list(dict.fromkeys(chosen))
+
+
+def rows_of_split(values: Sequence[str], wanted: str | None, where: str) -> tuple[list[int], str, list[str]]:
+    """The rows, the name of their split, and what is left out."""
+    counts = Counter(values)
+    chosen = choose_splits(counts, wanted, where)
+    others = [f"{name or 'none'} ({count:,} rows)" for name, count in counts.items() if name not in chosen]
+    return [row for row, value in enumerate(values) if value in chosen], "+".join(chosen), other_splits(others)
+
+
+def other_splits(names: Sequence[str]) -> list[str]:
+    return [f"the other splits: {some(names)}"] if names else []
+
+
 def _lineage(place: str) -> list[tuple[str, ...]]:
     parts = tuple(place.split("/"))
     return [parts[: depth + 1] for depth in range(len(parts))]
@@ -137,24 +174,18 @@ def _names_below(places: Iterable[str]) -> dict[tuple[str, ...], set[str]]:
 def _step_into(places: set[str], wanted: list[str]) -> dict[str, str]:
     """Empty unless each wanted name is found."""
     below = _names_below(places)
-    found = [{parent: fits for parent, names in below.items() if (fits := _fitting(names, one))} for one in wanted]
-    if not all(found):
-        return {}
     chosen: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for parents in found:
-        for parent, names in parents.items():
-            if not any(parent[:depth] in parents for depth in range(len(parent))):  # as the vehicle in test/train
+    for one in wanted:
+        if not (found := {parent: fits for parent, names in below.items() if (fits := _fitting(names, one))}):
+            return {}
+        for parent, names in found.items():
+            if not any(parent[:depth] in found for depth in range(len(parent))):  # as the vehicle in test/train
                 chosen[parent] |= names
-    remains = {parent: _what_tells_apart(names) for parent, names in chosen.items()}
+    remains = {(*at, name): rest for at, names in chosen.items() for name, rest in _what_tells_apart(names).items()}
     renamed = {}
     for place in places:
-        parts = tuple(place.split("/"))
-        for depth, name in enumerate(parts):
-            if name in remains.get(parts[:depth], ()):
-                renamed[place] = "/".join(
-                    filter(None, (*parts[:depth], remains[parts[:depth]][name], *parts[depth + 1 :]))
-                )
-                break
+        if head := next(filter(remains.__contains__, _lineage(place)), None):
+            renamed[place] = "/".join(filter(None, (*head[:-1], remains[head], *place.split("/")[len(head) :])))
     return renamed
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distgan.data.layouts.splits import SeveralSplits, choose, rival_splits, splits_named, steps_of
+from distgan.data.layouts.splits import SeveralSplits, choose, rival_splits, split_choices, splits_named, steps_of
 from distgan.data.remote.locations import shown
 from distgan.data.sources.items import some
 
@@ -43,11 +43,12 @@ def pick_tars(urls: Sequence[str], path: str, split: str | None, are_classes: bo
     unique = len(set(places)) == len(places)
     numbered = not unique or are_numbered([urls[number] for number in kept])
     pooled = splits_named(" ".join([split or "", *re.findall(r"\{.*?\}", where)]))
-    if (rivals := rival_splits(titles.values(), pooled, numbered)) and (rivals.certain or not are_classes):
-        best = rivals.choices[0]
+    rivals, doubtful = rival_splits(titles.values(), pooled, numbered)
+    if rivals and not (doubtful and are_classes):
+        best = split_choices(rivals)[0]
         example = next(shown(urls[number]) for number in kept if best in splits_named(titles[places[number]]))
         pattern = example[:root] + re.sub(r"\d+(?=[^/]*$)", "*", example[root:])
-        kinds = list({re.sub(r"\d", "", name): name for name in reversed(rivals.names)}.values())[::-1]
+        kinds = list({re.sub(r"\d", "", name): name for name in reversed(rivals)}.values())[::-1]
         raise SeveralSplits(
             f"{where} has shards of different splits ({some(kinds)}), which are never pooled unasked. Name the shards "
             f"of one, as in '{pattern}', or add `--split {best}` to `distgan pack` or `distgan eval`."

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from distgan.core.errors import UserError, notify
 from distgan.data.remote.locations import is_shard
-from distgan.data.sources.archives import list_tar
+from distgan.data.sources.files import list_tar
 from distgan.data.sources.items import some
 
 

@@ -25,7 +25,6 @@ from distgan.data.images import survey
 from distgan.data.images.fitting import READING_VERSION
 from distgan.data.labels import sidecars
 from distgan.data.labels.columns import LabelChoice
-from distgan.data.layouts.file_names import printable
 from distgan.data.layouts.listing import STYLEGAN_TABLE
 from distgan.data.layouts.tar_names import TarFiles, pick_tars
 from distgan.data.loading.reader import is_compressed, open_whole
@@ -36,8 +35,8 @@ from distgan.data.remote.locations import INDEX, MANIFEST, is_remote, local_shar
 from distgan.data.shards import tars
 from distgan.data.shards.manifest import Manifest, ShardEntry, local_manifest
 from distgan.data.shards.shardset import ShardSet, index_checksum, index_folder, record_type
-from distgan.data.sources.archives import TarListing, Tars, unpacking
-from distgan.data.sources.items import DamagedImage, InMemory, Item, digest, is_image, stamp
+from distgan.data.sources.files import TarListing, Tars, unpacking
+from distgan.data.sources.items import DamagedImage, InMemory, Item, digest, is_image, printable, stamp
 from distgan.data.sources.trees import SourceOptions, TreeSource
 
 INDEXING_VERSION = 1

@@ -17,12 +17,11 @@ from distgan.data.images.decoding import MAX_PIXELS
 from distgan.data.labels.cells import text_of
 from distgan.data.labels.columns import LabelChoice, Labels, pick_columns
 from distgan.data.labels.tables import read_labels
-from distgan.data.labels.text import decode_text
 from distgan.data.labels.values import interpret
-from distgan.data.layouts.split_rows import rows_of_split, split_column
-from distgan.data.layouts.splits import split_of, splits_named
+from distgan.data.layouts.splits import rows_of_split, split_column, split_of, splits_named
 from distgan.data.sources.items import InMemory, Item, Source, digest, some, stamp
 from distgan.data.sources.trees import SourceOptions
+from distgan.data.text import decode_text
 
 _WORD = "(?:^|(?<=[_ -]))(?i:{0})(?![a-z])|(?<=[a-z])(?=[A-Z])(?i:{0})$|^(?i:{1})(?=tr|te|val)"
 _IMAGE_WORD = re.compile(_WORD.format("images?|imgs?|data|x", "x"))

@@ -15,8 +15,7 @@ from distgan.core.errors import UserError, notify
 from distgan.data.labels.cells import clean
 from distgan.data.labels.columns import LabelChoice, Labels, condition_of, pick_among_others
 from distgan.data.labels.values import interpret
-from distgan.data.layouts.split_rows import choose_splits, other_splits, rows_of_split, split_column
-from distgan.data.layouts.splits import split_of, splits_named
+from distgan.data.layouts.splits import choose_splits, other_splits, rows_of_split, split_column, split_of, splits_named
 from distgan.data.remote.locations import is_remote
 from distgan.data.sources.items import InMemory, Item, Source, digest, read_file, some, stamp
 from distgan.data.sources.trees import SourceOptions

@@ -118,4 +118,10 @@ def digest(parts: Iterable[object]) -> str:
 
 def some(names: Sequence[object], most: int = 5) -> str:
     """A list that is short enough for a message."""
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return printable(", ".join(map(str, names[:most]))) + more
+
+
+def printable(text: str) -> str:
+    """With a ? for each byte of a file name that is not UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -12,12 +12,7 @@ from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.loading.reader import Reader
 from distgan.data.remote.cache import Cache
-from distgan.data.remote.locations import (
-    MANIFEST,
-    is_pattern,
-    is_remote,
-    shown,
-)
+from distgan.data.remote.locations import MANIFEST, is_pattern, is_remote, shown
 from distgan.data.shards.opening import check_sizes, open_shards
 from distgan.data.sources.items import Item, Source
 from distgan.data.sources.trees import SourceOptions, damaged_items
@@ -47,13 +42,9 @@ class ShardSource(Source):
 
     def items(self) -> Iterator[Item]:
         yield from damaged_items(self.damaged, self.condition)
-        numbers = itertools.count()
+        numbers, has_rows = itertools.count(), kind_of(self.condition).has_rows
         for block in self.shards.records():
-            values = (
-                block["condition"].astype(np.float32)
-                if kind_of(self.condition).has_rows
-                else block["condition"].tolist()
-            )
+            values = block["condition"].astype(np.float32) if has_rows else block["condition"].tolist()
             for shard, value, number in zip(block["shard"].tolist(), values, numbers, strict=False):
                 read = partial(self.reader.image, number)
                 yield Item(self.reader.name(number, shard), 0 if self.unlabelled else value, read, self.shards.packed)

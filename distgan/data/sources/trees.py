@@ -1,12 +1,10 @@
 """The one reading of named files, be they a folder, an archive or shards: the samples, and a label for each."""
 
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,45 +12,19 @@ from distgan.conditions import kind_of
 from distgan.config.data import Condition
 from distgan.core.errors import UserError
 from distgan.data.labels import sidecars
-from distgan.data.labels.class_folders import CHUNKS, COMPANIONS, is_wrapper, other_meaning
+from distgan.data.labels.class_folders import CHUNKS, COMPANIONS, WRAPPERS, other_meaning
 from distgan.data.labels.columns import LabelChoice, Labels
 from distgan.data.labels.tables import read_labels
 from distgan.data.labels.values import interpret
-from distgan.data.layouts.file_names import printable, refuse_undecoded
-from distgan.data.layouts.listing import Layout, Listing
+from distgan.data.layouts.listing import Layout
 from distgan.data.layouts.splits import split_of
-from distgan.data.sources.items import DamagedImage, Item, Source, digest, some, suffix_of
+from distgan.data.sources.files import Folder, Tree
+from distgan.data.sources.items import DamagedImage, Item, Source, digest, printable, some, suffix_of
+from distgan.data.text import refuse_undecoded
 
 MOST_STRAYS = 3
 _FOLDER_COLUMN = "folder"
 _KEYS = "parts of the samples' keys"
-
-
-class Tree(Listing, ABC):
-    """A listing whose files can be read."""
-
-    is_archive = True
-    empty_folders: Sequence[str] = ()
-
-    @abstractmethod
-    def readers(self, indices: Iterable[int]) -> Iterator[Callable[[], bytes]]:
-        """A function that reads each of these files. The indices rise."""
-
-    @abstractmethod
-    def stamps(self, indices: Iterable[int]) -> Iterable[object]:
-        """Values that change when one of these files does."""
-
-    def values(self, indices: Sequence[int], choice: LabelChoice) -> Iterator[Any]:
-        """What `sidecars.parse` makes of each of these files."""
-        for index, read in zip(indices, self.readers(indices), strict=True):
-            try:
-                yield sidecars.parse(self.names[index], read(), choice)
-            except (OSError, DamagedImage) as error:
-                yield sidecars.Unreadable(str(error).rstrip("."))
-
-    def damage(self) -> dict[int, str]:
-        """The images that are known to be damaged, each with a message."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -98,32 +70,24 @@ class TreeSource(Source):
         return digest([names, digest(self.tree.stamps(self.indices)), self.condition, self.labels.values])
 
     def _label(self) -> Labels:
-        tree, own_table = self.tree, self.layout.own_table
-        if self.choice.kind != "none" and self.options.labels:
-            return self._from_table(self.options.labels.read_bytes(), str(self.options.labels))
+        tree, table, own_table = self.tree, self.options.labels, self.layout.own_table
+        if self.choice.kind != "none" and table:
+            return self._from_table(table.read_bytes(), str(table))
         if self.choice.kind != "none" and own_table is not None:
             (read,) = tree.readers([own_table])
             return self._from_table(read(), f"{tree.where}/{tree.names[own_table]}")
         if damage := tree.damage():
             self._drop_damaged(damage)
-        if self.choice.kind == "none":
-            return Labels.none(len(self.indices))
-        return self._from_members_or_folders()
+        return Labels.none(len(self.indices)) if self.choice.kind == "none" else self._from_members_or_folders()
 
     def _from_table(self, data: bytes, where: str) -> Labels:
-        root = self.layout.table_root()
+        layout, skip = self.layout, self.options.skip_unmatched
+        root = layout.table_root()
         names = [self.tree.names[index][len(root) :] for index in self.indices]
         refuse_undecoded(names, self.tree.where)
-        kept, labels = read_labels(
-            data,
-            where,
-            names,
-            self.choice,
-            self.options.skip_unmatched,
-            folder=Path(self.tree.where, root),
-            others=self.layout.other_images(),
-            split=self.layout.table_split,
-        )
+        others = [self.tree.names[index] for index in sorted(set(layout.images) - set(self.indices))]
+        folder = Path(self.tree.where, root)
+        kept, labels = read_labels(data, where, names, self.choice, skip, folder, others, layout.table_split)
         self.split = self.split or labels.split
         self.left_out += labels.left_out
         self._keep(kept)
@@ -163,7 +127,7 @@ class TreeSource(Source):
             if all(isinstance(cell, str | int) for cell in column) and not sidecars.group_alike(folders, column):
                 option = self.choice.columns_option
                 raise UserError(
-                    f"{self.tree.where} has the folders {printable(some(sorted(set(folders))))}, and other classes "
+                    f"{self.tree.where} has the folders {some(sorted(set(folders)))}, and other classes "
                     f"under {key!r} in its JSON files: {some(sorted(set(map(str, column))))}. Choose with "
                     f"`{option}{_FOLDER_COLUMN}` or `{option}{key}`."
                 )
@@ -187,24 +151,22 @@ class TreeSource(Source):
         return interpret(columns, cited, self.choice, where, numbered=True)
 
     def _from_folders(self, folders: list[str], asked: bool, doubt: str | None = None) -> Labels:
-        where, kind = self.tree.where, self.choice.kind_option
-        loose = [path for path in self.paths if "/" not in path]
-        tops = sorted(set(folders))
+        where, kind, strict = self.tree.where, self.choice.kind_option, self.options.strict
+        loose, tops = [path for path in self.paths if "/" not in path], sorted(set(folders))
         if len(tops) == 1 and not loose:
             # An archive of one folder is that folder's content.
-            wraps = is_wrapper(tops[0]) or doubt or self.tree.is_archive
+            wraps = tops[0].lower() in WRAPPERS or doubt or not isinstance(self.tree, Folder)
             tops = [] if split_of(tops[0]) or (wraps and not asked) else tops
         if not tops:
             if asked:
                 raise UserError(f"{where} has no class folders. Give the classes in a table, with --labels.")
             return Labels.none(len(self.paths))
-        strict = self.options.strict
         if doubt and not asked:
             looks = f"look like {doubt}, not like classes"
             # In chunks, the members beside the images would have held any classes.
             if doubt == COMPANIONS or (strict and not (doubt in (CHUNKS, _KEYS) and self.layout.is_described)):
                 raise UserError(
-                    f"The folders in {where} ({printable(some(tops))}) {looks}. Add `{kind}none` to read all "
+                    f"The folders in {where} ({some(tops)}) {looks}. Add `{kind}none` to read all "
                     f"without labels, or `{kind}class` if they are the classes. `pack` and `eval` take one with "
                     "--split, and `pack` takes classes from a table with --labels."
                 )
@@ -212,7 +174,7 @@ class TreeSource(Source):
             return Labels.none(len(self.paths))
         if loose and strict:
             raise UserError(
-                f"{where} has images outside its class folders: {printable(some(loose))}. Move them, or give "
+                f"{where} has images outside its class folders: {some(loose)}. Move them, or give "
                 f"--labels, or read all without labels with `{kind}none`."
             )
         if loose and not len(loose) <= MOST_STRAYS < len(folders):
@@ -222,7 +184,7 @@ class TreeSource(Source):
         self.strays = list(map(printable, loose))
         if loose:
             self._keep([row for row, path in enumerate(self.paths) if "/" in path])
-        if empty := self.tree.empty_folders:
+        if isinstance(self.tree, Folder) and (empty := self.tree.empty_folders):
             self.left_out.append(f"Empty folders, which are no classes: {some(empty)}.")
         return Labels.of_names(folders, where)
 
