@@ -14,6 +14,7 @@ nav:
   - Packing: packing.md
   - Remote shards: remote.md
   - Training: training.md
+  - Training from Python: python.md
   - Runs and resuming: runs.md
   - On a cluster: cluster.md
   - Sampling and export: sampling.md
@@ -24,7 +25,7 @@ nav:
   - Checking a machine: doctor.md
   - The method: method.md
   - Settings: settings.md
-  - Extending: extending.md
+  - Your own parts in YAML: extending.md
   - Layers for your own model: layers.md
   - Formats: formats.md
   - Speed: speed.md

@@ -1,9 +1,10 @@
 """When each setting has an effect, so that none is accepted and then ignored."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-from distgan.conditions import Kind, kind_of
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
 from distgan.config.data import DataSpec
 from distgan.config.loading import Origin, flatten
 from distgan.config.model import NetworkSettings
@@ -12,13 +13,20 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.models.families import GENERATORS, HEADS, TRUNKS, Registry, own_condition
 
+if TYPE_CHECKING:
+    from distgan.conditions import Kind
+
 _Rule = tuple[str, object, str]
 """Settings of one section, whether they act, and what they need for that."""
 
 
 def idle_settings(settings: Settings, spec: DataSpec | None = None) -> dict[str, str]:
     """What each setting without an effect would need. With no `spec`, the data is taken to suit them all."""
-    kind = kind_of(spec.condition) if spec else None
+    kind = None
+    if spec:
+        from distgan.conditions import kind_of  # late, so that `submit` loads no NumPy
+
+        kind = kind_of(spec.condition)
     sections = {
         "generator": _generator(settings, kind),
         "discriminator": _discriminator(settings, spec),

@@ -122,6 +122,7 @@ class Checks:
         scoring = ",score" * bool(reference.inception_weights())
         for preset, stages in zip(TIMED, (f"sample{scoring}", "sample,checkpoint"), strict=True):
             self._bench(f"{stages} of {preset}", [preset, *TIMED[preset], "--stages", stages])
+        self.results.run("own modules", [sys.executable, "-m", "benchmarks.own_loop"], self.deadline)
 
     def _few_steps(self, preset: str, words: Sequence[str], deadline: float) -> bool:
         """Into the replays of a graph. To train without one would hide that the capture failed."""

@@ -49,12 +49,12 @@ def autocast_of(accelerator: Accelerator) -> Iterator[None]:
         yield
 
 
-def scripts_precision() -> str | None:
-    """That of the user's own Accelerator, if there is one."""
+def scripts_precision() -> str:
+    """That of the user's own Accelerator; `no` if there is none."""
     from accelerate.state import AcceleratorState, is_initialized
 
     with _singletons:
-        return AcceleratorState().mixed_precision if is_initialized() else None
+        return AcceleratorState().mixed_precision if is_initialized() else "no"
 
 
 @contextmanager

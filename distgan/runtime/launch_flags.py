@@ -65,11 +65,11 @@ def with_launch_flags(settings: Settings) -> Settings:
             served, current = _values_for(flag, flags[flag], settings), flatten(settings).get(key)
             if current in ("auto", None, 0):
                 settings = with_values(settings, {key: served[0]})
-            elif current not in served:
+            elif current not in served and flags[flag] != "no":  # which most config files say, unasked
                 raise UserError(f"It contradicts {key}={current}. Drop one of the two.")
         except (UserError, ValueError) as error:
             raise UserError(f"Accelerate's --{flag} {flags[flag]} cannot apply. {error}") from None
-    if settings.run.precision == "auto" and (own := scripts_precision()):
+    if settings.run.precision == "auto" and (own := scripts_precision()) != "no":
         if own not in _PRECISIONS:
             raise UserError(
                 f"This script's Accelerator has mixed_precision={own}, which distgan lacks. Set run.precision."

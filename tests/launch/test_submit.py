@@ -38,7 +38,7 @@ def test_a_dry_run_prints_the_script_and_loads_no_torch(submit, run):
     wanted += ["module load cuda", "export DISTGAN_CACHE=/scratch/c", "PREFIX=(apptainer exec --nv 'my image.sif')"]
     assert set(wanted) <= set(done.stdout.splitlines())
     subprocess.run(["bash", "-n"], input=done.stdout, text=True, check=True)
-    assert "torch" not in {line.split()[-1] for line in done.stderr.splitlines()}
+    assert not {"torch", "numpy"} & {line.split()[-1] for line in done.stderr.splitlines()}
     assert not run.exists()
 
 

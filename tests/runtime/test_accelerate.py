@@ -70,7 +70,6 @@ def test_flags_act(words, changes, launched):
     "words",
     [
         "--mixed_precision fp16",
-        "--mixed_precision no",
         "--dynamo_backend eager",
         "--dynamo_mode max-autotune",
         "--gradient_accumulation_steps 8",
@@ -88,6 +87,7 @@ def test_flags_that_cannot_act_are_refused_by_name(words, launched):
 def test_a_config_file_acts_unless_a_flag_overrules_it(launched, tmp_path):
     (config := tmp_path / "one.yaml").write_text("distributed_type: 'NO'\nmixed_precision: 'no'")
     assert launched(f"--config_file {config}")["run.precision"] == "fp32"
+    assert launched(f"--config_file {config}", "run.precision=bf16")["run.precision"] == "bf16"
     assert launched(f"--config_file {config} --mixed_precision fp16")["run.precision"] == "fp16"
     config.write_text("distributed_type: MULTI_CPU\nuse_cpu: true\nnum_processes: 2")
     with pytest.raises(UserError, match="asked for 2 processes"):
@@ -107,6 +107,11 @@ def test_several_precisions_in_one_process(start):
     with runtimes[0].autocast():
         assert not torch.is_autocast_cache_enabled()
     assert not is_initialized()
+
+
+def test_a_script_s_plain_accelerator_leaves_the_precision_open():
+    Accelerator()
+    assert with_launch_flags(load_settings("tiny")).run.precision == "auto"
 
 
 def test_a_script_s_accelerator_is_followed_and_left_as_it_is():
