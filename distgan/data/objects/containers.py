@@ -3,15 +3,12 @@
 import copy
 import operator
 import os
-import random
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
@@ -19,23 +16,17 @@ from distgan.core.errors import UserError, notify
 from distgan.data.remote.locations import is_shard
 from distgan.data.sources.files import list_tar
 from distgan.data.sources.items import some
+from distgan.runtime.randomness import random_state_kept
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     rows: Callable[[], Iterable[Any]]
     """Starts a pass."""
     count: int | None = None
-    class_names: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    class_names: Mapping[str, Sequence[Any]] = {}
     """For the columns that hold class indices. The second of a pair is the column `label`."""
     index_lists: Collection[str] = ()
     """Those of them that hold several indices for each image."""
-
-    def read(self, seed: int) -> Iterable[Any]:
-        """Within `reading_alone`. With the same seed, random transforms draw the same."""
-        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            set_seed(seed)
-        return self.rows()
 
 
 def open_container(data: Any) -> Container:
@@ -51,9 +42,16 @@ def open_container(data: Any) -> Container:
         raise UserError("`data` is a DataLoader, and distgan makes its own batches. Give the loader's `.dataset`.")
     if isinstance(data, Iterator) and not isinstance(data, IterableDataset):
         raise UserError("`data` is an iterator, which can be read only once. Give a list or a torch Dataset.")
-    if isinstance(data, tuple | list) and len(data) == 2 and _is_stack(data[0], isinstance(data, tuple)):
-        return _arrays(*data)
-    names = _class_names(data)
+    if isinstance(data, tuple | list) and len(data) == 2:
+        # A list of two may also be two images.
+        (images, labels), dimensions = data, getattr(data[0], "ndim", 0)
+        if dimensions == 4 or (isinstance(data, tuple) and (dimensions or isinstance(images, list))):
+            return _arrays(images, labels)
+    whole = data
+    while isinstance(whole, Subset):
+        whole = whole.dataset
+    classes = getattr(whole, "classes", None)  # as torchvision's sets have them
+    names = {"label": classes} if isinstance(classes, list | tuple) else {}
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, IterableDataset | Mapping):
         return Container(lambda: (data[index] for index in range(len(data))), len(data), names)
     if isinstance(data, Iterable) and not isinstance(data, Mapping):
@@ -70,35 +68,14 @@ def reading_alone() -> Iterator[None]:
 
     webdataset's splitters take the number of ranks from the environment, and this one rank must read everything.
     """
-    states = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]), mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="1"):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
-def _is_stack(first: Any, in_tuple: bool) -> bool:
-    """A list of two may also be two images."""
-    dimensions = getattr(first, "ndim", 0)
-    return dimensions == 4 or (in_tuple and (dimensions > 0 or isinstance(first, list)))
+    with random_state_kept(torch.device("cpu")), mock.patch.dict(os.environ, RANK="0", WORLD_SIZE="1"):
+        yield
 
 
 def _arrays(images: Any, labels: Any) -> Container:
-    if labels is None:
-        return Container(lambda: images, len(images))
-    if (count := operator.length_hint(labels, 1)) != len(images):
+    if labels is not None and (count := operator.length_hint(labels, 1)) != len(images):
         raise UserError(f"`data` has {len(images):,} images and {count:,} labels. Give one for each image, or None.")
-    return Container(lambda: zip(images, labels, strict=True), len(images))
-
-
-def _class_names(data: Any) -> dict[str, Sequence[Any]]:
-    """As torchvision's sets have them."""
-    while isinstance(data, Subset):
-        data = data.dataset
-    names = getattr(data, "classes", None)
-    return {"label": names} if isinstance(names, list | tuple) else {}
+    return Container(lambda: images if labels is None else zip(images, labels, strict=True), len(images))
 
 
 def _training_split(splits: Mapping[str, Any]) -> Any:

@@ -18,21 +18,26 @@ _IMAGE_COLUMNS = ("pixel_values", "image", "img")  # a transform adds the first,
 _BATCHED = "Give single images: distgan makes its own batches, so leave `.batched()` or `.batch()` out."
 
 
-def split_row(
-    row: Any, choice: LabelChoice, class_columns: Collection[str], where: str
-) -> tuple[Payload, dict[str, Any]]:
-    """A row is an image, a pair, or a mapping of columns or of a sample's members."""
+def split_row(row: Any, choice: LabelChoice, classes: Collection[str], where: str) -> tuple[Payload, dict[str, Any]]:
+    """A row is an image, a pair, or a mapping of columns or of a sample's members. `classes` are declared as such."""
     if not isinstance(row, Mapping):
         image, *rest = row if isinstance(row, tuple | list) and row else (row,)
         if len(rest) > 1:
             raise UserError(f"{where} has {len(row)} parts. Give `(image, label)` or an image alone. {_BATCHED}")
-        row = {"image": image, **{"json" if _is_record(label) else "label": label for label in rest}}
-    key = _image_column(row, where)
-    return _payload(row[key], where), {} if choice.kind == "none" else _cells(row, key, choice, class_columns, where)
-
-
-def _is_record(label: Any) -> bool:
-    return isinstance(label, Mapping) or (isinstance(label, bytes) and label.startswith(b"{"))
+        row = {"image": image}
+        for label in rest:
+            is_record = isinstance(label, Mapping) or (isinstance(label, bytes) and label.startswith(b"{"))
+            row["json" if is_record else "label"] = label
+    image = _image_column(row, where)
+    payload = _payload(row[image], where)
+    if choice.kind == "none":
+        return payload, {}
+    cells = {key: value for key, value in row.items() if key != image and not key.startswith("__")}
+    if "json" in cells and ("cls" not in cells or choice.columns):
+        record = _cell("json", cells.pop("json"), choice, where)
+        cells = {**(record if isinstance(record, Mapping) else {"label": record}), **cells}
+    columns = pick_among_others(list(cells), classes, choice, where)
+    return payload, {key: _cell(key, cells[key], choice, where) for key in columns if cells[key] is not None}
 
 
 def _image_column(row: Mapping[str, Any], where: str) -> str:
@@ -81,17 +86,6 @@ def _as_array(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     return np.asarray(value)
-
-
-def _cells(
-    row: Mapping[str, Any], image: str, choice: LabelChoice, class_columns: Collection[str], where: str
-) -> dict[str, Any]:
-    cells = {key: value for key, value in row.items() if key != image and not key.startswith("__")}
-    if "json" in cells and ("cls" not in cells or choice.columns):
-        record = _cell("json", cells.pop("json"), choice, where)
-        cells = {**(record if isinstance(record, Mapping) else {"label": record}), **cells}
-    columns = pick_among_others(list(cells), class_columns, choice, where)
-    return {key: _cell(key, cells[key], choice, where) for key in columns if cells[key] is not None}
 
 
 def _cell(key: str, value: Any, choice: LabelChoice, where: str) -> Any:

@@ -4,9 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from distgan.core.credentials import without_credentials
@@ -17,11 +18,13 @@ from distgan.data.labels.values import interpret
 from distgan.data.objects.containers import open_container
 from distgan.data.objects.rows import split_row
 from distgan.data.sources.items import InMemory, Item, Payload, Source, digest, some
+from distgan.runtime.randomness import seed_all
 
 _PROBED = 32
 _OVERSHOOT = 0.02
 # A stream is taken to be endless once each of its first rows has come this often, or once it is this long.
 _WATCHED, _REPEATS, _CHECKED_EVERY, _LONGEST_STREAM = 256, 20, 10_000, 50_000_000
+_ENDLESS = "and seems endless. Give one pass over the images: training repeats them."
 
 
 class ObjectSource(Source):
@@ -42,11 +45,16 @@ class ObjectSource(Source):
         for name, payload, cells in tqdm(self._rows(), "reading", self.container.count, disable=None, leave=False):
             counts[key := _key(cells)] += 1
             distinct.setdefault(key, (name, cells))
-            if isinstance(payload, np.ndarray) and payload.dtype.kind == "f":
+            if _is_floats(payload):
                 low, high = np.minimum(low, payload.min()), np.maximum(high, payload.max())
         if not counts:
             raise UserError("`data` is empty. Give a data set with images.")
-        self.black = _black(low, high)
+        if not (low >= -1 - _OVERSHOOT and high <= 1 + _OVERSHOOT):
+            raise UserError(
+                f"The images in `data` hold floats from {low:g} to {high:g}. Give uint8, or floats from 0 to 1 as "
+                "`ToTensor()` leaves them, or from -1 to 1 as `Normalize(0.5, 0.5)` does."
+            )
+        self.black = None if low > high else -1 if low < -_OVERSHOOT else 0
         """The float that stands for black, if there are floats. White is 1."""
         labels = self._interpret(*zip(*distinct.values(), strict=True))
         self.labels = {key: labels[row] for row, key in enumerate(distinct)}
@@ -61,7 +69,7 @@ class ObjectSource(Source):
         for name, payload, cells in self._rows():
             if (label := self.labels.get(_key(cells))) is None:
                 raise UserError(f"The label of {name} differs between two reads. Give labels that are not random.")
-            if isinstance(payload, np.ndarray) and payload.dtype.kind == "f":
+            if _is_floats(payload):
                 black = self.black or 0
                 payload = ((payload.astype(np.float32) - black) * (255 / (1 - black))).clip(0, 255).round().astype("u1")
             yield Item(name, label, InMemory(payload))
@@ -80,10 +88,12 @@ class ObjectSource(Source):
         return first != second
 
     def _rows(self, seed: int = 0) -> Iterator[tuple[str, Payload, dict[str, Any]]]:
+        """With the same seed, random transforms draw the same."""
+        seed_all(seed, torch.device("cpu"))
         checksum, number = 0, 0
         watched: Counter[int] = Counter()
         try:
-            for row in self.container.read(seed):
+            for row in self.container.rows():
                 name, self._columns = self.name_at(number), list(row) if isinstance(row, Mapping) else []
                 payload, cells = split_row(row, self.choice, self.container.class_names, name)
                 mark, number = _mark(payload, cells), number + 1
@@ -91,7 +101,10 @@ class ObjectSource(Source):
                 if len(watched) < _WATCHED or mark in watched:
                     watched[mark] += 1
                 if self.container.count is None and number % _CHECKED_EVERY == 0:
-                    _refuse_endless(number, min(watched.values()))
+                    repeats = min(watched.values()) >= _REPEATS
+                    if repeats or number >= _LONGEST_STREAM:
+                        sign = "has given the same images again and again" if repeats else f"is {number:,} images long"
+                        raise UserError(f"`data` {sign}, {_ENDLESS}")
                 yield name, payload, cells
         except UserError:
             raise
@@ -111,7 +124,7 @@ class ObjectSource(Source):
             choice = replace(choice, kind=choice.kind or "class")
         elif title in self.container.index_lists:
             columns[title] = [[int(index in cell) for index in range(len(names))] for cell in columns[title]]
-        elif title and all(map(_is_float_row, columns[title])) and not np.isin(columns[title], (0, 1)).all():
+        elif title and all(map(_is_floats, columns[title])) and not np.isin(columns[title], (0, 1)).all():
             choice = replace(choice, kind=choice.kind or "vector")
         return interpret(columns, rows, choice, "`data`", numbered=True).titled(names, "`data`")
 
@@ -120,27 +133,10 @@ def _key(cells: dict[str, Any]) -> str:
     return digest([*cells, *cells.values()])
 
 
-def _is_float_row(cell: Any) -> bool:
-    return isinstance(cell, np.ndarray) and cell.dtype.kind == "f"
+def _is_floats(value: Any) -> TypeGuard[np.ndarray]:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
 def _mark(payload: Payload, cells: dict[str, Any]) -> int:
     values = payload if isinstance(payload, np.ndarray) else np.frombuffer(payload, np.uint8)
     return int(digest([values, values.shape, _key(cells)]), 16)
-
-
-def _black(low: float, high: float) -> int | None:
-    if low > high:
-        return None
-    if not -1 - _OVERSHOOT <= low <= high <= 1 + _OVERSHOOT:
-        raise UserError(
-            f"The images in `data` hold floats from {low:g} to {high:g}. Give uint8, or floats from 0 to 1 as "
-            "`ToTensor()` leaves them, or from -1 to 1 as `Normalize(0.5, 0.5)` does."
-        )
-    return -1 if low < -_OVERSHOOT else 0
-
-
-def _refuse_endless(count: int, repeats: int) -> None:
-    if repeats >= _REPEATS or count >= _LONGEST_STREAM:
-        sign = "has given the same images again and again" if repeats >= _REPEATS else f"is over {count:,} images long"
-        raise UserError(f"`data` {sign}, and seems endless. Give one pass over the images: training repeats them.")
