@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from distgan.conditions import kind_of
 from distgan.config.metrics import ALL, needs_of
 from distgan.core.errors import UserError
-from distgan.evaluation.downloads import how_to_get_inception
+from distgan.evaluation.downloads import GET_INCEPTION
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.inputs.image_sets import StoredImages
 from distgan.evaluation.inputs.opening import Input
@@ -21,6 +20,8 @@ def refuse_idle_options(real: Input, generated: Input | None = None) -> None:
     files = [opened for opened in inputs if opened.is_named and opened.source and not opened.stored]
     not_files = real not in files and f"is for real images in files, and '{real.name}' is not that"
     not_scores = not generated and "is for scores, not for statistics"
+    spec, sampler = inputs[-1].spec, inputs[-1].sampler
+    labelled = spec.condition.names if spec else sampler and sampler.classes
     idle = {
         "labels": not_files,
         "columns": not_files,
@@ -32,7 +33,7 @@ def refuse_idle_options(real: Input, generated: Input | None = None) -> None:
         "truncation": not any(opened.is_model for opened in inputs)
         and f"is for noise, and '{inputs[-1].name}' is no model",
         "real_count": not_scores,
-        "model_frequencies": not_scores or (not _draws_conditions(inputs[-1]) and "is for a model with labels"),
+        "model_frequencies": not_scores or (not labelled and "is for a model with labels"),
         "cross_check": all(opened.stored for opened in inputs) and "needs images, and both sets are statistics",
         "picture": not_scores
         or (not {"memorisation", ALL} & set(options.asked) and "is for `--metrics memorisation`")
@@ -61,12 +62,6 @@ def idle_option_notes(generated: Input, real: Input) -> list[str]:
     return [f"{option} changes nothing here: {why}." for option, why in _given(options, idle)]
 
 
-def _draws_conditions(opened: Input) -> bool:
-    if opened.snapshot:
-        return kind_of(opened.snapshot.spec.condition).conditional and not opened.enlarges
-    return bool(opened.sampler and opened.sampler.classes)
-
-
 def _given(options: Options, idle: Mapping[str, object]) -> list[tuple[str, object]]:
     """The options that were given although there is a reason against them."""
     return [(flag(name), why) for name, why in idle.items() if why and getattr(options, name) != getattr(Options, name)]
@@ -91,7 +86,7 @@ def check_statistics(opened: Input, extractors: Extractors) -> None:
     if not made.weights and extractors.inception and not extractors.inception.is_standard:
         raise UserError(
             f"'{extractors.inception.weights.path}' is another extractor than the 2015 Inception, which the "
-            f"statistics '{opened.name}' are taken to come from. {how_to_get_inception()}"
+            f"statistics '{opened.name}' are taken to come from. {GET_INCEPTION}"
         )
 
 
@@ -122,10 +117,10 @@ def check_preprocessing(generated: Input, real: Input, preprocessing: Preprocess
             raise UserError(f"{difference}, which alone moves the scores. {remedy}, or add --any-size.")
         notes.append(f"{difference}; each went to the extractor whole. --size crops and resizes them alike.")
     model = any(opened.is_model and not opened.enlarges for opened in (generated, real))
-    for field, option in (("intensity_range", "--range"), ("bands", "--bands")):
-        wanted = getattr(preprocessing, field)
+    for field in ("intensity_range", "bands"):
+        wanted, option = getattr(preprocessing, field), flag(field)
         for opened in (generated, real):
-            fixed = opened.stored or (isinstance(opened.images, StoredImages) and opened.images.source.spec)
+            fixed = opened.stored or (opened.source and opened.source.spec)
             if model and fixed and wanted and (found := getattr(opened.provenance, field)) not in (None, wanted):
                 raise UserError(
                     f"'{opened.name}' was made with {option} {_commas(found)}, but the model's data with "
@@ -165,8 +160,6 @@ def origin_notes(generated: Input, real: Input, extractors: Extractors) -> list[
 
 
 def duplicate_notes(opened: Input) -> list[str]:
-    if opened.statistics.digests is None:
-        return []
     _, firsts, groups = np.unique(opened.statistics.digests.numpy(), return_index=True, return_inverse=True)
     repeats = np.flatnonzero(firsts[groups] != np.arange(len(groups)))
     if not len(repeats):

@@ -23,14 +23,11 @@ def _takes_options(but: tuple[str, ...] = ()) -> Callable[[Any], Any]:
 
     def decorate(command: Any) -> Any:
         *parameters, keywords = inspect.signature(command).parameters.values()
-        for field in fields(Options):
+        for field in (field for field in fields(Options) if field.name not in but):
             kind, option = get_args(field.type)
-            if field.name not in but:
-                annotation = Annotated[kind if kind in (bool, int, int | None, float | None) else str | None, option]  # type: ignore[valid-type]
-                default = None if field.default == () else field.default
-                parameters.append(
-                    inspect.Parameter(field.name, keywords.KEYWORD_ONLY, default=default, annotation=annotation)
-                )
+            typed: Any = Annotated[kind if kind in (bool, int, int | None, float | None) else str | None, option]
+            default = None if field.default == () else field.default
+            parameters.append(inspect.Parameter(field.name, keywords.KEYWORD_ONLY, default=default, annotation=typed))
         command.__signature__ = inspect.Signature(parameters)
         return command
 

@@ -29,6 +29,9 @@ INCEPTION_URL = (
     "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/pt_inception-2015-12-05-6726825d.pth"
 )
 INCEPTION_SHA256 = "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2"
+GET_INCEPTION = (
+    f"On a machine with internet, download {INCEPTION_URL}, copy it here, and set {INCEPTION_VARIABLE} to its path."
+)
 DINOV2_VARIABLE = "DISTGAN_DINOV2_WEIGHTS"
 DINOV2_MODEL = "facebook/dinov2-large"
 PUBLISHED = "clean-fid:"
@@ -60,29 +63,21 @@ def find_inception() -> Weights:
     if named := os.environ.get(INCEPTION_VARIABLE):
         path = Path(named).expanduser()
         if not path.is_file():
-            raise UserError(f"{INCEPTION_VARIABLE} names '{path}', which is no file. {how_to_get_inception()}")
+            raise UserError(f"{INCEPTION_VARIABLE} names '{path}', which is no file. {GET_INCEPTION}")
         with path.open("rb") as file:
             is_archive = file.read(2) == b"PK"  # torch's older format is a bare stream, which only loading can check
         if not path.stat().st_size or (is_archive and not zipfile.is_zipfile(path)):
             raise damaged_inception(path)
         return Weights(path, sha256_of(path))
     path = cache_root() / "weights" / INCEPTION_URL.rpartition("/")[2]
-    _download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, how_to_get_inception())
+    _download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, GET_INCEPTION)
     if sha256_of(path) != INCEPTION_SHA256:
         raise UserError(f"The Inception weights '{path}' are truncated or damaged. Delete them to download them again.")
     return Weights(path, INCEPTION_SHA256)
 
 
-def how_to_get_inception() -> str:
-    return (
-        f"On a machine with internet, download {INCEPTION_URL}, copy it here, and set {INCEPTION_VARIABLE} to its path."
-    )
-
-
 def damaged_inception(path: Path) -> UserError:
-    return UserError(
-        f"The Inception weights '{path}' are truncated, damaged or no plain state dict. {how_to_get_inception()}"
-    )
+    return UserError(f"The Inception weights '{path}' are truncated, damaged or no plain state dict. {GET_INCEPTION}")
 
 
 @waiting_for("outside")

@@ -88,7 +88,7 @@ class Options:
             if (value := getattr(self, name)) is not None and not least <= value <= most:
                 raise UserError(f"{flag(name)} must be from {least:,} to {most:,}, not {value}.")
         for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) is not None and value not in choices:
+            if (value := getattr(self, name)) not in (getattr(Options, name), *choices):
                 words = list(map(str, choices))
                 guess = nearest(str(value), words)
                 raise UserError(f"{flag(name)} must be {' or '.join(words)}, not {value!r}. Did you mean '{guess}'?")

@@ -118,7 +118,7 @@ def weights(settings: Settings, runtime: Runtime) -> Finding:
 
     cached = cache_root() / "weights" / known.INCEPTION_URL.rpartition("/")[2]
     if not (os.environ.get(known.INCEPTION_VARIABLE) or cached.exists()):
-        without = f"With no network here: {known.how_to_get_inception()}"
+        without = f"With no network here: {known.GET_INCEPTION}"
         return Finding("note", f"Inception's weights are not here yet; the first score downloads them. {without}")
     found = known.find_inception()
     if found.sha256 != known.INCEPTION_SHA256:

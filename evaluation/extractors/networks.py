@@ -74,7 +74,7 @@ class InceptionExtractor:
     def _other_network(self, reason: str) -> UserError:
         return UserError(
             f"'{self.weights.path}' is not the 2015 Inception that FID is defined with: {reason}. "
-            f"torchvision's and timm's inception_v3 are another network. {downloads.how_to_get_inception()}"
+            f"torchvision's and timm's inception_v3 are another network. {downloads.GET_INCEPTION}"
         )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import psutil
 import torch
 
-from distgan.conditions import kind_of
 from distgan.config.metrics import ALL, METRICS, Metric, needs_of
 from distgan.core.errors import UserError
 from distgan.evaluation import checks
@@ -117,12 +116,12 @@ class Comparison:
         if metric.classes and matching.doubt:
             return matching.doubt
         if metric.classes == "needed" and not matching.shared:
-            for opened in (generated, real):
-                if not kind_of(opened.provenance.condition).countable:
-                    return f"'{opened.name}' has no classes: give a folder for each class, or a model with classes."
+            if not matching.countable:
+                without = real if matching.ours.countable else generated
+                return f"'{without.name}' has no classes: give a folder for each class, or a model with classes."
             return (
-                f"Classes match by name, but '{generated.name}' has {listed(generated.provenance.condition.names)} and "
-                f"'{real.name}' has {listed(real.provenance.condition.names)}. Rename one side's."
+                f"Classes match by name, but '{generated.name}' has {listed(matching.ours.names)} and "
+                f"'{real.name}' has {listed(matching.theirs.names)}. Rename one side's."
             )
         if metric.classes and matching.shared == 1:
             return "No class has 2 images on each side. Raise --count."
@@ -132,8 +131,7 @@ class Comparison:
         ours, theirs = self.generated.statistics, self.real.statistics
         notes = [*ours.provenance.notes, *theirs.provenance.notes]
         notes += checks.duplicate_notes(self.generated) + checks.duplicate_notes(self.real)
-        comparable = ours.digests is not None and theirs.digests is not None
-        if comparable and (copies := int(torch.isin(ours.digests, theirs.digests).sum())):  # type: ignore[arg-type]
+        if copies := int(torch.isin(ours.digests, theirs.digests).sum()):
             notes.append(f"{copies:,} of the generated images equal real ones pixel for pixel.")
         notes += self.notes + checks.idle_option_notes(*self.inputs)
         notes += checks.origin_notes(*self.inputs, self.extractors)

@@ -55,7 +55,7 @@ class Statistics:
     """Inception's, one row an image. Empty unless a metric needs them."""
     conditions: Tensor | None = None
     """One row an image; of vectors, an evenly spaced subset."""
-    digests: Tensor | None = None
+    digests: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
     """Of each image's pixels."""
     paired_scores: dict[str, float] = field(default_factory=dict)
     outdated: frozenset[str] = frozenset()
