@@ -43,11 +43,7 @@ class Finder:
     """Finds an image by its path, by a longer or shorter form of it, without its suffix or with another."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-
-    @cached_property
-    def exact(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
+        self.names, self.exact = names, {name: index for index, name in enumerate(names)}
 
     def find(self, cell: object) -> int | None:
         tails = list(_tails(_path(cell)))
@@ -128,20 +124,17 @@ class Column:
             return False
         is_address = "://" in self.cells[0]
         rise = best.cells == sorted(best.cells, key=lambda number: (len(number), number))
-        if (is_address or self.title_rank) and rise and self._numbers_name_others(best):
-            return True
+        if (is_address or self.title_rank) and rise:  # `img3` and `https://host/3.jpg?s=1` may name 3.png
+            numbers = (re.findall(r"\d+", cell.partition("?")[0])[-1:] for cell in self.cells)
+            images = [self._finder.find("".join(number)) for number in numbers]
+            if None not in images and len(set(images)) == len(set(self.cells)) and images != best.images:
+                return True
         if is_address:
             return False
         if self.has_files or self.title_rank > best.title_rank:
             return True
         are_words = all(re.fullmatch(r"\S*[^\W\d_]\S*", cell) and number_in(cell) is None for cell in self.cells)
         return rise and (fits or (are_words and has_spare and not best.title_rank))
-
-    def _numbers_name_others(self, best: "Column") -> bool:
-        """As `img3` and `https://host/3.jpg?s=1` may name 3.png."""
-        numbers = (re.findall(r"\d+", cell.partition("?")[0])[-1:] for cell in self.cells)
-        images = [self._finder.find("".join(number)) for number in numbers]
-        return None not in images and len(set(images)) == len(set(self.cells)) and images != best.images
 
     def __str__(self) -> str:
         return f"{repr(self.title) if self.title else f'column {self.at + 1}'} ({some(self.cells, 3)})"

@@ -68,15 +68,14 @@ def read_labels(
     left_out += _account_for(join, rows, taken[0], unlisted, skip_unmatched)
     firsts = {row.image: row for row in reversed(rows) if row.image is not None}
     kept = sorted(firsts)
-    titles = _label_columns(header, body := [firsts[image] for image in kept], taken, choice, where)
-    picked = {title: titles[title] for title in pick_columns(list(titles), choice, where)}
+    body = [firsts[image] for image in kept]
+    picked = _label_columns(header, body, taken, choice, where)
     for row in rows if len(rows) > len(kept) else ():
         if row.image is not None and any(row.cell(at) != firsts[row.image].cell(at) for at in picked.values()):
             raise UserError(f"{where}, row {row.line}: {names[row.image]} has another row with other values. Keep one.")
     columns = {title: [row.cell(at) for row in body] for title, at in picked.items()}
-    labels = interpret(
-        columns, [names[at] for at in kept], choice, where, header[0] == _STYLEGAN, delimiter not in ",|"
-    )
+    cited, has_indices = [names[image] for image in kept], header[0] == _STYLEGAN
+    labels = interpret(columns, cited, choice, where, has_indices, decimal_commas=delimiter not in ",|")
     return kept, replace(labels, split=split or None, left_out=tuple(left_out))
 
 
@@ -92,7 +91,7 @@ def _implied_split(join: Join, rows: list[Row], column: int) -> str | None:
     pairs = {(str(row.cell(column)), dirname(join.names[row.image])) for row in rows if row.image is not None}
     matched = sorted({cell for cell, _ in pairs})
     repeats = all(split_of(cell) and split_of(cell) in map(split_of, folder.split("/")) for cell, folder in pairs)
-    return "+".join(matched) or None if repeats or len(matched) == 1 else None
+    return ("+".join(matched) or None) if repeats or len(matched) == 1 else None
 
 
 def _account_for(join: Join, rows: list[Row], key: int, unlisted: list[str], skip_unmatched: bool) -> list[str]:
@@ -117,7 +116,7 @@ def _account_for(join: Join, rows: list[Row], key: int, unlisted: list[str], ski
 def _label_columns(
     header: list[str], rows: list[Row], taken: list[int], choice: LabelChoice, where: str
 ) -> dict[str, int]:
-    """Each title's column, for those that could hold labels."""
+    """From title to column."""
     usable = [at for at in range(len(header)) if at not in taken and any(row.cell(at) != "" for row in rows)]
     # Pandas writes its row numbers as a first column without a name.
     usable = [at for at in usable if header[at] or at > taken[0]]
@@ -129,7 +128,8 @@ def _label_columns(
         raise UserError(f"{where} has several columns named {repeated[0]!r}. Give each its own name.")
     if not titles and choice.kind != "none":
         raise UserError(f"{where} names images but has no labels. Add a column, or pack without the table.")
-    return dict(zip(titles, usable, strict=True))
+    columns = dict(zip(titles, usable, strict=True))
+    return {title: columns[title] for title in pick_columns(titles, choice, where)}
 
 
 def _counts_rows(title: str, cells: list[Any], at: int) -> bool:
@@ -146,9 +146,7 @@ def _with_positions(text: str, count: int, where: str) -> str:
     if all(line.partition(" ")[0].isdecimal() and " " in line for line in lines[1:]):
         return text
     # A title must be told from a label: one line too many would otherwise shift every label by one.
-    titled = is_class_column(lines[0]) or (
-        number_in(lines[0]) is None and all(number_in(line) is not None for line in lines[1:])
-    )
+    titled = is_class_column(lines[0]) or (number_in(lines[0]) is None and None not in map(number_in, lines[1:]))
     title, values = (lines[0], lines[1:]) if titled else ("label", lines)
     if len(values) != count:
         raise UserError(f"{where} has {len(values):,} labels for {count:,} images. Give each image one line.")

@@ -107,7 +107,7 @@ class Layout:
         tree, folders = self.tree, self.tree.folders
         pictured = set(map(folders.__getitem__, self.images))
         tabled = {folders[index] for index in others if tree.names[index].endswith(STYLEGAN_TABLE)}
-        places, steps = splits.choose(pictured | tabled, tree.tars.steps if tree.tars else splits.steps_of(self.split))
+        places, remaining = splits.choose(pictured | tabled, tree.tars.split if tree.tars else self.split)
         if outside := sorted(folder or "." for folder in pictured - places.keys()):
             self.left_out.append(f"The images outside the split, in {some(outside, 3)}.")
         asked = re.search(splits.ANNOTATION, (self.split or "").lower())
@@ -118,9 +118,9 @@ class Layout:
         images = self.images
         if dropped := pictured - self._places.keys():
             images, others = ([at for at in files if folders[at] not in dropped] for files in (images, others))
-        wanted = steps[-1].lower().split("+") if steps else []
+        wanted = basename(remaining).lower().split("+") if remaining else []
         self.samples = Samples(tree.names, images, others, tree.where, wanted, listed=self._table is not None)
-        self.table_split = "/".join(steps[:-1] if self.samples.was_chosen else steps) or None
+        self.table_split = (dirname(remaining) if self.samples.was_chosen else remaining) or None
         if not self.samples.images or (self.table_split and not self._table):
             refuse_undecoded(pictured, tree.where)
             missing = self.table_split or self.split

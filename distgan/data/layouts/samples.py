@@ -5,7 +5,6 @@ But people put dots in names, so a group with several images is looked at again:
 `a.v1.jpg` and `a.v2.jpg`, are two samples.
 """
 
-import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -52,10 +51,9 @@ class Samples:
         """For each kind of member that is no image, such as `cls`: from a sample's image to its member."""
         self.unowned = dict.fromkeys(others)
         """Files that are no images and go with none."""
-        for key, files in _webdataset_samples(names, [*kept, *others]) if others else ():
-            for index, suffix, owners in _owners(names, key, files, kept):
-                self.members.setdefault(suffix.lower(), {}).update(dict.fromkeys(owners, index))
-                del self.unowned[index]
+        for image, suffix, index in _links(names, kept, others) if others else ():
+            self.members.setdefault(suffix.lower(), {})[image] = index
+            self.unowned.pop(index, None)
 
 
 class _Image(NamedTuple):
@@ -111,31 +109,30 @@ def _is_annotation(image: _Image, key: str, times: int) -> bool:
     return not is_phrase and _ANNOTATED.search(image.stem, len(key)) is not None
 
 
-def _webdataset_samples(names: Sequence[str], indices: list[int]) -> Iterator[tuple[str, list[int]]]:
-    """Each key with its files. webdataset joins only neighbours, so the files of a key are first brought together."""
-    by_name = {names[index]: index for index in indices}
+def _links(names: Sequence[str], keys: dict[int, str], others: list[int]) -> Iterator[tuple[int, str, int]]:
+    """Each image in `keys` with the suffix and the position of each other file that goes with it."""
+    by_name = {names[index]: index for index in (*keys, *others)}
+    # webdataset joins only neighbours, so the files of a key are first brought together.
     ordered = sorted(sorted(by_name), key=lambda name: name.count("/"))
-    files = ({"fname": name, "data": by_name[name], "__url__": None} for name in ordered)
+    stream = ({"fname": name, "data": by_name[name], "__url__": None} for name in ordered)
     library = webdataset()
-    for sample in library.tariterators.group_by_keys(files, lcase=False, handler=library.ignore_and_continue):
-        del sample["__url__"]
-        yield sample.pop("__key__"), sorted(sample.values())
-
-
-def _owners(
-    names: Sequence[str], key: str, files: list[int], images: dict[int, str]
-) -> Iterator[tuple[int, str, list[int]]]:
-    """Each file that is no image, with its suffix and the images whose name it continues, or else whose key it does."""
-    by_stem: dict[str, list[int]] = {}
-    by_key: dict[str, list[int]] = {}
-    for image in filter(images.__contains__, files):
-        by_stem.setdefault(names[image].rpartition(".")[0], []).append(image)
-        for shorter in {key, images[image]}:
-            by_key.setdefault(shorter, []).append(image)
-    for index in itertools.filterfalse(images.__contains__, files):
-        name, dot = names[index], len(names[index])
-        while (dot := name.rfind(".", len(key), dot)) >= 0:
-            owners, suffix = by_stem.get(name[:dot]) or by_key.get(name[:dot], []), name[dot + 1 :]
-            if len(owners) == 1 or (owners and "." not in suffix):
-                yield index, suffix, owners
-                break
+    for sample in library.tariterators.group_by_keys(stream, lcase=False, handler=library.ignore_and_continue):
+        base, _ = sample.pop("__key__"), sample.pop("__url__")
+        images = {index: suffix for suffix, index in sample.items() if index in keys}
+        files = {index: suffix for suffix, index in sample.items() if index not in keys}
+        if len(images) == 1 and "." not in images[image := next(iter(images))]:  # as in most sets
+            yield from ((image, suffix, index) for index, suffix in files.items())
+            continue
+        # A file goes with the images whose name it continues, or else with those whose key it does.
+        by_stem, by_key = defaultdict(list), defaultdict(list)
+        for image in images:
+            by_stem[names[image].rpartition(".")[0]].append(image)
+            for key in {base, keys[image]}:
+                by_key[key].append(image)
+        for index in sorted(files):
+            name, dot = names[index], len(names[index])
+            while (dot := name.rfind(".", len(base), dot)) >= 0:
+                owners, suffix = by_stem.get(name[:dot]) or by_key.get(name[:dot], []), name[dot + 1 :]
+                if len(owners) == 1 or (owners and "." not in suffix):
+                    yield from ((image, suffix, index) for image in owners)
+                    break

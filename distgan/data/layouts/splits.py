@@ -4,10 +4,10 @@ A place is the path of a folder or a shard below the source, such as `cat/train`
 """
 
 import functools
-import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import PurePosixPath
 
 from distgan.core.errors import UserError
 from distgan.data.sources.items import some
@@ -61,7 +61,7 @@ def rival_splits(places: Collection[str], pooled: Collection[str], numbered: boo
     levels: dict[int, set[str]] = defaultdict(set)
     for place in places:
         # The empty name stands for the images in the place itself, as in `cat` beside `cat/val`.
-        for depth, name in enumerate(posixpath.join(place, "").split("/")):
+        for depth, name in enumerate(f"{place}/".lstrip("/").split("/")):
             levels[depth].add(name)
     for _, names in sorted(levels.items()):
         parsed = {name: _subject(name) for name in names}
@@ -84,20 +84,18 @@ def rival_splits(places: Collection[str], pooled: Collection[str], numbered: boo
     return sorted(name for name in below[top] if split_of(name) and len(below[(*top, name)]) > 1), True
 
 
-def choose(places: Iterable[str], steps: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The places that `--split` keeps, each without the names that chose it, and the steps that fit none."""
+def choose(places: Iterable[str], split: str | None) -> tuple[dict[str, str], str]:
+    """The places that `--split` keeps, each without the names that chose it, and the steps that fit none.
+
+    `train+val/images` has two steps: it takes train and val, and then the images in them.
+    """
     kept, unused = {place: place for place in places}, []
-    for step in steps:
+    for step in PurePosixPath((split or "").lstrip("/")).parts:
         if renamed := _step_into(set(kept.values()), [step]) or _step_into(set(kept.values()), step.split("+")):
             kept = {place: renamed[now] for place, now in kept.items() if now in renamed}
         else:
             unused.append(step)
-    return kept, unused
-
-
-def steps_of(split: str | None) -> list[str]:
-    """`train+val/images` takes train and val, and then the images in them."""
-    return [step for step in (split or "").split("/") if step not in ("", ".")]
+    return kept, "/".join(unused)
 
 
 def annotation_folders(places: Collection[str]) -> set[str]:
@@ -139,9 +137,8 @@ def choose_splits(splits: Collection[str], wanted: str | None, where: str) -> li
         fitting = fitting or [name for name in splits if part and split_of(name) == part.casefold()]
         fitting = fitting or [name for name in splits if part and split_of(part) == name.casefold()]
         if len(fitting) != 1:
-            raise UserError(
-                f"{where} has the splits {some(sorted(splits), 20)}. Choose one with --split, or join several with +."
-            )
+            has = some(sorted(splits), 20)
+            raise UserError(f"{where} has the splits {has}. Choose one with --split, or join several with +.")
         chosen += fitting
     return list(dict.fromkeys(chosen))
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distgan.data.layouts.splits import SeveralSplits, choose, rival_splits, split_choices, splits_named, steps_of
+from distgan.data.layouts.splits import SeveralSplits, choose, rival_splits, split_choices, splits_named
 from distgan.data.remote.locations import shown
 from distgan.data.sources.items import some
 
@@ -25,7 +25,7 @@ class TarFiles:
     titles: Sequence[str]
     """For each, its name without the split: the class, if the files are classes."""
     numbered: bool
-    steps: Sequence[str]
+    split: str | None
     """What remains of `--split`, for the folders inside."""
     left_out: Sequence[str] = ()
 
@@ -34,11 +34,11 @@ def pick_tars(urls: Sequence[str], path: str, split: str | None, are_classes: bo
     """`urls` are what `path` stands for. A brace pattern that spells splits out, as {train,val} does, pools them."""
     where, names = shown(path), [_SUFFIX.sub("", shown(url)) for url in urls]
     if len(urls) == 1 and os.path.basename(shown(urls[0])) == os.path.basename(where):
-        return TarFiles(urls, [""], [""], are_numbered(urls), steps_of(split))
+        return TarFiles(urls, [""], [""], are_numbered(urls), split)
     shared = os.path.join(os.path.abspath(path), "") if os.path.isdir(path) else os.path.commonprefix(names)  # noqa: RUF071
     root = shared.rfind("/") + 1
     places = [name[root:] for name in names]
-    titles, steps = choose(places, steps_of(split))
+    titles, remaining = choose(places, split)
     kept = [number for number, place in enumerate(places) if place in titles]
     unique = len(set(places)) == len(places)
     numbered = not unique or are_numbered([urls[number] for number in kept])
@@ -59,7 +59,7 @@ def pick_tars(urls: Sequence[str], path: str, split: str | None, are_classes: bo
         [places[number] + ("/" if unique else f"#{number}/") for number in kept],
         [titles[places[number]] for number in kept],
         numbered,
-        steps,
+        remaining,
         [f"{len(others):,} tar file(s) outside the split: {some(others, 3)}."] if others else [],
     )
 

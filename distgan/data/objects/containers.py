@@ -22,7 +22,7 @@ from distgan.runtime.randomness import random_state_kept
 class Container(NamedTuple):
     rows: Callable[[], Iterable[Any]]
     """Starts a pass."""
-    count: int | None = None
+    length: int | None = None
     class_names: Mapping[str, Sequence[Any]] = {}
     """For the columns that hold class indices. The second of a pair is the column `label`."""
     index_lists: Collection[str] = ()

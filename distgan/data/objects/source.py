@@ -42,7 +42,7 @@ class ObjectSource(Source):
         counts: Counter[str] = Counter()
         distinct: dict[str, tuple[str, dict[str, Any]]] = {}
         low, high = np.inf, -np.inf
-        for name, payload, cells in tqdm(self._rows(), "reading", self.container.count, disable=None, leave=False):
+        for name, payload, cells in tqdm(self._rows(), "reading", self.container.length, disable=None, leave=False):
             counts[key := _key(cells)] += 1
             distinct.setdefault(key, (name, cells))
             if _is_floats(payload):
@@ -100,7 +100,7 @@ class ObjectSource(Source):
                 checksum += mark
                 if len(watched) < _WATCHED or mark in watched:
                     watched[mark] += 1
-                if self.container.count is None and number % _CHECKED_EVERY == 0:
+                if self.container.length is None and number % _CHECKED_EVERY == 0:
                     repeats = min(watched.values()) >= _REPEATS
                     if repeats or number >= _LONGEST_STREAM:
                         sign = "has given the same images again and again" if repeats else f"is {number:,} images long"

@@ -13,10 +13,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -111,8 +111,7 @@ class Zip(Tree):
         return ((self.members[index].CRC, self.members[index].file_size) for index in indices)
 
 
-@dataclass(frozen=True)
-class TarListing:
+class TarListing(NamedTuple):
     """The files of one tar, in the order of their bytes."""
 
     names: list[str]

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,15 +23,13 @@ from distgan.data.sources.items import DamagedImage, Item, Source, digest, print
 from distgan.data.text import refuse_undecoded
 
 MOST_STRAYS = 3
-_FOLDER_COLUMN = "folder"
 _KEYS = "parts of the samples' keys"
 
 
-@dataclass(frozen=True)
-class SourceOptions:
+class SourceOptions(NamedTuple):
     labels: Path | None = None
     split: str | None = None
-    choice: LabelChoice = field(default_factory=LabelChoice)
+    choice: LabelChoice = LabelChoice()
     skip_unmatched: bool = False
     strict: bool = False
     """The labels will be trained on, so doubtful class folders are refused. Otherwise they count as no labels."""
@@ -49,7 +47,7 @@ class TreeSource(Source):
         self.left_out, self.damaged = layout.left_out, []
         # Tar files that are numbered, or have members beside their images, are pieces of a set and not its classes.
         self.is_sharded = tree.tars is not None and (tree.tars.numbered or layout.is_described)
-        titled = not self.is_sharded or (self.choice.columns == (_FOLDER_COLUMN,) and not layout.has_folders)
+        titled = not self.is_sharded or (self.choice.columns == ("folder",) and not layout.has_folders)
         self.indices, self.paths = layout.samples.images, layout.paths(titled)
         self.split = layout.split
         # A table that names the images of one split chooses that split, if the others may be skipped.
@@ -96,51 +94,39 @@ class TreeSource(Source):
 
     def _from_members_or_folders(self) -> Labels:
         """A class member comes first. Then come class folders, unless a JSON key gives other classes."""
-        choice = self.choice
+        choice, option, tars, where = self.choice, self.choice.columns_option, self.tree.tars, self.tree.where
         found = sidecars.Sidecars(self.indices, self.layout.samples.members, self.tree.values, choice)
         tops = [sys.intern(path.partition("/")[0]) for path in self.paths if "/" in path]
-        if choice.columns == (_FOLDER_COLUMN,) and not found.columns and choice.kind in (None, "class"):
+        may_be_classes = choice.kind in (None, "class")
+        if choice.columns == ("folder",) and not found.columns and may_be_classes:
             return self._from_folders(tops, asked=True)
         if found.is_decisive:
             return self._from_members(found)
-        tars = self.tree.tars
         keyed = tars is not None and (tars.numbered or len(tars.urls) > 1) and self.layout.is_described
         doubt = _KEYS if keyed else other_meaning(self.paths)
-        if not doubt and len(tops) == len(self.paths) and len(set(tops)) > 1 and choice.kind in (None, "class"):
-            self._refuse_other_classes(tops, found)
-        elif found.columns or found.damage:
+        are_classes = may_be_classes and not doubt and len(tops) == len(self.paths) and len(set(tops)) > 1
+        if not are_classes and (found.columns or found.damage):
             return self._from_members(found)
-        available = some(sorted(found.available), 20)
+        for key, column in found.columns.items():
+            if all(isinstance(cell, str | int) for cell in column) and not sidecars.group_alike(tops, column):
+                raise UserError(
+                    f"{where} has the folders {some(sorted(set(tops)))}, and other classes under {key!r} in its JSON "
+                    f"files: {some(sorted(set(map(str, column))))}. Choose with `{option}folder` or `{option}{key}`."
+                )
+        keys = some(sorted(found.available), 20)
         if choice.kind and (choice.kind != "class" or not tops):
             problem = "has no class folders" if choice.kind == "class" else "has no labels of that kind"
-            members_hint = f", or name one of {available} with `{choice.columns_option}NAME`" if available else ""
-            raise UserError(f"{self.tree.where} {problem}. Give a table with --labels{members_hint}.")
+            hint = f", or name one of {keys} with `{option}NAME`" if keys else ""
+            raise UserError(f"{where} {problem}. Give a table with --labels{hint}.")
         labels = self._from_folders(tops, asked=choice.kind == "class", doubt=doubt)
-        if available:
-            self.left_out.append(
-                f"The members and JSON keys {available}. `--columns` or `data.label` takes labels from one."
-            )
+        if keys:
+            self.left_out += [f"The members and JSON keys {keys}. `--columns` or `data.label` takes labels from one."]
         return labels
-
-    def _refuse_other_classes(self, folders: list[str], found: sidecars.Sidecars) -> None:
-        for key, column in found.columns.items():
-            if all(isinstance(cell, str | int) for cell in column) and not sidecars.group_alike(folders, column):
-                option = self.choice.columns_option
-                raise UserError(
-                    f"{self.tree.where} has the folders {some(sorted(set(folders)))}, and other classes "
-                    f"under {key!r} in its JSON files: {some(sorted(set(map(str, column))))}. Choose with "
-                    f"`{option}{_FOLDER_COLUMN}` or `{option}{key}`."
-                )
 
     def _from_members(self, found: sidecars.Sidecars) -> Labels:
         names, where, samples = self.tree.names, self.tree.where, self.layout.samples
-        if len(found.damage) == len(self.indices):
-            image, problem = next(iter(found.damage.items()))
-            raise UserError(
-                f"In {where}, {printable(names[image])} {problem} No image has a readable one. To read them without "
-                f"labels, add `{self.choice.kind_option}none`."
-            )
-        rows = self._drop_damaged({image: f"{names[image]} {problem}" for image, problem in found.damage.items()})
+        remedy = f" To read them without labels, add `{self.choice.kind_option}none`."
+        rows = self._drop_damaged({image: f"{names[image]} {why}" for image, why in found.damage.items()}, remedy)
         if missing := [name for name in self.choice.columns if name not in found.columns]:
             available = some(sorted(found.available), 20) or "only images"
             raise UserError(f"{where} has no member or JSON key {missing[0]!r}. It has: {available}.")
@@ -188,12 +174,13 @@ class TreeSource(Source):
             self.left_out.append(f"Empty folders, which are no classes: {some(empty)}.")
         return Labels.of_names(folders, where)
 
-    def _drop_damaged(self, damage: dict[int, str]) -> list[int]:
+    def _drop_damaged(self, damage: dict[int, str], remedy: str = "") -> list[int]:
         """Returns the rows that are kept."""
         self.damaged += [damage[index] for index in self.indices if index in damage]
         rows = [row for row, index in enumerate(self.indices) if index not in damage]
         if not rows:
-            raise UserError(printable(f"{self.tree.where} holds no usable images. {' '.join(self.damaged[:3])}"))
+            examples = printable(" ".join(self.damaged[:3]))
+            raise UserError(f"{self.tree.where} holds no usable images. {examples}{remedy}")
         self._keep(rows)
         return rows
 
