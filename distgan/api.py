@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from distgan.config.data import DataSpec
 from distgan.config.loading import Origin, dotted
 from distgan.config.plugin_code import PLUGIN_KEYS, plugin_names
 from distgan.config.python_objects import provide, provided
@@ -105,7 +106,11 @@ def load_generator(path: Place, generator: nn.Module | None = None) -> nn.Module
 
     It takes `(z, labels)` and gives NCHW in [-1, 1]. The weights of a module of your own go into `generator`.
     """
-    return bare(load_snapshot(path, freeze=False, module=generator).generator)
+    loaded = load_snapshot(path, freeze=False, module=generator).generator
+    module: Any = bare(loaded)
+    if isinstance(getattr(module, "spec", loaded.spec), DataSpec):  # an attribute of the user's own stays
+        module.spec = loaded.spec  # tells `score` the classes and the size
+    return module
 
 
 def load_discriminator(path: Place, discriminator: nn.Module | Sequence[nn.Module | str] | None = None) -> nn.Module:

@@ -5,8 +5,8 @@ from torch import nn
 
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Head, Verdict
+from distgan.models.families.resnet import ResNetGenerator
 from distgan.models.normalisation import PlainBatchNorm
-from distgan.models.resnet import ResNetGenerator
 from tests.networks import make_trainer
 
 

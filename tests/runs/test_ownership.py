@@ -249,7 +249,7 @@ def test_a_plug_in_that_extends_the_path_resumes_until_its_helper_is_edited(trai
 
 def test_a_signed_url_among_the_options_stays_in_config_yaml(train, run, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from distgan.models.resnet import ResNetGenerator\n"
+        "from distgan.models.families.resnet import ResNetGenerator\n"
         "class Mine(ResNetGenerator):\n"
         "    def __init__(self, settings, spec): super().__init__(settings, spec); print(settings.options)"
     )

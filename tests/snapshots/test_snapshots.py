@@ -13,7 +13,7 @@ from tests.snapshots.making import make_snapshot
 
 PLUGIN = """
 from pathlib import Path
-from distgan.models.resnet import ResNetGenerator
+from distgan.models.families.resnet import ResNetGenerator
 
 Path(__file__).with_name("ran").touch()
 

@@ -13,9 +13,9 @@ from distgan.data.loading.prior import ConditionPrior
 from distgan.models.plain import plain_modules
 from distgan.objectives.objective import Objective
 from distgan.objectives.terms import Pass
-from distgan.runtime.allocations import Allocations
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import InputMaker
+from distgan.training.planning.allocations import Allocations
 from distgan.training.planning.trials import ROUND, trial_copy
 from distgan.training.replica import Replica
 from distgan.training.step import Step

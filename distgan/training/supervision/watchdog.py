@@ -16,9 +16,9 @@ from distgan.core.waits import Wait, current_wait, repeating
 from distgan.runs.claim import ending_with_launcher
 from distgan.runs.folder import RunFolder
 from distgan.runs.history import note_failure
-from distgan.runtime.heartbeats import Heartbeat, Heartbeats
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.runtime.tuning import tuning_undone
+from distgan.training.supervision.heartbeats import Heartbeat, Heartbeats
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
 MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others

@@ -10,9 +10,9 @@ from distgan.conditions.kinds import FACTOR
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
+from distgan.models.families.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.generator import Generator
 from distgan.models.normalisation import PlainBatchNorm
-from distgan.models.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.stages import Stage, stretch
 from distgan.runtime.groups import BatchGroup
 

@@ -35,14 +35,14 @@ class Registry(UserDict[str, Any]):
 
 
 GENERATORS = Registry(
-    resnet=Family("resnet:ResNetGenerator", "embedding attention attention_stages split_z spectral_tables"),
-    deep=Family("deep:DeepGenerator", "embedding attention attention_stages depth learned_shortcuts"),
-    superres=Family("superres:SuperResolutionGenerator", condition=Condition(kind="image")),
+    resnet=Family("families.resnet:ResNetGenerator", "embedding attention attention_stages split_z spectral_tables"),
+    deep=Family("families.deep:DeepGenerator", "embedding attention attention_stages depth learned_shortcuts"),
+    superres=Family("families.superres:SuperResolutionGenerator", condition=Condition(kind="image")),
 )
 TRUNKS = Registry(
-    resnet=Family("resnet:ResNetTrunk", "wide thin_first pool_to_4"),
-    deep=Family("deep:DeepTrunk", "pool_to_4 depth learned_shortcuts"),
-    superres=Family("superres:SuperResolutionTrunk", "wide thin_first"),
+    resnet=Family("families.resnet:ResNetTrunk", "wide thin_first pool_to_4"),
+    deep=Family("families.deep:DeepTrunk", "pool_to_4 depth learned_shortcuts"),
+    superres=Family("families.superres:SuperResolutionTrunk", "wide thin_first"),
 )
 HEADS = Registry(
     {

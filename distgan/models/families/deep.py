@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.models.discriminator import Trunk
+from distgan.models.families.resnet import DoublingGenerator, ResNetTrunk
 from distgan.models.layers import Conv, Linear, Resample, upsample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, modulations
-from distgan.models.resnet import DoublingGenerator, ResNetTrunk
 from distgan.models.stages import attended_stages, doublings
 from distgan.runtime.groups import BatchGroup
 
