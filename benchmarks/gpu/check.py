@@ -20,7 +20,8 @@ import torch
 
 from benchmarks.gpu.bundles import KEPT
 from benchmarks.gpu.results import Results
-from distgan.bench.runs import DISTGAN, write_random_set
+from distgan.bench.inputs import write_random_set
+from distgan.bench.stages import DISTGAN
 from distgan.config.loading import load_settings
 from distgan.runs.folder import RunFolder, read_records
 from tests import reference
@@ -73,7 +74,7 @@ class Checks:
     def compile_step(self, preset: str, deadline: float) -> None:
         settings, source, shards = load_settings(preset, TIMED[preset]), WORK / f"{preset}.npz", WORK / preset
         size, classes = settings.data.size or 32, settings.data.classes or 10
-        write_random_set(source, size, 3, classes, max(classes, 2**23 // size**2))
+        write_random_set(source, size, 3, classes)
         if self.results.run(f"pack for {preset}", [*DISTGAN, "pack", source, shards, "--size", size], deadline):
             self._few_steps(preset, self._timed(preset), deadline)
 

@@ -5,26 +5,23 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from distgan.bench.scaling import assumed_spec
-from distgan.bench.timing import Timing
-from distgan.config.loading import with_values
+from distgan.bench.inputs import pair_trainer
+from distgan.bench.stages import Timing, seconds_of
 from distgan.config.settings import Settings
 from distgan.core.files import remove
-from distgan.data.loading.prior import ConditionPrior
 from distgan.runs.retention import size_of
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.training.outputs.checkpoint import Position, write_checkpoint
 from distgan.training.outputs.saving import BackgroundSaver
 from distgan.training.supervision.health import check_tensors
-from distgan.training.trainer import Trainer
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    state = _state(settings)
-    folder = scratch / "checkpoint"
+    state, folder = pair_trainer(settings, Runtime(start_runtime().device)).state(), scratch / "checkpoint"
+    for tensor in state.values():
+        tensor.detach().fill_(1)
 
     def write(tensors: dict[str, Tensor]) -> None:
         on_host = {name: tensor.cpu() for name, tensor in tensors.items()}
@@ -32,39 +29,17 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
         write_checkpoint(folder, on_host, Position(), {})
 
     saver = BackgroundSaver(state)
-    blocking, pauses, stalls = [], [], []
+    trials = []
     for _ in range(7 if large else 3):
-        start = time.perf_counter()
-        write(state)
-        blocking.append(time.perf_counter() - start)
+        blocking = seconds_of(lambda: write(state))
         remove(folder)
-
-        start = time.perf_counter()
-        saver.save(state, write)
-        pauses.append(time.perf_counter() - start)
-        stalls.append(_longest_stall(saver))
+        trials.append((blocking, seconds_of(lambda: saver.save(state, write)), _longest_stall(saver)))
         saver.wait()
         remove(folder)
     saver.close()
-
-    gigabytes, pause, whole = size_of(state) / 1e9, statistics.median(pauses), statistics.median(blocking)
-    details: dict[str, float | str] = {
-        "blocking save (s)": whole,
-        "share of blocking": pause / whole,
-        "longest later stall (s)": statistics.median(stalls),
-    }
-    yield Timing("checkpoint", f"{gigabytes:.3g} GB", pause, "s of pause", details)
-
-
-def _state(settings: Settings) -> dict[str, Tensor]:
-    spec, runtime = assumed_spec(settings), Runtime(start_runtime().device)
-    plain = with_values(settings, {"run.execution": "eager", "train.batch_size": 2, "train.micro_batch": None})
-    # As on a resume, so that no time goes into the first weights.
-    state = Trainer(plain, spec, ConditionPrior.uniform(len(spec.condition.names)), runtime, recorded={}).state()
-    with torch.no_grad():
-        for tensor in state.values():
-            tensor.fill_(1)
-    return state
+    whole, pause, stall = map(statistics.median, zip(*trials, strict=True))
+    details = {"blocking save (s)": whole, "share of blocking": pause / whole, "longest later stall (s)": stall}
+    yield Timing("checkpoint", f"{size_of(state) / 1e9:.3g} GB", pause, "s of pause", details)
 
 
 def _longest_stall(saver: BackgroundSaver) -> float:

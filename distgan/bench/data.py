@@ -14,7 +14,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,7 @@ import psutil
 import torch
 from PIL import Image, ImageOps
 
-from distgan.bench.timing import Timing, median_seconds
+from distgan.bench.stages import DISTGAN, Timing, seconds_of
 from distgan.config.data import DataSettings
 from distgan.config.settings import Settings
 from distgan.data.loading.dataset import open_dataset
@@ -48,8 +48,15 @@ def measure_pack(settings: Settings, scratch: Path, large: bool) -> Iterator[Tim
 def measure_stream(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     photos = make_photos(scratch / "few-photos", 1280 if large else 320)
     encodings: tuple[Encoding, ...] = ("raw", "png", "jpg") if large else ("raw",)
+    shards = scratch / "streamed"
     for size, encoding in itertools.product(_sizes(settings, large), encodings):
-        yield time_stream(photos, scratch, size, encoding, repeats=3 if large else 1)
+        count = _pack_quietly(photos, shards, size, encoding)
+        trials = [(_stream_rate(shards), _webdataset_rate(shards)) for _ in range(3 if large else 1)]
+        ours, stock = np.median(trials, axis=0).tolist()
+        stored = sum(path.stat().st_size for path in shards.glob("*.tar"))
+        shutil.rmtree(shards)
+        details = {"times webdataset": ours / stock, "kB an image": stored / count / 1000}
+        yield Timing("stream", f"{size} pixels, {encoding}", ours, "images/CPU-s", details)
 
 
 def time_pack(photos: Path, scratch: Path, size: int) -> Timing:
@@ -57,24 +64,12 @@ def time_pack(photos: Path, scratch: Path, size: int) -> Timing:
     began = time.perf_counter()
     count = _pack_quietly(photos, shards, size, "raw")
     seconds = time.perf_counter() - began
-    details: dict[str, float | str] = {"cores": usable_cores()}
+    details: dict[str, float] = {"cores": usable_cores()}
     for kind in ("PNG", "JPEG"):
-        details[f"times Pillow to {kind}"] = (
-            median_seconds(partial(_pillow_pack, photos, plain, size, kind), 1) / seconds
-        )
+        details[f"times Pillow to {kind}"] = seconds_of(partial(_pillow_pack, photos, plain, size, kind)) / seconds
     shutil.rmtree(shards)
     plain.unlink()
     return Timing("pack", f"{size} pixels", count / seconds, "images/s", details)
-
-
-def time_stream(photos: Path, scratch: Path, size: int, encoding: Encoding, repeats: int) -> Timing:
-    shards = scratch / "streamed"
-    count = _pack_quietly(photos, shards, size, encoding)
-    ours, stock = np.median([(_stream_rate(shards), _webdataset_rate(shards)) for _ in range(repeats)], axis=0).tolist()
-    stored = sum(path.stat().st_size for path in shards.glob("*.tar"))
-    shutil.rmtree(shards)
-    details = {"times webdataset": ours / stock, "kB an image": stored / count / 1000}
-    return Timing("stream", f"{size} pixels, {encoding}", ours, "images/CPU-s", details)
 
 
 def _sizes(settings: Settings, large: bool) -> tuple[int, ...]:
@@ -105,9 +100,8 @@ def make_photos(folder: Path, count: int) -> Path:
 def _pillow_pack(photos: Path, out: Path, size: int, kind: str) -> None:
     """With the filter of `pack`, on every core, and with neither shuffle nor checksums."""
     with multiprocessing.get_context("fork").Pool(usable_cores()) as pool, tarfile.open(out, "w") as tar:
-        for number, data in enumerate(
-            pool.imap(partial(_pillow_file, size=size, kind=kind), sorted(photos.glob("*/*")), 32)
-        ):
+        files = pool.imap(partial(_pillow_file, size=size, kind=kind), sorted(photos.glob("*/*")), 32)
+        for number, data in enumerate(files):
             for name, content in ((f"{number}.{kind.lower()}", data), (f"{number}.cls", b"0")):
                 info = tarfile.TarInfo(name)
                 info.size = len(content)
@@ -120,13 +114,19 @@ def _pillow_file(path: Path, size: int, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def _stream_rate(shards: Path) -> float:
-    """Counts the worker's time and the trainer's."""
-    settings = DataSettings(path=str(shards), workers=1, resident=False)
-    others = set(psutil.Process().children())
-    with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=_BATCH) as stream:
+@contextmanager
+def _streaming(shards: Path, batch_size: int, start: int = 0) -> Iterator[tuple[Stream, psutil.Process]]:
+    """A stream that has given its first batch, and its one worker."""
+    settings, others = DataSettings(path=str(shards), workers=1, resident=False), set(psutil.Process().children())
+    with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=batch_size, start=start) as stream:
         (worker,) = set(psutil.Process().children()) - others
         next(stream)
+        yield stream, worker
+
+
+def _stream_rate(shards: Path) -> float:
+    """Counts the worker's time and the trainer's."""
+    with _streaming(shards, _BATCH) as (stream, worker):
         return _rate(stream, lambda: time.process_time() + sum(worker.cpu_times()[:2]))
 
 
@@ -156,17 +156,15 @@ def measure_scale(scratch: Path, counts: tuple[int, ...] = (128_000, 1_280_000))
             Image.new("RGB", (8, 8), (label % 256, label // 256, 0)).save(first := f"{folder}/0.png")
             for number in range(1, count // 1000):
                 os.link(first, f"{folder}/n{label:08d}_{number}.png")
-        seconds, peak = _watch([sys.executable, "-m", "distgan", "pack", str(photos), str(shards), "--size", "8"])
+        seconds, peak = _watch([*DISTGAN, "pack", str(photos), str(shards), "--size", "8"])
         yield Timing("pack", f"{count:,} images", count / seconds, "images/s", {"MB in all processes": peak / 1e6})
-        settings = DataSettings(path=str(shards), workers=1, resident=False)
         for case, start in (("start", 0), ("resume", 70 * count + count * 9 // 10)):
-            others, began = set(psutil.Process().children()), time.perf_counter()
-            with Stream(open_dataset(settings), settings, _CPU, seed=0, batch_size=256, start=start) as stream:
-                next(stream)
+            began = time.perf_counter()
+            with _streaming(shards, 256, start) as (stream, worker):
                 seconds = time.perf_counter() - began
                 for _ in range(min(200, count // 256)):
                     next(stream)
-                memory = max(child.memory_info().rss for child in set(psutil.Process().children()) - others)
+                memory = worker.memory_info().rss
             yield Timing("first batch", f"{count:,} images, {case}", seconds, "s", {"reader MB": memory / 1e6})
 
 
@@ -186,4 +184,4 @@ def _watch(command: list[str]) -> tuple[float, int]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else None) as folder:
         for timing in measure_scale(Path(folder)):
-            print(f"{timing.stage}, {timing.case}: {timing.rate:,.2f} {timing.unit}", timing.details, flush=True)
+            print(timing, flush=True)

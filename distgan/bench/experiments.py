@@ -4,15 +4,14 @@ import shlex
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from distgan.bench.reuse import objections
-from distgan.bench.runs import DISTGAN
+from distgan.bench.stages import DISTGAN
 from distgan.config.loading import flatten, with_values
 from distgan.config.metrics import ALL, METRICS, parse_metrics
 from distgan.config.settings import Settings
@@ -29,57 +28,45 @@ PAPER_METRICS = ("fid", "intra_fid", "agreement")
 Curve = list[dict[str, float]]
 
 
-@dataclass(frozen=True)
 class Entry:
-    """Settings to be trained once for each seed."""
+    """Settings to be trained once for each seed, and scored after `every(settings)` steps."""
 
-    name: str
-    settings: Settings
-    origin: Origin
-    folder: Path
+    def __init__(self, name: str, config: str, words: Sequence[str], every: Callable[[Settings], int]) -> None:
+        if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
+            raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
+        settings, self.origin = load_for_run(config, words), find_origin(config, words)
+        self.name, self.settings = name, with_values(settings, {"eval.every": every(settings)})
 
-    def runs(self, seeds: int) -> dict[Path, Settings]:
-        roots = (self.folder.absolute() / f"seed-{seed}" for seed in range(seeds))
-        return {
-            root: with_values(self.settings, {"run.dir": str(root), "run.seed": seed})
-            for seed, root in enumerate(roots)
-        }
+    def runs(self, folder: Path, seeds: int) -> Iterator[tuple[RunFolder, Settings]]:
+        for seed in range(seeds):
+            run = RunFolder(folder.absolute() / f"seed-{seed}")
+            yield run, with_values(self.settings, {"run.dir": str(run.root), "run.seed": seed})
 
-    def refuse_other_runs(self, seeds: int) -> None:
-        for root, settings in self.runs(seeds).items():
-            if found := objections(RunFolder(root), settings):
-                listed = "".join(f"\n  {objection}" for objection in found)
-                raise UserError(
-                    f"{root} holds another run than '{self.name}', so its scores cannot stand under that name:{listed}"
-                    "\nUse another --out, or give the command as before; more variants can follow the earlier ones."
-                )
-
-    def curves(self, seeds: int, metrics: Sequence[str]) -> list[Curve]:
+    def curves(self, folder: Path, seeds: int, metrics: Sequence[str]) -> list[Curve]:
         """The scored lines of each seed's log; none if it diverged. Finished runs stay, and stopped ones go on."""
         curves: list[Curve] = []
-        for root, settings in self.runs(seeds).items():
-            run = RunFolder(root)
-            notify(f"'{self.name}', seed {settings.run.seed}, in {root}:")
+        for run, settings in self.runs(folder, seeds):
+            notify(f"'{self.name}', seed {settings.run.seed}, in {run.root}:")
             if run.read_status().get("state") == "diverged" or _train(run, settings, self.origin) == "diverged":
                 curves.append([])
                 continue
             lines = [line for line in read_records(run.metrics) if not line.keys().isdisjoint(metrics)]
             if not lines or lines[-1]["step"] != settings.train.steps:
-                raise UserError(f"{root} has no {' or '.join(metrics)} for its last step. Use another --out.")
+                raise UserError(f"{run.root} has no {' or '.join(metrics)} for its last step. Use another --out.")
             curves.append([{key: line[key] for key in ("step", "seconds", *metrics) if key in line} for line in lines])
         return curves
 
 
 def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seeds: int, out: Path) -> str:
     """A table of the last scores of each variant: the mean over seeds ± their standard deviation."""
-    entries = []
+    entries = {}
     for index, variant in enumerate(variants or [f"discriminator.head={head}" for head in PAPER_HEADS]):
-        settings, origin = _load(config, [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *_words_of(variant)])
-        settings = with_values(settings, {"eval.every": settings.eval.every or settings.train.steps})
-        entries.append(Entry(without_credentials(variant), settings, origin, out / f"variant-{index}"))
-    if len({entry.name for entry in entries}) < len(entries):
+        words = [f"eval.metrics={','.join(PAPER_METRICS)}", *overrides, *_words_of(variant)]
+        entry = Entry(without_credentials(variant), config, words, lambda given: given.eval.every or given.train.steps)
+        entries[out / f"variant-{index}"] = entry
+    if len({entry.name for entry in entries.values()}) < len(entries):
         raise UserError("A --variant is given twice. For more runs of each, raise --seeds.")
-    asked = parse_metrics([metric for entry in entries for metric in entry.settings.eval.metrics])
+    asked = parse_metrics([entry.settings.eval.metrics for entry in entries.values()])
     metrics = list(METRICS if ALL in asked else asked)
     results = _results(entries, seeds, metrics, out, {"config": config, "overrides": overrides})
     if ALL in asked:
@@ -87,30 +74,21 @@ def compare(config: str, overrides: Sequence[str], variants: Sequence[str], seed
         metrics = [metric for metric in metrics if metric in taken]
     rows = [["variant", *metrics, "diverged"]]
     for name, curves in results.items():
-        scores = [
-            _spread([curve[-1][metric] for curve in curves if curve and metric in curve[-1]]) for metric in metrics
-        ]
+        last = [curve[-1] for curve in curves if curve]
+        scores = [_spread([line[metric] for line in last if metric in line]) for metric in metrics]
         rows.append([name, *scores, f"{curves.count([])} of {seeds}"])
     return table(rows)
 
 
 def race(baseline: str, challenger: str, overrides: Sequence[str], steps: int | None, seeds: int, out: Path) -> str:
     """How long the challenger takes to the FID that the baseline ends with. Start-up counts, and scoring does not."""
-    common = ("eval.metrics=fid", *overrides)
-    first, first_origin = _load(baseline, (*common, *([f"train.steps={steps}"] if steps else [])))
-    second, second_origin = _load(challenger, common)
-    if {"fid", ALL}.isdisjoint(parse_metrics(first.eval.metrics)):
+    common, length = ["eval.metrics=fid", *overrides], [f"train.steps={steps}"] if steps else []
+    first = Entry(baseline, baseline, common + length, lambda given: given.train.steps)
+    name = f"{challenger} as challenger" if challenger == baseline else challenger
+    second = Entry(name, challenger, common, lambda given: given.eval.every or max(1, given.train.steps // 10))
+    if {"fid", ALL}.isdisjoint(parse_metrics(first.settings.eval.metrics)):
         raise UserError("A race goes by FID. Add fid to eval.metrics.")
-    every = second.eval.every or max(1, second.train.steps // 10)
-    entries = [
-        Entry(baseline, with_values(first, {"eval.every": first.train.steps}), first_origin, out / "baseline"),
-        Entry(
-            f"{challenger} as challenger" if challenger == baseline else challenger,
-            with_values(second, {"eval.every": every}),
-            second_origin,
-            out / "challenger",
-        ),
-    ]
+    entries = {out / "baseline": first, out / "challenger": second}
     slow, fast = _results(entries, seeds, ["fid"], out, {"overrides": overrides}).values()
     if [] in slow:
         raise UserError(f"{baseline} diverged, so there is no FID to race to. See the runs in {out}.")
@@ -131,27 +109,26 @@ def _words_of(variant: str) -> list[str]:
         raise UserError(f"--variant {variant} cannot be split into words: {error}.") from None
 
 
-def _load(config: str, words: Sequence[str]) -> tuple[Settings, Origin]:
-    if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
-        raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
-    return load_for_run(config, words), find_origin(config, words)
-
-
 def _results(
-    entries: Sequence[Entry], seeds: int, metrics: Sequence[str], out: Path, command: dict[str, Any]
+    entries: Mapping[Path, Entry], seeds: int, metrics: Sequence[str], out: Path, command: dict[str, Any]
 ) -> dict[str, list[Curve]]:
     """Nothing is trained until all runs that are there already have been checked."""
     record = out / "curves.json"
     check_output_file(record, "--out")
     if record.exists() and "curves" not in read_object(record):
         raise UserError(f"{record} is no result of `compare` or `race`, and would be overwritten. Use another --out.")
-    idle = idle_in_all([entry.settings for entry in entries])
-    for entry in entries:
-        entry.refuse_other_runs(seeds)
+    idle = idle_in_all([entry.settings for entry in entries.values()])
+    for folder, entry in entries.items():
+        runs = list(entry.runs(folder, seeds))
+        for run, settings in runs:
+            if found := "".join(f"\n  {objection}" for objection in objections(run, settings)):
+                raise UserError(
+                    f"{run.root} holds another run than '{entry.name}', so its scores cannot stand under that name:"
+                    f"{found}\nUse another --out, or give the command as before; more variants can follow those."
+                )
         useless = {key: need for key, need in idle.items() if key in entry.origin.typed}
-        before = RunFolder(next(iter(entry.runs(1)))).last_attempt().get("settings", {})
-        object_to(useless, entry.settings, entry.origin, before)
-    curves = {entry.name: entry.curves(seeds, metrics) for entry in entries}
+        object_to(useless, entry.settings, entry.origin, runs[0][0].last_attempt().get("settings", {}))
+    curves = {entry.name: entry.curves(folder, seeds, metrics) for folder, entry in entries.items()}
     write_json(record, without_credentials_in(command) | {"curves": curves})
     return curves
 

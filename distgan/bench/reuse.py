@@ -1,7 +1,6 @@
 """Whether a run that an experiment finds in its folder is the one that it would train now."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from distgan.config.data import READING_KEYS, DataSettings
@@ -23,37 +22,34 @@ _HARMLESS = (
 
 def objections(run: RunFolder, settings: Settings) -> list[str]:
     """Every start counts, since a run that went on with other settings is neither the one nor the other."""
-    return list(dict.fromkeys(_objections(run, settings)))
-
-
-def _objections(run: RunFolder, settings: Settings) -> Iterator[str]:
+    found: list[str] = []
     attempts, wanted = list(read_records(run.attempts)), recorded_settings(settings)
     for attempt in attempts:
         changes = differences(without_credentials_in(attempt["settings"]), wanted)
         if settings.optim.schedule == "constant" and attempt["settings"]["train.steps"] < settings.train.steps:
             del changes["train.steps"]  # a longer run passes through the shorter one
-        yield from (f"{key}: {change}" for key, change in changes.items() if not key.startswith(_HARMLESS))
+        found += [f"{key}: {change}" for key, change in changes.items() if not key.startswith(_HARMLESS)]
         edited = differences(attempt.get("code", {}), code_digests(settings))
-        yield from (f"{key}: its code was edited" for key in edited if key not in changes)
+        found += [f"{key}: its code was edited" for key in edited if key not in changes]
         if attempt["data_fingerprint"] != _data_fingerprint(settings.data):
-            yield "data.path: the images or labels are others"
+            found.append("data.path: the images or labels are others")
         if source := attempt.get("source"):
             from distgan.training.fine_tuning import source_fingerprint
 
             if source_fingerprint(settings) not in (None, source):
-                yield "train.init_from: its weights are others"
+                found.append("train.init_from: its weights are others")
     scored = [line["step"] for line in read_records(run.metrics) if "best_step" in line]
     for step in scored if attempts else ():
-        logged = results_at(run, step)[-1]  # any others come from `distgan eval`, afterwards
-        if not logged:
+        if not (logged := results_at(run, step)[-1]):  # any others come from `distgan eval`, afterwards
             continue
         reference, weights, users = _yardstick(settings.eval, settings.data)
         if logged["reference_fingerprint"] != reference:
-            yield "eval.reference: the images or statistics are others"
+            found.append("eval.reference: the images or statistics are others")
         if differences(logged["weights_sha256"], weights):
-            yield "the scoring weights are others"
+            found.append("the scoring weights are others")
         if differences(logged.get("user_metrics", {}), users):
-            yield "eval.metrics: a function was edited"
+            found.append("eval.metrics: a function was edited")
+    return list(dict.fromkeys(found))
 
 
 @functools.cache
@@ -66,12 +62,8 @@ def _data_fingerprint(data: DataSettings) -> str:
 @functools.cache
 def _yardstick(way: EvalSettings, data: DataSettings) -> tuple[str | None, dict[str, str], dict[str, Any]]:
     """The fingerprint of the reference, the hashes of the extractors' weights, and the user's metrics' code."""
-    import torch
-
     from distgan.evaluation.monitor import run_scorer
-    from distgan.evaluation.options import Options
-    from distgan.runtime.ranks import Runtime
+    from distgan.evaluation.scorer import Options, runtime_on
 
-    options, runtime = Options(metrics=way.metrics, protocol=way.protocol), Runtime(torch.device("cpu"))
-    scorer = run_scorer(way.reference, data, options, runtime)
+    scorer = run_scorer(way.reference, data, Options(metrics=way.metrics, protocol=way.protocol), runtime_on("cpu"))
     return scorer.real.fingerprint, scorer.extractors.hashes, scorer.user_metrics

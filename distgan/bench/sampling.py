@@ -1,12 +1,12 @@
 """How fast a generator's images become pixels, an .npz and a folder of PNG files."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import mkdtemp
 
-from distgan.bench.timing import Timing, median_seconds
+from distgan.bench.inputs import assumed_spec
+from distgan.bench.stages import Timing, seconds_of
 from distgan.conditions import kind_of
-from distgan.config.data import Condition, DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
@@ -20,28 +20,23 @@ from distgan.sampling.writers import save_folder, save_npz
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     if own_condition(settings.generator.architecture):  # it enlarges images, and samples none
         return
-    runtime = Runtime(start_runtime().device)
-    names = tuple(map(str, range(settings.data.classes or 10)))
-    size, channels = settings.data.size or 32, settings.data.channels or 3
-    spec = DataSpec(size=size, channels=channels, condition=Condition(kind="class", names=names))
+    runtime, spec = Runtime(start_runtime().device), assumed_spec(settings, classes=10)
     generator = build_generator(settings.generator, spec).to(runtime.device).freeze()
-    subsets = kind_of(spec.condition).subsets(ConditionPrior.uniform(len(names)))
+    subsets = kind_of(spec.condition).subsets(ConditionPrior.uniform(len(spec.condition.names)))
     precision = sampling_precision(settings.run.precision, runtime.device)
-    render = Renderer(generator, size, precision)
+    render = Renderer(generator, spec.size, precision)
 
     def make(count: int) -> object:
         return make_plan(subsets, count).images(render)
 
     make(render.pass_size)
-    passes = max(1, round((5 if large else 0.5) / median_seconds(lambda: make(render.pass_size))))
-    plan, batch_size, trials = make_plan(subsets, passes * render.pass_size), 8 * render.pass_size, itertools.count()
+    passes = max(1, round((5 if large else 0.5) / seconds_of(lambda: make(render.pass_size), 3)))
+    plan, batch_size = make_plan(subsets, passes * render.pass_size), 8 * render.pass_size
     cases = {
         "to memory": lambda: make(len(plan)),
         "to an .npz": lambda: save_npz(render, plan, (), scratch / "samples.npz", runtime, batch_size),
-        "to PNG files": lambda: save_folder(
-            render, plan, scratch / f"samples-{large}-{next(trials)}", runtime, batch_size
-        ),
+        "to PNG files": lambda: save_folder(render, plan, Path(mkdtemp(dir=scratch)), runtime, batch_size),
     }
     for case, work in cases.items():
-        seconds = median_seconds(work, repeats=1 if large else 3)
+        seconds = seconds_of(work, repeats=1 if large else 3)
         yield Timing("sample", case, len(plan) / seconds, "images/s", {"images": len(plan), "precision": precision})

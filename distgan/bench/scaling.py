@@ -11,19 +11,17 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
+from distgan.bench.inputs import assumed_spec, pair_trainer
+from distgan.bench.stages import Timing
 from distgan.bench.step import step_flops
-from distgan.bench.timing import Timing
 from distgan.config.batches import BatchPlan, plan_batches
-from distgan.config.data import Condition, DataSpec
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.core.files import write_json
-from distgan.data.loading.prior import ConditionPrior
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
 from distgan.training.supervision.preemption import SharedFlags
-from distgan.training.trainer import Trainer
 
 # Assumptions, not measurements: nodes of eight H100s with NVLink.
 GPUS = (8, 64, 256)
@@ -52,11 +50,7 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
             continue
         messages = traffic.everywhere + (traffic.in_bn_groups if plan.group_ranks > 1 else [])
         fast, slow = (100 * efficiency(traffic, flops, plan, bandwidth) for bandwidth in NETWORKS.values())
-        details: dict[str, float | str] = {
-            "collectives": len(messages),
-            "MB": sum(messages) / 1e6,
-            f"% at {list(NETWORKS)[1]}": slow,
-        }
+        details = {"collectives": len(messages), "MB": sum(messages) / 1e6, f"% at {list(NETWORKS)[1]}": slow}
         yield Timing("scaling", f"{gpus} GPUs, {next(iter(NETWORKS))}", fast, "% (estimate)", details)
 
 
@@ -74,32 +68,20 @@ def efficiency(traffic: Traffic, flops: float, plan: BatchPlan, network: float) 
 
 def count_traffic(settings: Settings, scratch: Path) -> Traffic:
     """No message grows with the batch, so one sample a rank tells all."""
-    small = {"train.batch_size": 2, "train.bn_group": 2, "train.micro_batch": None, "train.recompute": False}
-    settings = with_values(settings, small | {"run.execution": "eager", "run.precision": "fp32"})
-    scratch.mkdir(parents=True, exist_ok=True)
-    (scratch / "rendezvous").unlink(missing_ok=True)
+    settings = with_values(settings, {"train.bn_group": 2, "train.recompute": False, "run.precision": "fp32"})
     torch.multiprocessing.start_processes(_count_on_rank, (settings, scratch), nprocs=2)
     return Traffic(**json.loads((scratch / "traffic.json").read_bytes()))
-
-
-def assumed_spec(settings: Settings) -> DataSpec:
-    """ImageNet's classes from 128 pixels on, and CIFAR-10's below, unless the settings say otherwise."""
-    size = settings.data.size or 32
-    names = tuple(map(str, range(settings.data.classes or (1000 if size >= 128 else 10))))
-    return DataSpec(size=size, channels=settings.data.channels or 3, condition=Condition(kind="class", names=names))
 
 
 def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
     free_groups_at_exit()
     dist.init_process_group("gloo", (scratch / "rendezvous").absolute().as_uri(), rank=rank, world_size=2)
     runtime, spec = Runtime(torch.device("cpu"), rank, 2), assumed_spec(settings)
-    trainer = Trainer(settings, spec, ConditionPrior.uniform(len(spec.condition.names)), runtime, recorded={})
-    everywhere: list[int] = []
-    in_bn_groups: list[int] = []
-    all_reduce = dist.all_reduce
+    trainer = pair_trainer(settings, runtime)
+    traffic, all_reduce = Traffic([], []), dist.all_reduce
 
     def counted(tensor: torch.Tensor, group: Any = None, **options: Any) -> Any:
-        (everywhere if group is None else in_bn_groups).append(tensor.nbytes)
+        (traffic.everywhere if group is None else traffic.in_bn_groups).append(tensor.nbytes)
         return all_reduce(tensor, group=group, **options)
 
     images = torch.zeros(settings.train.d_steps, 1, spec.size, spec.size, spec.channels, dtype=torch.uint8)
@@ -107,4 +89,4 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
         SharedFlags(runtime).any_rank(False, False)
     if runtime.is_main:
-        write_json(scratch / "traffic.json", vars(Traffic(everywhere, in_bn_groups)))
+        write_json(scratch / "traffic.json", vars(traffic))

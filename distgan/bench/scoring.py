@@ -2,33 +2,31 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
-from distgan.bench.timing import Timing, median_seconds
+from distgan.bench.stages import Timing, seconds_of
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
+from distgan.evaluation import score
 from distgan.evaluation.metrics.classes import class_table
 from distgan.evaluation.metrics.frechet import Gaussian, frechet_distance
 from distgan.evaluation.metrics.neighbours import Neighbourhoods
-from distgan.evaluation.options import Options
-from distgan.evaluation.scorer import Scorer, runtime_on
+from distgan.evaluation.scorer import runtime_on
 from distgan.runtime.precision import plain_float32
-from distgan.runtime.ranks import Runtime
 
 WIDTH = 2048
 INCEPTION_GFLOP = 11.4
 
 
 def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
-    runtime = runtime_on(None)
-    yield from _distances(runtime.device, large)
+    device = runtime_on(None).device
+    yield from _distances(device, large)
     try:
-        yield from _from_folders(settings.data.size or 32, scratch, runtime, large)
+        yield from _from_folders(settings.data.size or 32, scratch, device, large)
     except UserError as error:
         notify(f"Scoring from folders was not timed. {error}")
 
@@ -46,22 +44,19 @@ def _distances(device: torch.device, large: bool) -> Iterator[Timing]:
         f"precision, recall, density, coverage, {count:,} × {count:,}": search.manifold_scores,
     }
     with plain_float32(device):
-        durations = {case: median_seconds(work, repeats=1) for case, work in cases.items()}
+        durations = {case: seconds_of(work) for case, work in cases.items()}
     yield from (Timing("score", case, seconds, "s") for case, seconds in durations.items())
 
 
-def _from_folders(size: int, scratch: Path, runtime: Runtime, large: bool) -> Iterator[Timing]:
-    on_gpu = runtime.device.type == "cuda"
+def _from_folders(size: int, scratch: Path, device: torch.device, large: bool) -> Iterator[Timing]:
+    on_gpu = device.type == "cuda"
     count = (2000 if on_gpu else 32) * (10 if large else 1)
-    options = Options(metrics="fid", cache=False)
     generated, real = (_noise_folder(scratch / f"score-{side}", count, size, side) for side in range(2))
-    cases = [options, replace(options, metrics="all")]
-    cases += [replace(options, precision=precision) for precision in (("tf32", "fp16") if on_gpu else ())]
-    for case in cases:
+    for metrics, precision in [("fid", "fp32"), ("all", "fp32"), *[("fid", "tf32"), ("fid", "fp16")] * on_gpu]:
         start = time.perf_counter()
-        fid = Scorer(real, case, runtime)(generated)["fid"]
+        fid = score(generated, real, device=device, metrics=metrics, precision=precision, cache=False)["fid"]
         rate = 2 * count / (time.perf_counter() - start)
-        title = f"{case.metrics} of 2 × {count:,} PNGs of {size} px, {case.precision}"
+        title = f"{metrics} of 2 × {count:,} PNGs of {size} px, {precision}"
         yield Timing("score", title, rate, "images/s", {"fid": fid, "GFLOP/s": rate * INCEPTION_GFLOP})
 
 

@@ -1,20 +1,25 @@
-"""Runs each stage's benchmark in a process of its own, so that its peak memory is its own."""
+"""What the stages' benchmarks share. Each runs in a process of its own, so that its peak memory is its own."""
 
-import importlib
+import gc
 import multiprocessing
+import pkgutil
 import resource
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import timeit
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from distgan.bench.timing import Timing
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 
+DISTGAN = (sys.executable, "-m", "distgan")
 STAGES = {
     "pack": "data:measure_pack",
     "stream": "data:measure_stream",
@@ -24,6 +29,27 @@ STAGES = {
     "sample": "sampling:measure",
     "score": "scoring:measure",
 }
+
+
+@dataclass
+class Timing:
+    """One row of `distgan bench`."""
+
+    stage: str
+    case: str
+    rate: float
+    unit: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        details = (f"{name} {value:{'' if isinstance(value, str) else '.3g'}}" for name, value in self.details.items())
+        rate = f"{self.rate:,.0f}" if self.rate >= 100 else f"{self.rate:.3g}"
+        return f"{self.stage:<11}{self.case:<52} {rate:>9} {self.unit}\n{'':<13}{', '.join(details)}"
+
+
+def seconds_of(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median. The collector of garbage stays on, as in real use."""
+    return statistics.median(timeit.repeat(work, gc.enable, number=1, repeat=repeats))
 
 
 def run_stages(settings: Settings, stages: Sequence[str], large: bool) -> Iterator[Timing]:
@@ -42,22 +68,12 @@ def time_beside(command: str, ours: Timing) -> Timing:
         seconds = float(done.stdout.split()[-1])
     except (subprocess.CalledProcessError, IndexError, ValueError):
         raise UserError(f"`{command}` must succeed and end its output with the seconds of one step.") from None
-    ratio = seconds / float(ours.details["seconds"])
+    ratio = seconds / ours.details["seconds"]
     return Timing("beside", command, ours.rate / ratio, ours.unit, {"seconds": seconds, "times ours": ratio})
 
 
-def format_row(timing: Timing) -> str:
-    details = (
-        f"{name} {value if isinstance(value, str) else f'{value:.3g}'}" for name, value in timing.details.items()
-    )
-    rate = f"{timing.rate:,.0f}" if timing.rate >= 100 else f"{timing.rate:.3g}"
-    return f"{timing.stage:<11}{timing.case:<52} {rate:>9} {timing.unit}\n{'':<13}{', '.join(details)}"
-
-
 def _run_stage(stage: str, settings: Settings, large: bool) -> list[Timing]:
-    module, function = STAGES[stage].split(":")
-    measure = getattr(importlib.import_module(f"distgan.bench.{module}"), function)
-    timings = []
+    measure, timings = pkgutil.resolve_name(f"distgan.bench.{STAGES[stage]}"), []
     with tempfile.TemporaryDirectory(prefix="distgan-bench-") as scratch:
         for timing in measure(settings, Path(scratch), large):
             peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -1,25 +1,27 @@
 """The training step, timed through `distgan train` with its data loading, averaging and logging."""
 
 import statistics
+import subprocess
+import time
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from distgan.bench.runs import watched_training, write_random_set
-from distgan.bench.timing import Timing, median_seconds
+from distgan.bench.inputs import assumed_spec, write_random_set
+from distgan.bench.stages import DISTGAN, Timing, seconds_of
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.loading import to_yaml, with_values
 from distgan.config.settings import Settings
+from distgan.core.errors import UserError
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.data.packing.pack import pack
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import model_spec
-from distgan.runs.folder import RunFolder
+from distgan.runs.folder import RunFolder, read_records
 from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
 from distgan.runtime.tuning import tune_device, wait_for_device
@@ -36,12 +38,10 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     config.write_text(to_yaml(with_values(settings, {"eval.every": 0, "train.max_loss": 1e30})))
     images = settings.train.batch_size * settings.train.d_steps
 
-    with watched_training([str(config), "log.every=1"], run) as lines:
-        first = list(islice(lines, WARM_UP_STEPS))
-    every = max(1, round(SECONDS_PER_LINE * first[-1][1]["images_per_second"] / images))
-    with watched_training([str(config), f"log.every={every}"], run) as lines:
-        again = list(islice(lines, 2 + (30 if large else 3)))
-    rate = statistics.median(line["images_per_second"] for _, line in again[2:])
+    first = _first_lines(WARM_UP_STEPS, config, run, every=1)
+    every = max(1, round(SECONDS_PER_LINE * first[-1]["images_per_second"] / images))
+    again = _first_lines(2 + (30 if large else 3), config, run, every)
+    rate = statistics.median(line["images_per_second"] for line in again[2:])
     seconds, choices = images / rate, run.last_attempt()["choices"]
     work = step_flops(settings, spec)
     yield Timing(
@@ -54,12 +54,31 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
             "seconds": seconds,
             "TFLOP": work / 1e12,
             "share of the limit": work / seconds / best_matrix_rate(choices["precision"]),
-            "data wait": statistics.median(line["data_wait"] for _, line in again[2:]),
-            "seconds to first step": first[0][0],
-            "on a resume": again[0][0] - (again[0][1]["step"] - run.last_attempt()["step"] - 1) * seconds,
+            "data wait": statistics.median(line["data_wait"] for line in again[2:]),
+            "seconds to first step": first[0]["waited"],
+            "on a resume": again[0]["waited"] - (again[0]["step"] - run.last_attempt()["step"] - 1) * seconds,
         }
-        | ({"device GB": again[-1][1]["peak_memory_gb"]} if choices["device"] == "cuda" else {}),
+        | ({"device GB": again[-1]["peak_memory_gb"]} if choices["device"] == "cuda" else {}),
     )
+
+
+def _first_lines(count: int, config: Path, run: RunFolder, every: int) -> list[dict[str, float]]:
+    """Start `distgan train` for so many new lines of its log. Each came after `waited` seconds."""
+    command = [*DISTGAN, "train", str(config), f"log.every={every}", f"run.dir={run.root}"]
+    earlier, output = len(list(read_records(run.metrics))), run.root.with_suffix(".log")
+    lines: list[dict[str, float]] = []
+    started = time.perf_counter()
+    with output.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            while len(lines) < count:
+                time.sleep(0.1)
+                ended, new = process.poll() is not None, list(read_records(run.metrics))[earlier + len(lines) :]
+                if ended and not new:
+                    raise UserError(f"Training ended before it could be timed:\n{output.read_text()[-2000:]}")
+                lines += [line | {"waited": time.perf_counter() - started} for line in new]
+        finally:
+            process.terminate()
+    return lines[:count]
 
 
 def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
@@ -106,13 +125,13 @@ def best_matrix_rate(precision: str) -> float:
             torch.mm(matrix, matrix.T)
         wait_for_device(device)
 
-    return 8 * side**3 / min(median_seconds(multiply, repeats=1) for _ in range(8))
+    return 8 * side**3 / min(seconds_of(multiply) for _ in range(8))
 
 
 def _with_data(settings: Settings, scratch: Path) -> Settings:
     if settings.data.path:
         return settings
-    size, classes = settings.data.size or 32, settings.data.classes or 10
-    write_random_set(scratch / "random.npz", size, settings.data.channels or 3, classes, max(classes, 2**23 // size**2))
-    pack(str(scratch / "random.npz"), scratch / "random", size)
+    spec = assumed_spec(settings, classes=10)
+    write_random_set(scratch / "random.npz", spec.size, spec.channels, len(spec.condition.names))
+    pack(str(scratch / "random.npz"), scratch / "random", spec.size)
     return with_values(settings, {"data.path": str(scratch / "random")})

@@ -29,7 +29,7 @@ def bench(
     """Time each stage, with its peak memory."""
     import tempfile
 
-    from distgan.bench.stages import format_row, run_stages, time_beside
+    from distgan.bench.stages import run_stages, time_beside
     from distgan.core.files import check_output_file, write_json
     from distgan.runs.resuming import load_for_run
 
@@ -40,7 +40,7 @@ def bench(
     for timing in run_stages(settings, stages.split(","), large):
         others = (time_beside(command, timing) for command in beside or () if timing.stage == "step")
         for row in itertools.chain([timing], others):
-            print(format_row(row), flush=True)
+            print(row, flush=True)
             rows.append(vars(row))
             if json:
                 write_json(json, rows)

@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from distgan.bench import checkpoint, scaling
+from distgan.bench import checkpoint, inputs, scaling
 from distgan.config.batches import BatchPlan
 from distgan.config.loading import load_settings
 from distgan.models.build import build_discriminator, build_generator
@@ -29,7 +29,7 @@ def test_the_checkpoint_benchmark_reports_both_ways_of_saving(tmp_path):
 
 def test_a_step_sends_each_gradient_once_and_one_vote(tmp_path):
     settings = load_settings("tiny", ["train.d_steps=2"])
-    spec = scaling.assumed_spec(settings)
+    spec = inputs.assumed_spec(settings)
     networks = build_generator(settings.generator, spec), build_discriminator(settings.discriminator, spec)
     g, d = (4 * sum(value.numel() for value in network.parameters()) for network in networks)
     traffic = scaling.count_traffic(settings, tmp_path)
