@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from distgan.config.plugins import resolve
 from distgan.config.training import OptimSettings
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, notify
 
 OPTIMISERS = {name: each for name, each in vars(torch.optim).items() if Optimizer in getattr(each, "__mro__", ())[1:]}
 _NOT_STATE = ("params", "lr", "initial_lr")  # the rates follow from the step
@@ -36,6 +36,8 @@ class Optimisers:
         owners = (part.optimizer if isinstance(part, LRScheduler) else part for part in parts)
         self.optimisers: list[Any] = list({id(each): each for each in owners}.values())
         self._check()
+        if self.schedulers and (settings.warmup or settings.schedule != "constant"):
+            notify(f"warning: {self.key} has a scheduler of its own, which replaces optim.schedule and optim.warmup.")
         # With β₁ = 0, Adam's first moment has no memory.
         self._forgotten = "exp_avg" if name in ("Adam", "AdamW") and not settings.betas[0] else None
         self._first = [dict(group, lr=rate if name in OPTIMISERS else float(group["lr"])) for group in self.groups]
