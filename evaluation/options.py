@@ -12,7 +12,6 @@ from distgan.config.evaluation import MAX_COUNT, EvalSettings
 from distgan.config.loading import nearest
 from distgan.config.metrics import METRICS, Metric, parse_metrics
 from distgan.core.errors import UserError
-from distgan.data.text import check_encoding
 
 Filter = Literal["bicubic", "bilinear", "tensorflow"]
 
@@ -99,7 +98,6 @@ class Options:
                 raise UserError("A range is LOW,HIGH: the values of black and of white, such as -1,1.")
         if self.bands and (len(self.bands) not in (1, 3) or min(self.bands) < 0):
             raise UserError("--bands takes one band or three, counted from 0, such as 3,2,1.")
-        check_encoding(self.encoding)
         if not self.asked:
             raise UserError(f"No metric is named. Choose from {', '.join(METRICS)} and all.")
 

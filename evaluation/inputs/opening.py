@@ -27,6 +27,7 @@ from distgan.data.remote.locations import shown
 from distgan.data.sources.arrays import array_names
 from distgan.data.sources.items import InMemory, Item, Source, digest, is_grid
 from distgan.data.sources.registry import open_source
+from distgan.data.text import check_encoding
 from distgan.evaluation import Sampler
 from distgan.evaluation.downloads import PUBLISHED, fetch_published
 from distgan.evaluation.inputs.image_sets import SURVEYED, ImageSet, StoredImages, stored_shape
@@ -60,6 +61,7 @@ class Input:
     """Those that are compared, after the pass over the images."""
 
     def __init__(self, target: Any, options: Options, device: torch.device, real: bool) -> None:
+        check_encoding(options.encoding)
         self.options, self.device, self.is_real = options, device, real
         self.is_named = isinstance(target, str | PathLike)
         self.name = "the real images" if real else "the generated images"

@@ -241,22 +241,23 @@ class Plain(torch.nn.Module):
         return self.layers(z).view(-1, 3, 8, 8)
 
 
-def test_a_plain_generator_is_scored_in_training_by_a_function():
+@pytest.mark.parametrize("classes", [1, 2])
+def test_a_plain_generator_is_scored_in_training_by_a_function(classes):
     def gap(generated, real):
         return (generated.mean(0) - real.mean(0)).norm()
 
-    real = pixels(8, shape=(8, 8)), np.arange(8) % 2
+    real = pixels(8, shape=(8, 8)), np.arange(8) % 2 if classes > 1 else None
     settings = {"train.steps": 1, "train.batch_size": 4, "eval.every": 1, "eval.count": 4, "eval.metrics": [gap, "fid"]}
     run = train("tiny", real, "run", settings | {"log.trackers": [], "run.execution": "eager"}, generator=Plain())
     again = score(run, real, count=4, metrics=[gap, "fid"])
     assert [run.metrics[-1][name] for name in ("gap", "fid")] == pytest.approx([again["gap"], again["fid"]], rel=1e-4)
     assert again["generated"] == str(run.dir)
-    module = Plain().eval()
-    module.load_state_dict(load_generator(run.dir, generator=Plain()).state_dict())
+    loaded, unknown = load_generator(run.dir, generator=Plain()), Plain().eval()
+    unknown.load_state_dict(loaded.state_dict())
     with pytest.raises(UserError, match=r"run's folder.*Sampler\(G, z_dim=8, classes=NAMES"):
-        score(module, real, count=4)
-    advised = score(Sampler(module, z_dim=8, classes=2, intensity_range=(-1, 1)), real, count=4)
-    assert advised["fid"] == pytest.approx(again["fid"], rel=1e-2)
+        score(unknown, real, count=4)
+    for generator in (loaded, Sampler(unknown, z_dim=8, classes=classes, intensity_range=(-1, 1))):
+        assert score(generator, real, count=4)["fid"] == pytest.approx(again["fid"], rel=1e-2)
 
 
 def test_the_monitor_logs_scores_and_leaves_the_random_stream_alone(stand_in):
