@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 
-from distgan.config.loading import Origin, load_settings
+from distgan.config.loading import load_settings
 from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.data.remote.locations import shown
 from distgan.launch.options import Options, for_scoring
-from distgan.runs.folder import RunFolder
+from distgan.launch.submission import Submission
 from distgan.runs.resuming import run_folder_of
 
 RULE = "\n# ----------"
@@ -32,44 +32,19 @@ class Job:
     time: str
     cache: Path
     sbatch: Options
-    srun: Sequence[str] = ()
-    setup: Sequence[str] = ()
-    prefix: str | None = None
-    python: str | None = None
-    warning: int | None = None
-    max_stalls: int | None = None
-
-    @property
-    def world_size(self) -> int:
-        return self.nodes * max(1, self.gpus_per_node)
+    srun: Sequence[str]
+    setup: Sequence[str]
+    prefix: str | None
+    python: str | None
 
 
-@dataclass(frozen=True)
-class Submission:
-    """One run, or the runs of a sweep. `todo` are the indices of those that have steps left."""
-
-    root: Path
-    runs: list[Settings]
-    origin: Origin
-    is_sweep: bool
-    todo: list[int]
-
-    @property
-    def folders(self) -> list[RunFolder]:
-        return [run_folder_of(settings) for settings in self.runs]
-
-
-def training_script(plan: Submission, job: Job) -> str:
+def training_script(plan: Submission, job: Job, warning: int | None, max_stalls: int | None) -> str:
     limit = seconds_of(job.time)
-    warning = job.warning or int(min(WARNING_SECONDS, limit / 4))
+    warning, max_stalls = warning or int(min(WARNING_SECONDS, limit / 4)), max_stalls or MAX_STALLS
     if warning >= limit:
         raise UserError(f"--warning {warning} is not shorter than --time {job.time}, so the job would never train.")
     options: Options = {"signal": f"B:USR1@{warning}"} | ({} if "no-requeue" in job.sbatch else {"requeue": None})
-    lines = [
-        'ARGUMENTS=("$RUN/config.yaml")',
-        f"GPUS_PER_NODE={job.gpus_per_node}",
-        f"MAX_STALLS={job.max_stalls or MAX_STALLS}",
-    ]
+    lines = ['ARGUMENTS=("$RUN/config.yaml")', f"GPUS_PER_NODE={job.gpus_per_node}", f"MAX_STALLS={max_stalls}"]
     return _script("train", replace(job, sbatch=job.sbatch | options), plan, plan.todo, lines)
 
 
@@ -78,8 +53,7 @@ def scoring_script(plan: Submission, job: Job, after_training: bool) -> str:
     tasks = plan.todo if after_training else [at for at, run in enumerate(plan.folders) if run.snapshot_folders()]
     if not tasks:
         raise UserError(f"{plan.root} has no snapshot to score yet. Use --eval to score after training.")
-    words = ([_real_images(settings, after_training), *scoring_options(settings)] for settings in plan.runs)
-    cases = [f"{index}) ARGUMENTS=({shlex.join(own)}) ;;" for index, own in enumerate(words)]
+    cases = [f"{at}) ARGUMENTS=({_eval_arguments(run, after_training)}) ;;" for at, run in enumerate(plan.runs)]
     options = for_scoring(job.sbatch, job.nodes, job.gpus_per_node)
     options["job-name"] = f"{options.get('job-name') or plan.root.name}-eval"
     lines = ["case ${SLURM_ARRAY_TASK_ID:-0} in", *cases, "esac"]
@@ -88,23 +62,18 @@ def scoring_script(plan: Submission, job: Job, after_training: bool) -> str:
     return _script("score", replace(job, nodes=1, sbatch=options), plan, tasks, lines)
 
 
-def scoring_options(settings: Settings) -> list[str]:
-    """Those of `distgan eval` that score as the run would."""
-    way, data = settings.eval, settings.data
+def _eval_arguments(settings: Settings, will_be_stored: bool) -> str:
+    """Those of `distgan eval` that score as the run would, without credentials that it finds in config.yaml."""
+    way, data, config = settings.eval, settings.data, run_folder_of(settings).config
+    real = way.reference or str(data.path)
+    if shown(real) != real:
+        stored = settings if will_be_stored else load_settings(config) if config.is_file() else Settings()
+        real = shown(real) if real in (stored.eval.reference, stored.data.path) else real
     values = way.model_dump(exclude={"every", "reference"}) | {"metrics": ",".join(way.metrics)}
     if not way.reference:
         values |= {"condition": data.condition, "columns": data.label}
-    return [f"--{key.replace('_', '-')}={value}" for key, value in values.items() if value is not None]
-
-
-def _real_images(settings: Settings, will_be_stored: bool) -> str:
-    """Without the credentials that `distgan eval` finds in the run's config.yaml."""
-    location = settings.eval.reference or str(settings.data.path)
-    config = run_folder_of(settings).config
-    if shown(location) == location or will_be_stored:
-        return shown(location)
-    stored = load_settings(config) if config.is_file() else Settings()
-    return shown(location) if location in (stored.eval.reference, stored.data.path) else location
+    options = (f"--{key.replace('_', '-')}={value}" for key, value in values.items() if value is not None)
+    return shlex.join([real, *options])
 
 
 def seconds_of(time: str) -> float:
@@ -122,11 +91,27 @@ def seconds_of(time: str) -> float:
 def _script(name: str, job: Job, plan: Submission, tasks: list[int], lines: list[str]) -> str:
     if any(line.lstrip().startswith("#SBATCH") for line in job.setup):
         raise UserError("SLURM would not read an #SBATCH line of --setup. Give the option to --sbatch.")
+    if "\\" in str(plan.root):
+        raise UserError("SLURM cannot write its log under a path with a backslash. Use another run.dir.")
+    try:
+        prefix = shlex.split(job.prefix or "")
+    except ValueError as error:
+        raise UserError(f"--prefix cannot be split into words: {error}.") from None
+    may_be_container = (prefix or job.srun) and not job.python
+    options: Options = {
+        "job-name": plan.root.name,
+        "nodes": str(job.nodes),
+        "ntasks-per-node": "1",
+        "time": job.time,
+        "output": f"{str(plan.root).replace('%', '%%')}/logs/{name}-{'%A_%a' if plan.is_sweep else '%j'}.log",
+        "open-mode": "append",
+        **({"array": ",".join(map(str, tasks))} if plan.is_sweep else {}),
+    }
     shipped = (resources.files("distgan.launch") / f"{name}.sbatch").read_text("utf-8")
     top = [
         *shipped.splitlines()[:2],
         "# Written by `distgan submit`. You can edit it and give it to sbatch yourself.",
-        *(_directive(*option) for option in _options(name, job, plan.root, tasks if plan.is_sweep else None).items()),
+        *(_directive(*option) for option in (options | job.sbatch).items()),
         "",
         f"cd {shlex.quote(os.getcwd())} || exit",
         *job.setup,
@@ -135,24 +120,13 @@ def _script(name: str, job: Job, plan: Submission, tasks: list[int], lines: list
         f"RUNS=({shlex.join(str(folder.root) for folder in plan.folders)})",
         "RUN=${RUNS[${SLURM_ARRAY_TASK_ID:-0}]}",
         *lines,
-        *_interpreter(job),
+        f"SRUN=({shlex.join(job.srun)})",
+        f"PREFIX=({shlex.join(prefix)})",
+        f"PYTHON={shlex.quote(job.python or sys.executable)}",
+        *(["CONTAINER_PYTHON=python3 # used instead, if it has distgan"] if may_be_container else []),
         "",
     ]
     return "\n".join(top) + shipped[shipped.index(RULE) :]
-
-
-def _options(name: str, job: Job, root: Path, array: list[int] | None) -> Options:
-    if "\\" in str(root):
-        raise UserError("SLURM cannot write its log under a path with a backslash. Use another run.dir.")
-    options: Options = {
-        "job-name": root.name,
-        "nodes": str(job.nodes),
-        "ntasks-per-node": "1",
-        "time": job.time,
-        "output": f"{str(root).replace('%', '%%')}/logs/{name}-{'%j' if array is None else '%A_%a'}.log",
-        "open-mode": "append",
-    }
-    return options | ({"array": ",".join(map(str, array))} if array else {}) | job.sbatch
 
 
 def _directive(name: str, value: str | None) -> str:
@@ -162,17 +136,3 @@ def _directive(name: str, value: str | None) -> str:
         raise UserError(f"The sbatch option --{name} cannot hold a line break or a control character: {value!r}.")
     quoted = shlex.quote(value.replace("\\", "\\\\"))  # sbatch reads a backslash as an escape, even in quotes
     return f"#SBATCH --{name}={quoted}"
-
-
-def _interpreter(job: Job) -> list[str]:
-    try:
-        prefix = shlex.split(job.prefix or "")
-    except ValueError as error:
-        raise UserError(f"--prefix cannot be split into words: {error}.") from None
-    may_be_container = (prefix or job.srun) and not job.python
-    return [
-        f"SRUN=({shlex.join(job.srun)})",
-        f"PREFIX=({shlex.join(prefix)})",
-        f"PYTHON={shlex.quote(job.python or sys.executable)}",
-        *(["CONTAINER_PYTHON=python3 # used instead, if it has distgan"] if may_be_container else []),
-    ]

@@ -35,10 +35,6 @@ class Queued(NamedTuple):
     def cluster_option(self) -> list[str]:
         return [f"--clusters={self.cluster}"] if self.cluster else []
 
-    @property
-    def cancellation(self) -> str:
-        return " ".join(["scancel", *self.cluster_option, self.id])
-
 
 def require_sbatch() -> None:
     if not shutil.which("sbatch"):
@@ -64,6 +60,18 @@ def queued_jobs(folders: list[RunFolder]) -> dict[Path, tuple[Queued, str]]:
     for cluster in {job.cluster for job in jobs.values()}:
         states |= _states([job for job in jobs.values() if job.cluster == cluster])
     return {root: (job, states[job]) for root, job in jobs.items() if job in states}
+
+
+def refuse_if_queued(folders: list[RunFolder]) -> None:
+    for root, (job, state) in queued_jobs(folders).items():
+        if state == UNKNOWN:
+            raise UserError(
+                f"SLURM does not say whether job {job} for {root} has ended. Try again when `squeue` answers, or "
+                f"delete {RunFolder(root).job} if you know that it has."
+            )
+        if state != "completing":
+            cancel = " ".join(["scancel", *job.cluster_option, job.id])
+            raise UserError(f"Job {job} is {state} for {root}. Let it run, or end it with `{cancel}`.")
 
 
 def _states(jobs: list[Queued]) -> dict[Queued, str]:

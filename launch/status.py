@@ -16,6 +16,7 @@ from distgan.runs.scores import deciding_metric
 
 RECENT_LINES = 9
 SHOWN_ATTEMPTS = 5
+COLUMNS = ("run", "state", "step", "time left", "best score")
 
 
 def read_runs(path: Path) -> list[dict[str, Any]]:
@@ -25,31 +26,33 @@ def read_runs(path: Path) -> list[dict[str, Any]]:
     return [_read_run(folder, *jobs.get(folder.root, (None, None))) for folder in folders]
 
 
-def describe_run(run: dict[str, Any]) -> str:
+def describe_runs(runs: list[dict[str, Any]]) -> str:
+    """All about one run, or a table of several."""
+    if len(runs) == 1:
+        return "\n".join(f"{name:13}{text}" for name, text in _in_words(runs[0]).items() if text)
+    rows = (_in_words(run | {"reason": None}) for run in runs)
+    return table([COLUMNS, *([row[name] or "" for name in COLUMNS] for row in rows)])
+
+
+def _in_words(run: dict[str, Any]) -> dict[str, str | None]:
     attempts = [
         f"{attempt['time']} from step {attempt['step']}, world size {attempt['world_size']}"
         + (f", job {attempt['job_id']}" if attempt["job_id"] else "")
         for attempt in run["attempts"][-SHOWN_ATTEMPTS:]
     ]
-    rows = {
+    speed = run["images_per_second"]
+    return {
         "run": run["run"],
         "state": run["state"] + (f": {run['reason']}" if run["reason"] else ""),
         "job": run["job"] and f"{Queued(run['job'], run['cluster'])} ({run['job_state']})",
-        "step": _step(run),
-        "speed": run["images_per_second"]
-        and f"{run['images_per_second']:,.0f} images/s, {run['data_wait']:.0%} waiting for data",
-        "time left": _time_left(run),
-        "best score": _best(run),
+        "step": f"{run['step']} of {run['steps']}" if run["steps"] else str(run["step"]),
+        "speed": speed and f"{speed:,.0f} images/s, {run['data_wait']:.0%} waiting for data",
+        "time left": run["seconds_left"] and f"{timedelta(seconds=round(run['seconds_left']))} of training",
+        "best score": run["best"] and "{metric} {value:.4g} at step {step}".format(**run["best"]),
         "collapsed": ", ".join(run["collapsed"]),
         "checkpoints": ", ".join(map(str, run["checkpoints"])),
         "attempts": f"\n{'':13}".join([str(len(run["attempts"])), *attempts]),
     }
-    return "\n".join(f"{name:13}{text}" for name, text in rows.items() if text)
-
-
-def describe_runs(runs: list[dict[str, Any]]) -> str:
-    rows = [("run", "state", "step", "time left", "best score")]
-    return table(rows + [(run["run"], run["state"], _step(run), _time_left(run), _best(run)) for run in runs])
 
 
 def _read_run(folder: RunFolder, job: Queued | None, job_state: str | None) -> dict[str, Any]:
@@ -91,15 +94,3 @@ def _read_best(folder: RunFolder, metric: str) -> dict[str, Any] | None:
     best = scored.get(scored[max(scored)]["best_step"], {}) if scored else {}
     metric = deciding_metric(parse_metrics(metric))
     return {"metric": metric, "value": best[metric], "step": best["step"]} if metric in best else None
-
-
-def _step(run: dict[str, Any]) -> str:
-    return f"{run['step']} of {run['steps']}" if run["steps"] else str(run["step"])
-
-
-def _time_left(run: dict[str, Any]) -> str:
-    return f"{timedelta(seconds=round(run['seconds_left']))} of training" if run["seconds_left"] else ""
-
-
-def _best(run: dict[str, Any]) -> str:
-    return "{metric} {value:.4g} at step {step}".format(**run["best"]) if run["best"] else ""

@@ -1,5 +1,6 @@
 """`distgan submit`, `status` and `rollback`. None of them loads torch."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,8 @@ from typer import Argument, Option
 
 from distgan.cli.train import Config, Overrides
 from distgan.core.errors import UserError, notify
+from distgan.core.files import cache_root
 from distgan.runs.folder import RunFolder
-
-Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 
 
 def submit(
@@ -43,11 +43,11 @@ def submit(
     dry_run: Annotated[bool, Option("--dry-run", help="Check, and print the script; write and queue nothing.")] = False,
 ) -> None:
     """Train under SLURM, in a job that requeues itself until the run has finished."""
-    from distgan.core.files import cache_root
     from distgan.evaluation.downloads import check_weights_present
-    from distgan.launch import slurm, submission
+    from distgan.launch import slurm
     from distgan.launch.options import sbatch_options, srun_words
     from distgan.launch.scripts import Job, scoring_script, training_script
+    from distgan.launch.submission import Submission
 
     if score_only and (warning or max_stalls):
         raise UserError("--warning and --max-stalls apply to training, and --eval-only queues none. Leave them out.")
@@ -57,28 +57,14 @@ def submit(
         notify("Scoring takes one node and at most one GPU, whatever --nodes and --gpus-per-node say.")
     cache = (cache or cache_root()).expanduser().absolute()
     os.environ["DISTGAN_CACHE"] = str(cache)  # so that weights are fetched to where the job will look
-    job = Job(
-        nodes=nodes,
-        gpus_per_node=gpus_per_node,
-        time=time,
-        cache=cache,
-        sbatch=options,
-        srun=srun_words(srun or ()),
-        setup=setup or (),
-        prefix=prefix,
-        python=python,
-        warning=warning,
-        max_stalls=max_stalls,
-    )
-    plan = submission.prepare(config, overrides or (), sweep or (), trains=not score_only)
-    training = scoring = None
+    job = Job(nodes, gpus_per_node, time, cache, options, srun_words(srun or ()), setup or (), prefix, python)
+    plan = Submission(config, overrides or (), sweep or (), trains=not score_only)
+    training = None
     if plan.todo and not score_only:
-        submission.check_trainable(plan, job)
-        training = training_script(plan, job)
-    if score or score_only:
-        scoring = scoring_script(plan, job, after_training=bool(training))
-    submission.check_inputs(plan)
-    submission.check_effects(plan, scores=bool(scoring))
+        plan.check_trainable(world_size=nodes * max(1, gpus_per_node))
+        training = training_script(plan, job, warning, max_stalls)
+    scoring = scoring_script(plan, job, after_training=bool(training)) if score or score_only else None
+    plan.check_settings(scores=bool(scoring))
     for way in {settings.eval for settings in plan.runs}:
         check_weights_present(way.model_copy(update={"every": 1}) if scoring else way)
 
@@ -88,11 +74,11 @@ def submit(
         print(*filter(None, (training, scoring)), sep="\n", end="")
     else:
         slurm.require_sbatch()
-        queued = submission.queue_training(plan, training) if training else None
+        queued = plan.queue_training(training) if training else None
         if queued:
             print(f"Submitted batch job {queued}")
         if scoring:
-            print(f"Submitted scoring job {submission.queue_scoring(plan, scoring, after=queued)}")
+            print(f"Submitted scoring job {plan.queue_scoring(scoring, after=queued)}")
         notify(f"The logs are in {RunFolder(plan.root).logs}; `distgan status` shows the progress.")
 
 
@@ -101,18 +87,16 @@ def status(
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each run.")] = False,
 ) -> None:
     """Show a run's state, step, speed, time left, best score and attempts."""
-    import json
-
-    from distgan.launch.status import describe_run, describe_runs, read_runs
+    from distgan.launch.status import describe_runs, read_runs
 
     found = [run for path in runs for run in read_runs(path)]
-    if as_json:
-        print(*map(json.dumps, found), sep="\n")
-    else:
-        print(describe_run(found[0]) if len(found) == 1 else describe_runs(found))
+    print("\n".join(map(json.dumps, found)) if as_json else describe_runs(found))
 
 
-def rollback(run: Run, step: Annotated[int, Argument(help="The step of one of its checkpoints.")]) -> None:
+def rollback(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    step: Annotated[int, Argument(help="The step of one of its checkpoints.")],
+) -> None:
     """Take a run back to an earlier checkpoint. Its next start may change rates, losses and augmentation."""
     from distgan.runs.history import roll_back
 
