@@ -1,7 +1,8 @@
-"""The `distgan` command."""
+"""The `distgan` command, and `distgan demo`, which runs other commands."""
 
 import importlib
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,23 +10,23 @@ import typer
 from distgan.core.entry import new_app, run_app
 
 COMMANDS = {
-    "demo": "distgan.cli.demo:demo",
+    "demo": "distgan.cli.app:demo",
     "pack": "distgan.cli.data:pack",
     "inspect": "distgan.cli.data:inspect",
     "train": "distgan.cli.train:train",
     "submit": "distgan.cli.cluster:submit",
-    "status": "distgan.cli.cluster:status",
-    "rollback": "distgan.cli.cluster:rollback",
-    "sample": "distgan.cli.sample:sample",
-    "enlarge": "distgan.cli.enlarge:enlarge",
+    "status": "distgan.cli.runs:status",
+    "rollback": "distgan.cli.runs:rollback",
+    "sample": "distgan.cli.models:sample",
+    "enlarge": "distgan.cli.models:enlarge",
     "eval": "distgan.evaluation.cli:score",
-    "import": "distgan.cli.convert:import_checkpoint",
-    "export": "distgan.cli.convert:export",
-    "report": "distgan.cli.report:report",
+    "import": "distgan.cli.models:import_checkpoint",
+    "export": "distgan.cli.models:export",
+    "report": "distgan.cli.runs:report",
     "bench": "distgan.cli.bench:bench",
     "compare": "distgan.cli.bench:compare",
     "race": "distgan.cli.bench:race",
-    "doctor": "distgan.cli.doctor:doctor",
+    "doctor": "distgan.cli.cluster:doctor",
 }
 
 
@@ -43,6 +44,20 @@ def _top(
     ] = False,
 ) -> None:
     """Train and score conditional GANs with the projection discriminator."""
+
+
+def demo(
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to `tiny`.")] = None,
+    out: Annotated[Path, typer.Option(help="Where to write.")] = Path("distgan-demo"),
+) -> None:
+    """Pack, train, sample and report on 4,000 Fashion-MNIST images. Needs no network."""
+    from distgan.demo.first_run import run_demo
+
+    def command(words: list[str]) -> None:
+        if code := build_app(words[:1])(words, standalone_mode=False):
+            raise typer.Exit(code)
+
+    run_demo(out, overrides or (), command)
 
 
 def build_app(names: list[str]) -> typer.Typer:

@@ -1,16 +1,18 @@
-"""`distgan submit`, `status` and `rollback`. None of them loads torch."""
+"""`distgan submit`, which loads no torch, and `distgan doctor`, which checks the nodes."""
 
-import json
 import os
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from distgan.cli.train import Config, Overrides
 from distgan.core.errors import UserError, notify
 from distgan.core.files import cache_root
 from distgan.runs.folder import RunFolder
+
+Check = StrEnum("Check", "versions devices precision compiler storage weights slurm ranks")
 
 
 def submit(
@@ -82,23 +84,15 @@ def submit(
         notify(f"The logs are in {RunFolder(plan.root).logs}; `distgan status` shows the progress.")
 
 
-def status(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or folders of runs.")],
-    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each run.")] = False,
+def doctor(
+    config: Annotated[str | None, Argument(help="A preset or YAML file, to check against what it needs.")] = None,
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="As for train.")] = None,
+    only: Annotated[list[Check] | None, Option(help="Run this check alone. Repeat it for more.")] = None,
 ) -> None:
-    """Show a run's state, step, speed, time left, best score and attempts."""
-    from distgan.launch.status import describe_runs, read_runs
+    """Say what would stop a run here. Start it as you start training, to check every rank."""
+    from distgan.doctor.checks import examine
+    from distgan.runs.resuming import load_for_run
 
-    found = [run for path in runs for run in read_runs(path)]
-    print("\n".join(map(json.dumps, found)) if as_json else describe_runs(found))
-
-
-def rollback(
-    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
-    step: Annotated[int, Argument(help="The step of one of its checkpoints.")],
-) -> None:
-    """Take a run back to an earlier checkpoint. Its next start may change rates, losses and augmentation."""
-    from distgan.runs.history import roll_back
-
-    refuge = roll_back(RunFolder(run), step)
-    print(f"{run} is back at step {step}, and what came later is in {refuge}. Train or submit with the new settings.")
+    settings = load_for_run(config, overrides or ()) if config else None
+    if not examine([check.value for check in only or Check], settings):
+        raise Exit(1)

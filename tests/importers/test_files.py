@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from distgan.cli import convert
+from distgan.cli import models as commands
 from distgan.core.errors import UserError
 from distgan.importers.conversion import import_checkpoint
 from distgan.snapshots.snapshot import load_snapshot
@@ -55,7 +55,7 @@ def edit_yaml(folder, line):
 
 
 def test_the_command_gives_a_snapshot_with_names_and_no_paths(shared, tmp_path, capsys):
-    convert.import_checkpoint(shared / "peers" / STUDIO, tmp_path / "out")
+    commands.import_checkpoint(shared / "peers" / STUDIO, tmp_path / "out")
     said = capsys.readouterr().out
     snapshot = load_snapshot(tmp_path / "out")
     assert "model=G_ema" in said and snapshot.step == 2000 and snapshot.spec.condition.names[3] == "cat"

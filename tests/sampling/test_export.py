@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from distgan.cli import convert
+from distgan.cli import models as commands
 from distgan.core.errors import UserError
 from distgan.sampling.exporting import export_generator
 from distgan.snapshots.snapshot import load_snapshot
@@ -46,7 +46,7 @@ def test_an_export_gives_the_same_images_at_any_batch_size(tmp_path, name, suffi
 
 
 def test_a_pt2_runs_without_distgan_and_holds_no_spectral_norm(model, tmp_path):
-    convert.export(str(model), tmp_path / "g.pt2")
+    commands.export(str(model), tmp_path / "g.pt2")
     script = (
         "import sys, torch; sys.modules['distgan'] = None; program = torch.export.load('g.pt2'); "
         "print(program.graph, program.module()(torch.ones(3, 12), torch.arange(3)).shape)"
