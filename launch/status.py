@@ -10,8 +10,8 @@ from distgan.config.metrics import parse_metrics
 from distgan.core.entry import table
 from distgan.launch.slurm import UNKNOWN, Queued, queued_jobs
 from distgan.runs.claim import Claim
-from distgan.runs.folder import RunFolder, read_records, runs_in
-from distgan.runs.history import newest_records, scored_records
+from distgan.runs.folder import RunFolder, newest_records, read_records, runs_in
+from distgan.runs.history import scored_records
 from distgan.runs.scores import deciding_metric
 
 RECENT_LINES = 9

@@ -8,7 +8,6 @@ from distgan.config.batches import plan_batches
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
-from distgan.core.credentials import write_guarded
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
 from distgan.data.shards.manifest import check_data_present
@@ -96,6 +95,6 @@ class Submission:
     def _queue(self, job: str, script: str, *options: str) -> slurm.Queued:
         folder = RunFolder(self.root)
         folder.logs.mkdir(parents=True, exist_ok=True)
-        with Ledger(folder).writing(path := folder.batch_script(job)) as partial:
-            write_guarded(partial, script, private=True)  # a line of set-up may export a token
+        path = folder.batch_script(job)
+        Ledger(folder).write_text(path, script, private=True)  # a line of set-up may export a token
         return slurm.sbatch(path, *options)

@@ -1,10 +1,7 @@
 """Passwords and signed queries in the URLs among the settings."""
 
 import re
-from pathlib import Path
 from typing import Any
-
-from distgan.core.files import atomic
 
 _USER = r"(?<=://)(?:[^/\s:?\[]*:(?!\d+[/?])[^\s@]*@)?(?:[^/\s?]*@)?"  # a password may hold / or ?, unlike a port
 _QUERY = r"(?P<kept>\bhttps?://[^\s?]*)\?[^\s\"]*|(?<=\S)\?\w[\w-]*=[^\s\"]*"  # elsewhere, a lone ? is a wildcard
@@ -25,10 +22,3 @@ def without_credentials_in(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(without_credentials_in, value))
     return without_credentials(value) if isinstance(value, str) else value
-
-
-def write_guarded(target: Path, text: str, private: bool = False) -> None:
-    """A file that has to hold credentials is for its owner alone."""
-    with atomic(target) as partial:
-        partial.touch(0o600 if private or without_credentials(text) != text else 0o666)
-        partial.write_text(text, encoding="utf-8")

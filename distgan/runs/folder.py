@@ -1,4 +1,4 @@
-"""Where things lie in a run folder, for all who write or read one."""
+"""Where things lie in a run folder, and the format of its logs, for all who write or read one."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from distgan.core.errors import UserError
+from distgan.core.files import naming
 
 NUMBER = "0|[1-9][0-9]*"
 
@@ -113,18 +114,34 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
     """The lines of a JSON-lines log, less one that a writer has not finished or a crash has torn."""
     if path.exists():
         with path.open("rb") as lines:
-            yield from filter(None, map(as_object, lines))
+            yield from filter(None, map(_as_object, lines))
+
+
+def append_record(path: Path, record: dict[str, Any]) -> None:
+    with naming(path), path.open("a", encoding="utf-8") as log:
+        log.write(json.dumps(record, allow_nan=False) + "\n")
+
+
+def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A log's whole lines from the last to the first, each with the offset of its end."""
+    content = path.read_bytes() if path.exists() else b""
+    end = content.rfind(b"\n") + 1
+    while end:
+        start = content.rfind(b"\n", 0, end - 1) + 1
+        if record := _as_object(content[start:end]):
+            yield end, record
+        end = start
 
 
 def read_object(path: Path) -> dict[str, Any]:
     """A small JSON file; empty if it is absent."""
     try:
-        return as_object(path.read_bytes())
+        return _as_object(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return {}
 
 
-def as_object(text: bytes) -> dict[str, Any]:
+def _as_object(text: bytes) -> dict[str, Any]:
     """Empty if the JSON is cut short or holds no object."""
     try:
         content = json.loads(text)

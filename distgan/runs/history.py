@@ -1,35 +1,18 @@
-"""Adding to a run's logs, and taking a run back to an earlier step."""
+"""What a run has scored, how it has failed, and taking it back to an earlier step."""
 
 import json
 import os
 import shutil
 import socket
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from distgan.core.errors import UserError
-from distgan.core.files import naming, remove_partials, write_json
+from distgan.core.files import remove_partials, write_json
 from distgan.runs.claim import Claim
-from distgan.runs.folder import NUMBER, RunFolder, as_object, numbered
+from distgan.runs.folder import NUMBER, RunFolder, newest_records, numbered
 from distgan.runs.ledger import Ledger
-
-
-def append_record(path: Path, record: dict[str, Any]) -> None:
-    with naming(path), path.open("a", encoding="utf-8") as log:
-        log.write(json.dumps(record, allow_nan=False) + "\n")
-
-
-def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A log's whole lines from the last to the first, each with the offset of its end."""
-    content = path.read_bytes() if path.exists() else b""
-    end = content.rfind(b"\n") + 1
-    while end:
-        start = content.rfind(b"\n", 0, end - 1) + 1
-        if record := as_object(content[start:end]):
-            yield end, record
-        end = start
 
 
 def scored_records(folder: RunFolder) -> list[dict[str, Any]]:

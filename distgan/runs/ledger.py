@@ -2,15 +2,15 @@
 
 import hashlib
 import itertools
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from distgan.core.credentials import without_credentials
 from distgan.core.errors import notify
 from distgan.core.files import atomic, remove
-from distgan.runs.folder import RunFolder, read_records
+from distgan.runs.folder import RunFolder, append_record, read_records
 
 HEAD_BYTES = 2**16  # covers the checksums of a checkpoint and of a snapshot
 
@@ -32,11 +32,16 @@ class Ledger:
             yield partial
             name, stamp = self._name(target), _stamp(partial)
             if (name, stamp) not in self._written:
-                with self._folder.ledger.open("a", encoding="utf-8") as ledger:
-                    ledger.write(json.dumps({"path": name, "stamp": stamp}) + "\n")
+                append_record(self._folder.ledger, {"path": name, "stamp": stamp})
                 self._written.add((name, stamp))
             if os.path.lexists(target) and not (target.is_file() and self.owns(target)):
                 self.clear(target)
+
+    def write_text(self, target: Path, text: str, private: bool = False) -> None:
+        """A file that has to hold credentials is for its owner alone."""
+        with self.writing(target) as partial:
+            partial.touch(0o600 if private or without_credentials(text) != text else 0o666)
+            partial.write_text(text, encoding="utf-8")
 
     def clear(self, path: Path) -> None:
         """Free a name that the run needs."""

@@ -25,7 +25,7 @@ from distgan.config.loading import (
 )
 from distgan.config.plugin_code import PLUGIN_KEYS, code_digests, plugin_names
 from distgan.config.settings import Settings
-from distgan.core.credentials import without_credentials_in, write_guarded
+from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_writable
 from distgan.runs.folder import RunFolder, numbered, read_object
@@ -116,8 +116,7 @@ def write_config(settings: Settings, origin: Origin | None) -> None:
     preset = (origin and origin.preset) or _stored_preset(folder.config)
     text = f"{CONFIG_HEADER}{to_yaml(settings)}{ORIGIN_MARK}{json.dumps({'preset': preset})}\n"
     if not (folder.config.exists() and folder.config.read_bytes() == text.encode()):
-        with Ledger(folder).writing(folder.config) as partial:
-            write_guarded(partial, text)
+        Ledger(folder).write_text(folder.config, text)
 
 
 def _shows_training(folder: RunFolder) -> bool:

@@ -14,6 +14,7 @@ from distgan.runs.folder import RunFolder
 from distgan.runs.ledger import Ledger
 
 LINE_BYTES = 1500  # in metrics.jsonl and TensorBoard together
+Policy = CheckpointSettings | SnapshotSettings
 
 
 def steps_to_keep(steps: Iterable[int], newest: int, milestones: int, best: Collection[int] = ()) -> set[int]:
@@ -26,9 +27,7 @@ def steps_to_keep(steps: Iterable[int], newest: int, milestones: int, best: Coll
     return {*older, *recent, *(step for step in steps if step in best)}
 
 
-def prune(
-    folders: dict[int, Path], policy: CheckpointSettings | SnapshotSettings, best: Collection[int], ledger: Ledger
-) -> None:
+def prune(folders: dict[int, Path], policy: Policy, best: Collection[int], ledger: Ledger) -> None:
     for step in folders.keys() - steps_to_keep(folders, policy.keep, policy.milestones, best):
         if ledger.owns(folders[step]):
             remove(folders[step])
@@ -41,13 +40,19 @@ def size_of(tensors: dict[str, Tensor]) -> int:
 def describe_disk_need(
     settings: Settings, folder: RunFolder, checkpoint_bytes: int, snapshot_bytes: int, grid_bytes: int
 ) -> str:
-    checkpoints = _most_at_once(settings, settings.checkpoint, timed=settings.checkpoint.minutes > 0)
-    snapshots = _most_at_once(settings, settings.snapshot, timed=False)
+    def written(policy: Policy) -> int:
+        return 1 + sum(settings.train.steps // every for every in (policy.every, settings.eval.every) if every)
+
+    def most_at_once(policy: Policy, timed: bool) -> int:
+        kept = policy.keep + policy.milestones + bool(settings.eval.every) + 1  # the new one comes before the old goes
+        return kept if timed else min(kept, written(policy))
+
+    checkpoints = most_at_once(settings.checkpoint, timed=settings.checkpoint.minutes > 0)
+    snapshots = most_at_once(settings.snapshot, timed=False)
     need = checkpoints * checkpoint_bytes + snapshots * snapshot_bytes
-    need += _written(settings, settings.snapshot) * grid_bytes + settings.train.steps // settings.log.every * LINE_BYTES
+    need += written(settings.snapshot) * grid_bytes + settings.train.steps // settings.log.every * LINE_BYTES
     free = shutil.disk_usage(folder.root).free
-    used = len(folder.checkpoint_folders()) * checkpoint_bytes
-    used += len(folder.snapshot_folders()) * snapshot_bytes
+    used = len(folder.checkpoint_folders()) * checkpoint_bytes + len(folder.snapshot_folders()) * snapshot_bytes
     text = (
         f"The run needs up to {_bytes(need)} of disk ({checkpoints} checkpoints of {_bytes(checkpoint_bytes)}, "
         f"{snapshots} snapshots of {_bytes(snapshot_bytes)}, grids and logs), and {_bytes(free)} is free."
@@ -55,15 +60,6 @@ def describe_disk_need(
     if need - used > free:
         text += " That is too little: make room, or lower checkpoint.milestones and snapshot.milestones."
     return text
-
-
-def _most_at_once(settings: Settings, policy: CheckpointSettings | SnapshotSettings, timed: bool) -> int:
-    kept = policy.keep + policy.milestones + bool(settings.eval.every) + 1  # the new one comes before the old one goes
-    return kept if timed else min(kept, _written(settings, policy))
-
-
-def _written(settings: Settings, policy: CheckpointSettings | SnapshotSettings) -> int:
-    return 1 + sum(settings.train.steps // every for every in (policy.every, settings.eval.every) if every)
 
 
 def _bytes(count: int) -> str:

@@ -2,12 +2,12 @@
 
 import importlib.util
 import os
+import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
+from distgan.runs.folder import RunFolder, numbered, read_records
 from distgan.runtime.accelerators import new_accelerator
 
 # W&B would upload the command line, SLURM's variables, the console, and git's remote and diff. Any can hold a secret.
@@ -23,50 +23,43 @@ def check_trackers_installed(names: Sequence[str]) -> None:
 class Trackers:
     """`metrics.jsonl` is the record, so a tracker that fails is dropped with a message, and training goes on."""
 
-    def __init__(
-        self, names: Sequence[str], logs: Path, run_name: str, run_id: str, first_step: int, config: dict[str, Any]
-    ) -> None:
+    def __init__(self, names: Sequence[str], folder: RunFolder, first_step: int, config: dict[str, Any]) -> None:
+        # After a rollback the steps repeat with other values, which Weights & Biases takes only as a new run.
+        identity = f"{next(read_records(folder.attempts))} {len(numbered(folder.abandoned))}"
         wandb = {
-            "name": os.environ.get("WANDB_NAME", run_name),
-            "id": run_id,
+            "name": os.environ.get("WANDB_NAME", folder.root.name),
+            "id": f"{zlib.crc32(identity.encode()):08x}",
             "resume": "allow",
             "reinit": "create_new",  # the user's script may have a run of its own
-            "dir": logs,
-            "config": without_credentials_in(config),
+            "dir": folder.logs,
+            "config": config,
             "settings": {key: off for key, off in _WANDB_PRIVACY.items() if f"WANDB_{key.upper()}" not in os.environ},
         }
         # purge_step hides what a killed attempt logged beyond its last checkpoint.
-        options = {"tensorboard": {"purge_step": first_step}, "wandb": wandb}
+        self._options = {"tensorboard": {"purge_step": first_step}, "wandb": wandb}
         # One each, so that the failure of one leaves the other.
-        self._accelerators = {name: new_accelerator(log_with=name, project_dir=logs) for name in names}
-        self._each(_start, options)
+        self._accelerators = {name: new_accelerator(log_with=name, project_dir=folder.logs) for name in names}
+        self._each(self._start)
 
     def log(self, values: dict[str, float], step: int) -> None:
-        self._each(_log, values, step)
+        arguments = {"tensorboard": (values, step), "wandb": (values | {"step": step},)}
+        self._each(lambda name, accelerator: accelerator.log(*arguments[name]))
 
     def close(self) -> None:
         self._each(lambda name, accelerator: accelerator.get_tracker(name).finish())  # `end_training` ends the ranks
 
-    def _each(self, call: Callable[..., None], *arguments: Any) -> None:
+    def _start(self, name: str, accelerator: Any) -> None:
+        project = os.environ.get("WANDB_PROJECT", "distgan") if name == "wandb" else name  # TensorBoard's is its folder
+        accelerator.init_trackers(project, init_kwargs=self._options)
+        if name == "wandb":  # its own counter cannot go back to a checkpoint's step, so ours is the axis
+            run = accelerator.get_tracker(name, unwrap=True)
+            run.define_metric("step")
+            run.define_metric("*", step_metric="step")
+
+    def _each(self, call: Callable[[str, Any], None]) -> None:
         for name, accelerator in list(self._accelerators.items()):
             try:
-                call(name, accelerator, *arguments)
+                call(name, accelerator)
             except Exception as error:
                 del self._accelerators[name]
                 notify(f"warning: {name} failed, and the run goes on without it: {error}")
-
-
-def _start(name: str, accelerator: Any, options: dict[str, Any]) -> None:
-    project = os.environ.get("WANDB_PROJECT", "distgan") if name == "wandb" else name  # TensorBoard's is its folder
-    accelerator.init_trackers(project, init_kwargs=options)
-    if name == "wandb":  # its own counter cannot go back to a checkpoint's step, so ours is the axis
-        run = accelerator.get_tracker(name, unwrap=True)
-        run.define_metric("step")
-        run.define_metric("*", step_metric="step")
-
-
-def _log(name: str, accelerator: Any, values: dict[str, float], step: int) -> None:
-    if name == "wandb":
-        accelerator.log(values | {"step": step})
-    else:
-        accelerator.log(values, step)

@@ -15,24 +15,17 @@ from typing import Any
 import torch
 
 import distgan
-from distgan.config.loading import with_values
+from distgan.config.loading import Origin, with_values
 from distgan.config.plugin_code import code_digests
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials
 from distgan.core.errors import UserError, first_line, notify
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
+from distgan.runs import resuming
 from distgan.runs.claim import Claim
-from distgan.runs.history import append_record, note_failure, rewind
-from distgan.runs.resuming import (
-    Origin,
-    differences,
-    earlier_start,
-    recorded_settings,
-    run_folder_of,
-    settings_for_folder,
-    write_config,
-)
+from distgan.runs.folder import append_record
+from distgan.runs.history import note_failure, rewind
 from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import check_trackers_installed
@@ -56,7 +49,7 @@ class Attempt:
         self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
         self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start
         self._asked = with_values(self._asked, {"optim.clip": self.settings.optim.clip})  # but this is mathematics
-        self.folder, self._code = run_folder_of(self.settings), code_digests(self.settings)
+        self.folder, self._code = resuming.run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self._data = describe_data(self.dataset.spec, len(self.dataset))
         self.start = runtime.on_main(
@@ -81,17 +74,13 @@ class Attempt:
                 self.state, self.reason = "diverged", str(error)
                 raise Diverged(self._explain_divergence()) from None
             except OSError as error:
-                self._note_failure(str(error))
+                self._note_failure(error)
                 raise UserError(
                     f"Training stopped at step {self.step}: {error}. The checkpoints in {self.folder.root} are intact. "
                     "Mend that (is the disk or the quota full?), and the same command goes on."
                 ) from None
             except Exception as error:
-                self._note_failure(
-                    str(error)
-                    if isinstance(error, UserError)
-                    else f"{type(error).__name__}: {first_line(error)[:1000]}"
-                )
+                self._note_failure(error)
                 raise
 
     def open_stream(self) -> Stream:
@@ -129,25 +118,24 @@ class Attempt:
         return self.state
 
     def _wait_for_folder(self, settings: Settings) -> Settings:
-        self.claim = Claim(run_folder_of(settings))
-        settings = settings_for_folder(settings, self._origin)
+        self.claim = Claim(resuming.run_folder_of(settings))
+        settings = resuming.settings_for_folder(settings, self._origin)
         check_trackers_installed(settings.log.trackers)
         self.claim.wait_until_free()
         return settings
 
     def _review(self) -> None:
-        earlier = earlier_start(self.folder)
+        earlier = resuming.earlier_start(self.folder)
         review_settings(self.settings, self.dataset.spec, self._origin, earlier, self.dataset.shards)
-        changed = sorted(differences(earlier.get("settings", {}), recorded_settings(self._asked)).keys() - {"run.dir"})
-        if self.start.finished and changed:
-            notify(f"warning: no step is left, so the run ignores {', '.join(changed)}. Raise train.steps too.")
+        changes = resuming.differences(earlier.get("settings", {}), resuming.recorded_settings(self._asked))
+        if self.start.finished and (ignored := sorted(changes.keys() - {"run.dir"})):
+            notify(f"warning: no step is left, so the run ignores {', '.join(ignored)}. Raise train.steps too.")
 
     def _begin(self, choices: dict[str, Any], held: ExitStack) -> None:
         held.enter_context(self.claim.hold())
-        refuge = rewind(self.folder, self.step, keep_later=self.start.turns_back)
-        if refuge:
+        if refuge := rewind(self.folder, self.step, keep_later=self.start.turns_back):
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
-        write_config(self._asked, self._origin)
+        resuming.write_config(self._asked, self._origin)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
         self.telemetry = Telemetry(self.settings, self.folder, self.step)
@@ -161,7 +149,9 @@ class Attempt:
             self.telemetry.end(self.state, self.step, self.reason)
         self.telemetry.close()
 
-    def _note_failure(self, cause: str) -> None:
+    def _note_failure(self, error: Exception) -> None:
+        explains_itself = isinstance(error, UserError | OSError)
+        cause = str(error) if explains_itself else f"{type(error).__name__}: {first_line(error)[:1000]}"
         self.reason = cause = without_credentials(cause)
         with suppress(UserError):
             if self.runtime.is_main:
@@ -193,7 +183,7 @@ class Attempt:
             "choices": choices,
             "code": self._code,
             "source": source_fingerprint(self.settings) if not self.step else None,
-            "settings": recorded_settings(self._asked),
+            "settings": resuming.recorded_settings(self._asked),
         }
 
 

@@ -17,8 +17,7 @@ from distgan.evaluation.monitor import score_snapshots
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import Scorer
 from distgan.evaluation.tables import describe, describe_history
-from distgan.runs.folder import RunFolder
-from distgan.runs.history import append_record
+from distgan.runs.folder import RunFolder, append_record
 from distgan.runs.scores import best_scored_steps, titles
 from distgan.training.outputs.scores import Scoreboard
 from tests.evaluation.making import ALONE, monitor, notes, pixels, snapshot

@@ -2,7 +2,6 @@
 
 import sys
 import time
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,8 +14,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import notify
 from distgan.core.files import write_json
 from distgan.data.loading.stream import Stream
-from distgan.runs.folder import RunFolder, numbered, read_records
-from distgan.runs.history import append_record
+from distgan.runs.folder import RunFolder, append_record
 from distgan.runs.resuming import recorded_settings
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import Trackers
@@ -68,11 +66,7 @@ class Telemetry:
         self.notes: dict[str, Any] = {}
         """What status.json holds beside the state and the step."""
         self._set_status("running", step)
-        # After a rollback the steps repeat with other values, which Weights & Biases takes only as a new run.
-        identity = f"{next(read_records(folder.attempts))} {len(numbered(folder.abandoned))}"
-        run_id = f"{zlib.crc32(identity.encode()):08x}"
-        config = recorded_settings(settings)
-        self._trackers = Trackers(settings.log.trackers, folder.logs, folder.root.name, run_id, step + 1, config)
+        self._trackers = Trackers(settings.log.trackers, folder, step + 1, recorded_settings(settings))
         self._aside = ThreadPoolExecutor(1)  # for writes that training need not wait for
         self._status_write: Future[None] | None = None
         terminal = sys.stderr if sys.stderr.isatty() else sys.stdout  # `accelerate launch` may pipe the first

@@ -13,7 +13,7 @@ from distgan.conditions import kind_of
 from distgan.core.errors import notify
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import Stream
-from distgan.runs.history import newest_records
+from distgan.runs.folder import newest_records
 from distgan.runs.ledger import Ledger
 from distgan.runs.retention import describe_disk_need, prune, size_of
 from distgan.runtime.ranks import Runtime

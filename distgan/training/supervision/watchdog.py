@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import psutil
 
@@ -46,16 +46,12 @@ class Watchdog:
         self._heard: Heartbeat | None = None
         self._heard_at = self._busy_at = 0
         self._used = 0.0
-        self._thread = ExitStack()
 
-    def __enter__(self) -> "Watchdog":
-        if self._limit and not (is_interactive() and self._runtime.world_size == 1):  # there the user is watching
-            self._heard = self._swap([self._neighbour]).get(self._neighbour)
-            self._thread.enter_context(repeating(self._tick, self._look))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._thread.close()
+    def watching(self) -> AbstractContextManager[None]:
+        if not self._limit or (is_interactive() and self._runtime.world_size == 1):  # there the user is watching
+            return nullcontext()
+        self._heard = self._swap([self._neighbour]).get(self._neighbour)
+        return repeating(self._tick, self._look)
 
     def enter(self, doing: str, step: int, unhurried: bool = False) -> None:
         was_doing, _, since, was_unhurried = self._phase
@@ -103,11 +99,8 @@ class Watchdog:
             for activity, names in activities.items()
         )
         cause = f"The job hangs: {sign} ({whereabouts})."
-        with suppress(OSError):
-            print(
-                f"error: {cause} If that is normal here, raise run.hang_minutes; 0 is off.", file=sys.stderr, flush=True
-            )
-            faulthandler.dump_traceback(2)
+        _say(f"{cause} If that is normal here, raise run.hang_minutes; 0 is off.")
+        faulthandler.dump_traceback(2)
         if self.folder:
             note_failure(self.folder, self._runtime.rank, cause)
         os._exit(1)
@@ -116,29 +109,28 @@ class Watchdog:
 @contextmanager
 def supervised(minutes: float) -> Iterator[tuple[Runtime, Watchdog]]:
     """Meet the other ranks and watch for hangs. Afterwards the process is as it was, but for its process group."""
-    with ending_with_launcher(), tuning_undone():
-        with meeting_deadline(minutes):
-            runtime = start_runtime(training=True)
-            runtime.barrier()
-        with Watchdog(runtime, minutes) as watchdog:
-            yield runtime, watchdog
-
-
-def meeting_deadline(minutes: float) -> AbstractContextManager[None]:
-    """Around the first collective, which hangs for good where ranks cannot reach each other."""
-    minutes = max(minutes, MEETING_MINUTES)
+    patience = max(minutes, MEETING_MINUTES)
 
     def give_up() -> None:
-        print(
-            f"error: rank {os.environ.get('RANK', 0)} on {socket.gethostname()} has not reached the other ranks in "
-            f"{minutes:g} minutes. Check the network with `distgan doctor` under the same launcher; "
-            "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME may have to name its interface.",
-            file=sys.stderr,
-            flush=True,
+        _say(
+            f"rank {os.environ.get('RANK', 0)} on {socket.gethostname()} has not reached the other ranks in "
+            f"{patience:g} minutes. Check the network with `distgan doctor` under the same launcher; "
+            "NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME may have to name its interface."
         )
         os._exit(1)
 
-    return repeating(minutes * 60, give_up)
+    with ending_with_launcher(), tuning_undone():
+        with repeating(patience * 60, give_up):  # ranks that cannot reach each other would wait for good
+            runtime = start_runtime(training=True)
+            runtime.barrier()
+        watchdog = Watchdog(runtime, minutes)
+        with watchdog.watching():
+            yield runtime, watchdog
+
+
+def _say(error: str) -> None:
+    with suppress(OSError):
+        print(f"error: {error}", file=sys.stderr, flush=True)
 
 
 def _is_stalled(everyone: list[Heartbeat]) -> bool:
