@@ -1,6 +1,7 @@
 """Ends a job in which a rank hangs, and says where."""
 
 import faulthandler
+import json
 import os
 import socket
 import sys
@@ -8,8 +9,11 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import timedelta
+from typing import Any
 
 import psutil
+import torch.distributed as dist
 
 from distgan.core.errors import is_interactive
 from distgan.core.waits import Wait, current_wait, repeating
@@ -18,10 +22,48 @@ from distgan.runs.folder import RunFolder
 from distgan.runs.history import note_failure
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.runtime.tuning import tuning_undone
-from distgan.training.supervision.heartbeats import Heartbeat, Heartbeats
 
 IDLE_SHARE = 0.02  # of one core; a process that only waits stays below it
 MEETING_MINUTES = 10  # at least; on a cold network file system, some ranks import for minutes longer than others
+
+Heartbeat = dict[str, Any]
+
+
+class Heartbeats:
+    """Signs of life, kept in the store at which the ranks met, so that they need neither a collective nor a file.
+
+    The store's host may be what hangs, so no call waits beyond `patience`.
+    """
+
+    def __init__(self, runtime: Runtime, patience: float) -> None:
+        self._runtime, self._patience = runtime, patience
+        self._known: dict[int, Heartbeat] = {}
+        self._store: dist.Store | None = None
+        self._request: threading.Thread | None = None
+
+    def swap(self, own: Heartbeat, ranks: Iterable[int]) -> dict[int, Heartbeat]:
+        """Post `own` and ask about `ranks`. Gives the last that is known of each rank: {} if it has posted nothing."""
+        self._known[self._runtime.rank] = own
+        if self._runtime.world_size > 1 and not (self._request and self._request.is_alive()):
+            self._request = threading.Thread(target=self._exchange, args=(own, ranks), daemon=True)
+            self._request.start()
+            self._request.join(self._patience)
+        return dict(self._known)
+
+    def _exchange(self, own: Heartbeat, ranks: Iterable[int]) -> None:
+        try:
+            store = self._store = self._store or _connect()
+            store.set(str(self._runtime.rank), json.dumps(own))
+            for rank in ranks:
+                self._known[rank] = json.loads(store.get(str(rank))) if store.check([str(rank)]) else {}
+        except dist.DistError:
+            self._store = None
+
+
+def _connect() -> dist.Store:
+    """A connection of its own, since torch's is taken while a rank waits on it."""
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=timedelta(seconds=30))
+    return dist.PrefixStore(f"distgan/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
 
 class Watchdog:
