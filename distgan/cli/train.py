@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, no_requeue_on
 
 if TYPE_CHECKING:
     from distgan.config.loading import Origin
@@ -28,7 +28,6 @@ def train(
     """Train a GAN. The same command again resumes."""
     from distgan.runs import resuming
     from distgan.runs.claim import ending_with_launcher
-    from distgan.training.supervision.requeue import no_requeue_on
 
     with ending_with_launcher():
         with no_requeue_on(UserError, "refused"):  # the plainest mistakes come before torch, which loads for seconds

@@ -1,6 +1,12 @@
-"""Mistakes that a user can mend, and messages to the user."""
+"""Mistakes that a user can mend, messages to the user, and whether another start would be of use."""
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+VERDICT_FILE = "DISTGAN_VERDICT_FILE"
 
 
 class UserError(Exception):
@@ -9,6 +15,23 @@ class UserError(Exception):
 
 class PassingFault(UserError):
     """A fault of the machine or the network, which the same command may not meet again."""
+
+
+def forbid_requeue(verdict: str) -> None:
+    """Tell the batch script, if there is one."""
+    if path := os.environ.get(VERDICT_FILE):
+        with suppress(OSError):
+            Path(path).write_text(verdict)
+
+
+@contextmanager
+def no_requeue_on(error_type: type[Exception], verdict: str) -> Iterator[None]:
+    try:
+        yield
+    except error_type as error:
+        if not isinstance(error, PassingFault):
+            forbid_requeue(verdict)
+        raise
 
 
 def first_line(error: BaseException) -> str:

@@ -19,7 +19,7 @@ from distgan.config.loading import Origin, with_values
 from distgan.config.plugin_code import code_digests
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials
-from distgan.core.errors import UserError, first_line, notify
+from distgan.core.errors import UserError, first_line, forbid_requeue, notify
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.runs import resuming
@@ -35,7 +35,6 @@ from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start
 from distgan.training.supervision.health import Diverged
 from distgan.training.supervision.preemption import Interrupted
-from distgan.training.supervision.requeue import forbid_requeue
 
 
 class Attempt:

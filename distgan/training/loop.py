@@ -8,7 +8,7 @@ from distgan.config.loading import Origin, with_values
 from distgan.config.plugin_code import plugin_names
 from distgan.config.python_objects import provided
 from distgan.config.settings import Settings
-from distgan.core.errors import UserError, notify
+from distgan.core.errors import UserError, no_requeue_on, notify
 from distgan.training.attempt import Attempt
 from distgan.training.outputs.checkpoint import Position, read_tensors
 from distgan.training.outputs.schedule import due_after
@@ -17,7 +17,6 @@ from distgan.training.outputs.telemetry import Meter
 from distgan.training.outputs.writer import Callback, Outputs
 from distgan.training.supervision.health import Diverged, check_metrics
 from distgan.training.supervision.preemption import SharedFlags, StopRequests, agreed_stop, compiler_may_be_killed
-from distgan.training.supervision.requeue import no_requeue_on
 from distgan.training.supervision.watchdog import Watchdog, supervised
 from distgan.training.trainer import Trainer
 

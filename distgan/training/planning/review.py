@@ -9,12 +9,11 @@ import torch
 from distgan.config.data import DataSpec
 from distgan.config.loading import Origin
 from distgan.config.settings import Settings
-from distgan.core.errors import notify
+from distgan.core.errors import VERDICT_FILE, notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
 from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
 from distgan.models.families import GENERATORS, TRUNKS, model_spec
-from distgan.training.supervision.requeue import VERDICT_FILE
 
 
 def review_settings(
