@@ -90,7 +90,7 @@ class Options:
             if (value := getattr(self, name)) not in (getattr(Options, name), *choices):
                 words = list(map(str, choices))
                 guess = nearest(str(value), words)
-                raise UserError(f"{flag(name)} must be {' or '.join(words)}, not {value!r}. Did you mean '{guess}'?")
+                raise UserError(f"{flag(name)} takes {', '.join(words)}, not {value!r}. Did you mean '{guess}'?")
         if self.truncation is not None and not 0 < self.truncation < math.inf:
             raise UserError(f"--truncation must be above 0, not {self.truncation}.")
         for ends in filter(None, (self.intensity_range, self.real_range)):

@@ -28,6 +28,7 @@ from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statist
 from distgan.runtime.ranks import Runtime, start_runtime
 
 RESULT_VERSION = 1
+_PICTURES = (".png", ".jpg", ".jpeg")
 _NOT_DECIDING = ("metrics", "asked", "cross_check", "picture", "batch_size", "workers", "cache")
 
 
@@ -37,6 +38,8 @@ class Scorer:
     def __init__(self, real: Any, options: Options, runtime: Runtime) -> None:
         self.options, self.runtime = options, runtime
         self.user_metrics = describe_users(options.asked)
+        if options.picture:  # before any download
+            check_output_file(Path(options.picture), "--picture", _PICTURES)
         self.real = Input(real, options, runtime.device, real=True)
         self.extractors = Extractors(needs_of(options.asked), options, runtime)
         self._preprocessing: Preprocessing | None = None
@@ -49,7 +52,7 @@ class Scorer:
         generated, real, metrics = comparison.generated, self.real, comparison.metrics
         comparison.picture = Path(self.options.picture) if self.options.picture else picture
         if comparison.picture and "memorisation" in metrics:
-            check_output_file(comparison.picture, "--picture", (".png", ".jpg", ".jpeg"))
+            check_output_file(comparison.picture, "--picture", _PICTURES)
         if (needs := needs_of(metrics, real=True)) != self._real_needs:
             real.statistics, self._real_needs = self._statistics_of(real, needs), needs
         generated.statistics = self._statistics_of(generated, needs_of(metrics))

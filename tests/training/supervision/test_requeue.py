@@ -53,6 +53,6 @@ def test_a_data_server_that_is_down_is_no_refusal(ending):
 
 
 def test_a_failed_download_of_weights_is_no_refusal(ending):
-    down = f"from distgan.evaluation.extractors import weights; weights.INCEPTION_URL = 'http://127.0.0.1:{free_port()}/w.pth'"
+    down = f"from distgan.evaluation import downloads; downloads.INCEPTION_URL = 'http://127.0.0.1:{free_port()}/w.pth'"
     output, verdict = ending("eval.every=6", prelude=down)
     assert "Could not download" in output and not verdict
