@@ -65,8 +65,9 @@ def sbatch_options(
             raise UserError(f"--{name} has no value. Is a shell variable unset?")
         if options.setdefault(name, value) != value:
             raise UserError(f"--{name} is given twice, as {options[name]} and as {value}. Give it once.")
-    for group in (CPUS, MEMORY, REQUEUE):
-        _refuse_several([name for name in group if name in options])
+    for group in (CPUS, MEMORY, REQUEUE, _gpu_requests(options)):
+        if len(rivals := [f"--{name}" for name in group if name in options]) > 1:
+            raise UserError(f"{' and '.join(rivals)} decide the same thing, and SLURM takes only one. Leave one out.")
     gpus = _settle_gpus(options, nodes, gpus_per_node)
     for name in ("cpus-per-gpu", "mem-per-gpu"):
         if name in options and not gpus:
@@ -121,7 +122,6 @@ def _parse(flag: str, option: str, short: dict[str, str], refused: dict[str, str
 def _settle_gpus(options: Options, nodes: int, asked: int | None) -> int:
     """Leaves one option for the GPUs in `options`, in the user's spelling, since some clusters know only one."""
     requests = _gpu_requests(options)
-    _refuse_several(list(requests))
     if not requests:
         count = 1 if asked is None else asked
         if count:
@@ -155,10 +155,3 @@ def _gpu_requests(options: Options) -> dict[str, list[tuple[str, int]]]:
                 raise UserError(f"--{name}={options[name]} gives no number of GPUs. Write one such as 8 or a100:8.")
             requests.setdefault(name, []).append((match[1] or "", int(match[2])) if match else (text, 1))
     return requests
-
-
-def _refuse_several(names: list[str]) -> None:
-    if len(names) > 1:
-        raise UserError(
-            f"--{names[0]} and --{names[1]} decide the same thing, and SLURM takes only one. Leave one out."
-        )

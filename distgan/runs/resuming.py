@@ -75,9 +75,8 @@ def _networks_of(model: object) -> dict[str, Any]:
     run = RunFolder(model)
     stored = read_object([run.root, *run.snapshot_folders().values()][-1] / "config.json")
     # A run's D lies in its checkpoints, so its snapshots need not describe it.
-    values = {
-        key: value for key, value in run.last_attempt().get("settings", {}).items() if key.startswith("discriminator.")
-    }
+    recorded = run.last_attempt().get("settings", {})
+    values = {key: value for key, value in recorded.items() if key.startswith("discriminator.")}
     values |= dotted({name: stored.get(name) for name in ("generator", "discriminator")})
     code = {key for key in PLUGIN_KEYS if ":" in str(values.get(key))}
     return {key: value for key, value in values.items() if key in setting_fields().keys() - code}
@@ -101,9 +100,8 @@ def with_absolute_paths(settings: Settings) -> Settings:
         paths["data.path"] = settings.data.path
     if os.path.exists(settings.eval.reference or ""):
         paths["eval.reference"] = settings.eval.reference
-    return with_values(
-        settings, {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
-    )
+    absolute = {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
+    return with_values(settings, absolute)
 
 
 def recorded_settings(settings: Settings) -> dict[str, Any]:

@@ -45,10 +45,18 @@ def launch_flags() -> dict[str, str]:
 
 
 def refuse_unserved(flags: dict[str, str]) -> None:
+    """A flag that nothing would follow, or processes that would each work alone."""
     for flag in flags:
         for pattern, reason in _UNSERVED.items():
             if re.fullmatch(pattern, flag):
                 raise UserError(f"Accelerate's --{flag} cannot apply: {reason}. Take it off the command or its config.")
+    if "WORLD_SIZE" in os.environ:
+        return
+    remedy = "Use `accelerate launch --multi_gpu --num_processes N -m distgan …`, which serves CPUs too"
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        raise UserError(f"srun started several tasks that know nothing of each other. {remedy}, or `distgan submit`.")
+    if (asked := flags.get("num_processes", "1")) != "1":
+        raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")
 
 
 def training_flags(flags: dict[str, str]) -> list[str]:

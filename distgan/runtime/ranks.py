@@ -103,7 +103,6 @@ def start_runtime(training: bool = False) -> Runtime:
     """Pick the device and join the other ranks, if a launcher started any."""
     flags, launched = launch_flags(), int(os.environ.get("WORLD_SIZE", 1))
     refuse_unserved(flags)
-    _refuse_unconnected_launch(flags)
     if launched > 1:
         free_groups_at_exit()
     # Without the second part, several ranks on a machine with no GPU would each train alone.
@@ -114,13 +113,3 @@ def start_runtime(training: bool = False) -> Runtime:
         notify(f"warning: only training follows Accelerate's {' and '.join(idle)}. Here the command's own options do.")
     device = torch.device("cpu") if accelerator.device.type == "cpu" else accelerator.device
     return Runtime(device, accelerator.process_index, joined, accelerator=accelerator)
-
-
-def _refuse_unconnected_launch(flags: dict[str, str]) -> None:
-    if "WORLD_SIZE" in os.environ:
-        return
-    remedy = "Use `accelerate launch --multi_gpu --num_processes N -m distgan …`, which serves CPUs too"
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        raise UserError(f"srun started several tasks that know nothing of each other. {remedy}, or `distgan submit`.")
-    if (asked := flags.get("num_processes", "1")) != "1":
-        raise UserError(f"Accelerate was asked for {asked} processes and started one. {remedy}.")

@@ -50,10 +50,7 @@ class Attempt:
         self._asked = with_values(self._asked, {"optim.clip": self.settings.optim.clip})  # but this is mathematics
         self.folder, self._code = resuming.run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
-        self._data = describe_data(self.dataset.spec, len(self.dataset))
-        self.start = runtime.on_main(
-            lambda: find_start(self.settings, self.folder, self.dataset.fingerprint, self._data)
-        )
+        self.start = runtime.on_main(lambda: find_start(self.settings, self.folder, self.dataset))
         runtime.on_main(self._review)
         self.step = self.start.position.step
         self.state = "finished" if self.start.finished else "running"
@@ -178,7 +175,7 @@ class Attempt:
             "versions": packages | {"torch": torch.__version__, "python": platform.python_version()},
             "commit": _commit(),
             "data_fingerprint": self.dataset.fingerprint,
-            "data": self._data,
+            "data": describe_data(self.dataset),
             "choices": choices,
             "code": self._code,
             "source": source_fingerprint(self.settings) if not self.step else None,

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
+from distgan.data.loading.dataset import Dataset
 from distgan.runs.folder import RunFolder
 from distgan.runs.resuming import earlier_start
 from distgan.training.outputs.checkpoint import Position, find_damage, read_attempt, read_position
@@ -22,21 +22,21 @@ class Start:
     finished: bool = False
 
 
-def describe_data(spec: DataSpec, count: int) -> dict[str, Any]:
-    condition = spec.condition
+def describe_data(dataset: Dataset) -> dict[str, Any]:
+    spec = dataset.spec
     return {
-        "images": count,
+        "images": len(dataset),
         "size": spec.size,
         "channels": spec.channels,
-        "condition": condition.kind,
-        "classes": len(condition.names),
+        "condition": spec.condition.kind,
+        "classes": len(spec.condition.names),
     }
 
 
-def find_start(settings: Settings, folder: RunFolder, fingerprint: str, data: dict[str, Any]) -> Start:
+def find_start(settings: Settings, folder: RunFolder, dataset: Dataset) -> Start:
     earlier, status = earlier_start(folder), folder.read_status()
     if earlier:
-        _refuse_other_data(folder, earlier, fingerprint, data)
+        _refuse_other_data(folder, earlier, dataset.fingerprint, describe_data(dataset))
     checkpoints = folder.checkpoint_folders()
     turns_back = bool(earlier) and status.get("state") == "diverged"
     for step, checkpoint in reversed(checkpoints.items()):
