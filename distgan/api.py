@@ -66,6 +66,7 @@ def train(
     """Train a GAN, from a preset's name or a YAML file. The same call again resumes.
 
     data: shards, a folder, a `datasets` or torch data set, a `WebDataset`, or `(images, labels)` in uint8 NHWC.
+    run_dir: by default runs/NAME, after the config.
     settings: by dotted key, as on the command line.
     generator: has `z_dim`, and `generator(z, labels)` gives NCHW in [-1, 1]. Modules are trained in place.
     discriminator: `discriminator(images, labels)` gives (N,) or (N, K) logits. A list may start with "resnet".
@@ -80,13 +81,15 @@ def train(
     asked = load_for_run(config, values)
     for side, terms in (("d", d_terms), ("g", g_terms)):
         if terms is not None:
-            if not isinstance(terms, Mapping):
-                raise UserError(f"{side}_terms must give each term a name, as in {{'drift': drift}}.")
+            if not isinstance(terms, Mapping) or any("." in str(name) for name in terms):
+                raise UserError(f"{side}_terms must give each term a name without dots, as in {{'drift': drift}}.")
             values[f"loss.{side}_terms"] = getattr(asked.loss, f"{side}_terms") | provide(terms, taken)
     if generator is not None and not _needs_bn_groups(generator, asked):
         values.setdefault("train.bn_group", asked.train.bn_group or 1)  # so that any micro-batch will do
     if not asked.run.dir:
-        raise UserError("No run folder is set. Pass run_dir='runs/NAME'.")
+        values["run.dir"] = f"runs/{Path(config).stem}"
+        asked = load_for_run(config, values)
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
     folder, runtime = run_folder_of(asked), start_runtime(training=True)
     if data is not None:
         with ending_with_launcher():

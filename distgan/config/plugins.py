@@ -53,7 +53,8 @@ def resolve(key: str, name: str, built_in: Mapping[str, Any]) -> Any:
         return provided[name].value
     source, _, attribute = name.rpartition(":")
     if not source:
-        raise UserError(f"{key}={name} is unknown. Use one of {', '.join(built_in)}, or your own as file.py:Name.")
+        choices = f"one of {', '.join(built_in)}, or " if built_in else ""
+        raise UserError(f"{key}={name} is unknown. Use {choices}your own as file.py:Name.")
     try:
         module = _import_file(Path(source).resolve()) if source.endswith(".py") else importlib.import_module(source)
     except (FileNotFoundError, ModuleNotFoundError) as error:

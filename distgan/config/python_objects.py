@@ -1,5 +1,6 @@
 """Objects that a caller of `distgan.train` passes. Each gets a name in the settings, as a plug-in in a file has."""
 
+import dis
 import functools
 import hashlib
 import re
@@ -8,7 +9,7 @@ import sysconfig
 import weakref
 from collections.abc import Iterator, Mapping
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 PYTHON = "<python>:"
@@ -60,17 +61,14 @@ def _describe(value: Any, seen: set[int]) -> Iterator[str]:
         parts = [value.func, *value.args, *value.keywords.values()]
     elif isinstance(value, MethodType):
         parts = [value.__func__, value.__self__]
-    elif isinstance(value, type | FunctionType) and not _is_users(value):
+    elif isinstance(value, type | FunctionType) and not _is_users(value.__module__):
         yield value.__qualname__
     elif isinstance(value, type):
         parts = [*value.__bases__, *(part for part in vars(value).values() if isinstance(part, FunctionType))]
     elif isinstance(value, FunctionType):
-        names: list[str] = []
-        yield from _instructions(value.__code__, names)
-        used = [*map(_content, value.__closure__ or ()), *map(value.__globals__.get, names)]
-        # Other objects that a function mentions, such as a list that it fills, are no part of its formula.
-        formula = (part for part in used if isinstance(part, Number | FunctionType | type))
-        parts = [*formula, value.__defaults__ or ()]
+        codes = list(_nested(value.__code__))
+        yield from map(_instructions, codes)
+        parts = [*_referred_to(value, codes), value.__defaults__ or ()]
     elif hasattr(value, "__dict__"):
         layers = list(value.modules()) if hasattr(value, "named_modules") else [value]
         yield from _as_first_seen(value, layers)
@@ -94,14 +92,38 @@ def _is_numeric(value: Any) -> bool:
     return all(map(_is_numeric, value)) if isinstance(value, tuple) else isinstance(value, Number)
 
 
-def _instructions(code: CodeType, names: list[str]) -> Iterator[str]:
-    names += code.co_names
-    yield f"{code.co_code.hex()} {code.co_names}"
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant, names)
-        else:
-            yield repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+        yield from _nested(constant) if isinstance(constant, CodeType) else ()
+
+
+def _instructions(code: CodeType) -> str:
+    constants = (each for each in code.co_consts if not isinstance(each, CodeType))
+    ordered = [sorted(map(repr, each)) if isinstance(each, frozenset) else each for each in constants]
+    return f"{code.co_code.hex()} {code.co_names} {ordered}"
+
+
+def _referred_to(function: FunctionType, codes: list[CodeType]) -> Iterator[Any]:
+    """The numbers, functions and classes that it reads, also as `args.weight` or `config["weight"]`.
+
+    What it writes, such as a counter, is no part of its formula.
+    """
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    written = {
+        step.argval for step in steps if step.opname.startswith("STORE_") and "FAST" not in step.opname
+    }  # None for an item of a dict
+    words = dict.fromkeys(step.argval for step in steps if isinstance(step.argval, str) and step.argval not in written)
+    cells = zip(function.__code__.co_freevars, map(_content, function.__closure__ or ()), strict=True)
+    scope = function.__globals__ | dict(cells)
+    found = [scope[word] for word in words if word in scope]
+    for holder in found:  # grows
+        entries = holder if isinstance(holder, dict) and None not in written else getattr(holder, "__dict__", {})
+        if isinstance(holder, Number | FunctionType | type):
+            yield holder
+        elif not isinstance(holder, ModuleType) or _is_users(holder.__name__):
+            inner = (entries[word] for word in words if word in entries)
+            found += [each for each in inner if all(each is not known for known in found)]
 
 
 def _content(cell: Any) -> Any:
@@ -111,8 +133,8 @@ def _content(cell: Any) -> Any:
         return None
 
 
-def _is_users(definition: type | FunctionType) -> bool:
-    package = str(definition.__module__).partition(".")[0]
+def _is_users(module: str) -> bool:
+    package = str(module).partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return package not in {*sys.stdlib_module_names, "distgan"} and (
         package == "__main__" or not file.startswith(_LIBRARIES)

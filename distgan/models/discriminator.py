@@ -91,6 +91,7 @@ class Discriminator(nn.Module):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         """The logits, (N,)."""
+        images = images.flatten(1).view(images.shape)  # so that their gradient is contiguous, as a penalty may assume
         return self.judge(images, labels).logits
 
     def judge(self, images: Tensor, labels: Tensor) -> Verdict:

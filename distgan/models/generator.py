@@ -36,10 +36,11 @@ class Generator(nn.Module):
     def forward(self, z: Tensor, labels: Tensor | None = None, group: BatchGroup | None = None) -> Tensor:
         if labels is None and self.encode.kind.conditional:
             raise ValueError("This generator is conditional: call it with z and labels.")
+        in_step = self.training and group is not None  # any other caller may use `view`
         if group is None and self.training and self.bn_group and len(z) % self.bn_group.share == 0:
             group = self.bn_group
         images = widen(self.synthesise(z, self.encode(z if labels is None else labels), group)).tanh()
-        return images if self.training else images.contiguous()
+        return images if in_step else images.contiguous()
 
     def freeze(self) -> Self:
         """Eval mode, with spectral norm and the folds computed once. It no longer follows edits to its weights."""

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,10 @@ class Discriminators(nn.ModuleList):
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         return joined([verdict(each, images, labels) for each in self])
 
+    def features(self, *batch: Tensor) -> Tensor:
+        """Those of the first."""
+        return cast(Discriminator, self[0]).features(*batch)
+
 
 def bare(generator: Generator) -> nn.Module:
     """The network as its author wrote it."""
@@ -61,16 +65,16 @@ def plain_modules(generator: Generator, discriminator: nn.Module) -> list[nn.Mod
 
 
 def verdict(discriminator: nn.Module, images: Tensor, labels: Tensor) -> Verdict:
-    """With logits of shape (N,) or (N, K). A map of them counts as its K entries."""
     if isinstance(discriminator, Discriminator):
         return discriminator.judge(images, labels)
-    logits = widen(discriminator(images, labels))
-    return Verdict(logits.flatten(1) if logits.ndim > 2 else logits)
+    return Verdict(widen(discriminator(images, labels)))
 
 
 def joined(verdicts: list[Verdict]) -> Tensor:
     """The logits of several discriminators side by side."""
-    return verdicts[0].logits if len(verdicts) == 1 else torch.column_stack([each.logits for each in verdicts])
+    if len(verdicts) == 1:
+        return verdicts[0].logits
+    return torch.cat([each.logits.reshape(len(each.logits), -1) for each in verdicts], 1)
 
 
 def copy_of(network: T) -> T:

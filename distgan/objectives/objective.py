@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from distgan.config.plugins import resolve
 from distgan.config.settings import Settings
+from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
 from distgan.models.generator import Generator
 from distgan.models.plain import bare, each_of, verdict
@@ -20,7 +22,7 @@ from distgan.objectives.registry import build_terms
 from distgan.objectives.terms import Labelled, Pass, Statistics, Term, as_scalar
 from distgan.runtime.groups import BatchGroup
 
-_NO_GRADIENT = re.compile("require grad|used in the graph|donated buffer|double backward")
+_NO_GRADIENT = re.compile("require grad|used in the graph|double backward")
 
 Judged = tuple[Tensor, Tensor, list[Verdict], list[Verdict]]
 """The adversarial loss, the means for the log, and each discriminator's verdicts on the real and on the fake images."""
@@ -95,12 +97,19 @@ class Objective:
     def eager_term(self, name: str, p: Pass) -> Tensor:
         """A term may differentiate the pass itself, as a penalty does. It then gets one that allows that."""
         with sdpa_kernel(SDPBackend.MATH):  # flash attention has no second derivative
-            try:
-                return self.terms[name](p)
-            except RuntimeError as error:
-                if not _NO_GRADIENT.search(str(error)):
-                    raise
-            return self.terms[name](self._differentiable(p, of_generator=name in self.g_terms))
+            for of_its_own in (False, True):
+                try:
+                    if of_its_own:
+                        return self.terms[name](self._differentiable(p, of_generator=name in self.g_terms))
+                    with _not_differentiated(p):
+                        return self.terms[name](p)
+                except RuntimeError as error:
+                    if not _NO_GRADIENT.search(cause := str(error)):
+                        raise
+        raise UserError(
+            f"The term '{name}' asks for a gradient that a pass lacks. There is one for images and z, but none for the "
+            f"other network's parameters, nor for the weights of distgan's layers. ({cause})"
+        )
 
     def observe(self, means: Tensor) -> None:
         """Follow an update of D, given what `d_loss` reported on the whole batch."""
@@ -131,6 +140,20 @@ class Objective:
 
     def _laid_out(self, images: Tensor) -> Tensor:
         return images if self.channels_last else images.contiguous()
+
+
+@contextmanager
+def _not_differentiated(p: Pass) -> Iterator[None]:
+    """That would use up what the step's own backward pass needs, or need a second derivative of compiled code."""
+
+    def refuse(_: Tensor) -> None:
+        raise RuntimeError("double backward")
+
+    with ExitStack() as hooks:
+        for tensor in (p.fake, *(each.logits for each in (*p.on_real, *p.on_fake))):
+            if tensor.grad_fn:
+                hooks.callback(tensor.register_hook(refuse).remove)
+        yield
 
 
 def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]:

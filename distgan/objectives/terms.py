@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -98,8 +100,8 @@ class FunctionTerm(Term):
 
 
 def as_scalar(name: str, value: Any, like: Tensor) -> Tensor:
-    if isinstance(value, int | float):  # as from a term that skips a step
-        return like.new_full((), value)
+    if isinstance(value, Real | np.ndarray) and np.size(value) == 1:  # as from a term that skips a step
+        return like.new_full((), np.asarray(value).item())
     if not isinstance(value, Tensor) or value.numel() != 1:
         found = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
         raise UserError(f"The term '{name}' gave {found}. It must give a scalar, such as a mean over the batch.")

@@ -29,25 +29,29 @@ def compiled(
     from torch._dynamo.exc import BackendCompilerFailed
     from torch._functorch import config
 
+    from distgan.runtime.graph_passes import Corrections, PythonRandom
+
     _keep_the_cache()
     # By default the gradient is traced under autocast, which would round that of the float32 layers to 16 bits.
     config.backward_pass_autocast = "off"
     compile_with = functools.partial(torch.compile, function, dynamic=False, fullgraph=fullgraph)
+    options: dict[str, Any] = {
+        "deterministic": deterministic,
+        "joint_custom_post_pass": Corrections(device.type == "cpu"),
+    }
+    plain = compile_with(options=options)
     if device.type != "cuda":
-        from distgan.runtime.masks import RecomputeMasks
-
-        return compile_with(options={"deterministic": deterministic, "joint_custom_post_pass": RecomputeMasks()})
-    plain = compile_with(options={"deterministic": deterministic})
+        return plain
     warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")  # the linear layers are in float32 on purpose
     config.force_non_lazy_backward_lowering = True  # so that it fails below, and not halfway through an update
-    current = compile_with(options={"deterministic": deterministic, "combo_kernels": True})
+    current = compile_with(options=options | {"combo_kernels": True})
 
     def call(*arguments: Any) -> Any:
         nonlocal current
         try:
             return current(*arguments)
         except BackendCompilerFailed as error:  # torch calls combined kernels experimental
-            if current is plain:
+            if current is plain or isinstance(error.inner_exception, PythonRandom):
                 raise
             notify(f"The compiler cannot combine some kernels, so they are launched one by one: {first_line(error)}")
             current = plain

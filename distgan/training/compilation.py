@@ -3,10 +3,11 @@
 import functools
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distgan.config.plugin_code import plugin_names
@@ -17,6 +18,7 @@ from distgan.runtime.graphs import capture
 from distgan.runtime.randomness import host_state
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import StepInputs
+from distgan.training.networks import own_buffers
 from distgan.training.step import Step
 
 STEPS_BEFORE_CAPTURE = 2  # the compiler, cuDNN's search and NCCL all set themselves up on first use
@@ -29,12 +31,20 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
     compiler = compiler or functools.partial(compiled, device=runtime.device, deterministic=deterministic)
     said: set[str] = set()
 
+    def buffers_saved_as_copies() -> AbstractContextManager[None]:
+        """Compiled code keeps a buffer itself for its backward pass, and a term's call of the network updates that."""
+        held = {buffer.data_ptr() for buffer in own_buffers(objective)} if objective.own_terms else ()
+        if not held:
+            return nullcontext()
+        return saved_tensors_hooks(lambda x: x.detach().clone() if x.data_ptr() in held else x.detach(), lambda x: x)
+
     def or_eagerly(what: str, fast: Callable, eager: Callable, give_up: Callable[[], object]) -> Callable:
         from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
         def call(*arguments: Any) -> Any:
             try:
-                return fast(*arguments)
+                with buffers_saved_as_copies():
+                    return fast(*arguments)
             except (TorchDynamoException, FailOnRecompileLimitHit) as error:
                 reason = _reason(error)
             give_up()
@@ -69,7 +79,8 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
 def _reason(error: Exception) -> str:
     if "it reads `step`" in str(error):
         return "it reads `step`."
-    return "it depends on Python values that change." if "Recompile" in type(error).__name__ else first_line(error)
+    cause = first_line(getattr(error, "inner_exception", error))
+    return "it depends on Python values that change." if "Recompile" in type(error).__name__ else cause
 
 
 class GraphedStep:

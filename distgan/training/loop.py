@@ -40,6 +40,8 @@ def train(
                     watchdog.enter("restoring the networks", 0, unhurried=True)
                     _restore_trainer(attempt, with_values(settings, {"run.execution": "eager"}))
                 return attempt.conclude()
+            if callbacks and runtime.is_main and runtime.world_size > 1:
+                notify("Callbacks run on the main process alone, so they must change nothing that training reads.")
             watchdog.enter("preparing to score", 0, unhurried=True)
             evaluator = make_evaluator(settings, runtime) if make_evaluator and settings.eval.every else None
             watchdog.enter("building and restoring the networks", 0, unhurried=True)

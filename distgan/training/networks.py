@@ -1,7 +1,7 @@
 """A run's networks and terms at its start, and keeping their buffers equal on all ranks."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from distgan.conditions import kind_of
 from distgan.config.batches import plan_batches
@@ -13,7 +13,8 @@ from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.discriminator import Discriminator
 from distgan.models.families import model_spec
-from distgan.models.plain import each_of, plain_modules
+from distgan.models.generator import Generator
+from distgan.models.plain import bare, each_of, plain_modules
 from distgan.objectives.objective import Objective
 from distgan.runtime.randomness import random_state_kept, seed_all
 from distgan.runtime.ranks import Runtime
@@ -47,19 +48,21 @@ def build_objective(settings: Settings, spec: DataSpec, runtime: Runtime, fresh:
             raise UserError("A plain module has no stages for train.freeze_d_stages. Use its requires_grad_(False).")
         first.trunk.stages[: settings.train.freeze_d_stages].requires_grad_(False)
     if plain := plain_modules(generator, discriminator):
-        for module in plain:  # parts that the user has put in eval mode stay so
-            if not module.training and any(value.requires_grad for value in module.parameters()):
-                module.train()
+        for module in plain:
+            _wake(module, alone=module is bare(generator) or module is discriminator)
         check_interface(objective, runtime.device)
     return objective
 
 
+def own_buffers(objective: Objective) -> list[Tensor]:
+    """Of the layers that are not distgan's."""
+    layers = (layer for layer in _everything(objective).modules() if not type(layer).__module__.startswith("distgan."))
+    return [buffer for layer in layers for buffer in layer.buffers(recurse=False)]
+
+
 def share_buffers(objective: Objective, runtime: Runtime) -> None:
     """As DDP does. distgan's own layers keep theirs equal without it."""
-    if runtime.world_size == 1:
-        return
-    layers = (layer for layer in _everything(objective).modules() if not type(layer).__module__.startswith("distgan."))
-    buffers = [buffer for layer in layers for buffer in layer.buffers(recurse=False)]
+    buffers = own_buffers(objective) if runtime.world_size > 1 else []
     for dtype in dict.fromkeys(buffer.dtype for buffer in buffers):
         alike = [buffer for buffer in buffers if buffer.dtype == dtype]
         runtime.broadcast(flat := torch.cat([buffer.flatten() for buffer in alike]))
@@ -80,6 +83,22 @@ def describe(settings: Settings, spec: DataSpec, world_size: int) -> str:
         f"batch: {settings.train.batch_size} = {world_size} processes × {plan.local}, in {passes}; "
         f"BN groups of {plan.bn_group} on {plan.group_ranks} processes each"
     )
+
+
+def _wake(module: nn.Module, alone: bool) -> None:
+    """One that comes in eval mode, as from a loader, goes into training mode but for its frozen parts."""
+
+    def is_frozen(part: nn.Module) -> bool:
+        return {value.requires_grad for value in part.parameters()} == {False}
+
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UserError("A TorchScript module cannot be trained here. Pass the module itself; distgan compiles it.")
+    if module.training:
+        return
+    if alone and is_frozen(module) and isinstance(module, Generator | Discriminator):
+        module.requires_grad_(True)
+    for part in filter(is_frozen, module.train().modules()):
+        part.eval()
 
 
 def _everything(objective: Objective) -> nn.Module:

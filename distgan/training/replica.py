@@ -44,14 +44,13 @@ class Replica:
 
         self.lengths = [-(-value.numel() // ALIGNMENT) * ALIGNMENT for value in self.parameters.values()]
         self.flat = next(iter(self.parameters.values())).new_zeros(sum(self.lengths))
-        for name, view in self.views(self.flat).items():
-            self.parameters[name].data = view.copy_(self.parameters[name].detach())
+        self.place_of = dict(zip(self.parameters.values(), self.views(self.flat).values(), strict=True))
 
         # A few means over the batch travel behind the gradient, which saves them a collective of their own.
         self.message = self.flat.new_zeros(len(self.flat) + reported)
         self.gradient, self.report = self.message.split([len(self.flat), reported])
         self.gradient_of = dict(zip(self.parameters.values(), self.views(self.gradient).values(), strict=True))
-        self._show_gradient()
+        self._attach()
         self.optimisers = Optimisers(side, objective.settings.optim, self.parameters)
         self.scaled = runtime.precision == "fp16"
         self.loss_scale = self.flat.new_full((), 2.0**13 if self.scaled else 1.0)
@@ -165,8 +164,9 @@ class Replica:
         if self.clip:
             self.gradient.mul_((self.clip / (norm + CLIP_EPS)).clamp_max(1))
         overflow = ~norm.isfinite() if self.scaled else None
-        self._show_gradient()
+        self._attach()
         self.optimisers.step(overflow)
+        self._attach()
         if overflow is None:
             return norm
         grows = self.updates_at_scale >= SCALE_GROWS_AFTER
@@ -181,10 +181,12 @@ class Replica:
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
         return kernels, vectors + [sigma.detach() for sigma in sigmas]
 
-    def _show_gradient(self) -> None:
-        """At each update, since an optimiser or a callback may set it to None."""
-        for value, gradient in self.gradient_of.items():
-            value.grad = gradient
+    def _attach(self) -> None:
+        """Make each parameter and its gradient views of the flat tensors. A user's code may have assigned others."""
+        for value, place in self.place_of.items():
+            if value.data_ptr() != place.data_ptr():
+                value.data = place.copy_(value.detach())
+            value.grad = self.gradient_of[value]
 
     def _laid_out(self, gradient: Tensor) -> Tensor:
         """As in the flat tensor. With one gradient in another layout, each would be copied by a launch of its own."""

@@ -142,6 +142,8 @@ class Trainer:
     @torch.no_grad()
     def load_state(self, tensors: Mapping[str, Tensor], step: int) -> None:
         """State that only new settings call for, such as a loss scale, starts afresh."""
+        for prefix, module in self._modules().items():
+            _take_stored_shapes(module, prefix, tensors, self.runtime.device)
         for name, live in self._live().items():
             if name.startswith("average.") and name not in tensors:  # a weight that was frozen so far
                 name = name.replace("average", "generator", 1)
@@ -164,8 +166,8 @@ class Trainer:
         digests = self.runtime.gather([flat.nan_to_num().view(torch.int32).sum().item() for flat in flats])
         if others := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
             raise UserError(
-                f"The weights on ranks {others} differ from rank 0's, which points to faulty or unlike hardware. "
-                "Run the same command on other nodes to go on from the last checkpoint."
+                f"The weights on ranks {others} differ from rank 0's. Unless a callback changed them, that points to "
+                "faulty or unlike hardware. Run the same command on other nodes to go on from the last checkpoint."
             )
 
     def averaged_generator(self) -> Generator:
@@ -181,17 +183,19 @@ class Trainer:
             take_standing_statistics(generator, self._standing_batches())
         return generator
 
+    def _modules(self) -> dict[str, nn.Module]:
+        terms = {f"terms.{name}": term for name, term in self.objective.terms.items()}
+        return {"generator": bare(self.generator), "discriminator": self.discriminator, **terms}
+
     def _live(self) -> dict[str, Tensor]:
         core, objective = self.core, self.objective
         sums = {f"sum.{name}": total for name, total in zip(core.metric_names, core.metric_sums, strict=True)}
         return _prefixed(
             {
-                "generator": bare(self.generator).state_dict(keep_vars=True),
-                "discriminator": self.discriminator.state_dict(keep_vars=True),
+                **{name: module.state_dict(keep_vars=True) for name, module in self._modules().items()},
                 "average": core.g.views(core.average),
                 "g_optimiser": core.g.state(),
                 "d_optimiser": core.d.state(),
-                **{f"terms.{name}": term.state_dict(keep_vars=True) for name, term in objective.terms.items()},
                 "augment": objective.augment.state_dict(),
                 "metrics": sums | {"steps": self._steps_summed},
                 "standing": {} if self._small_images is None else {"conditions": self._small_images},
@@ -213,6 +217,15 @@ class Trainer:
 
 def _prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+
+def _take_stored_shapes(module: nn.Module, prefix: str, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+    """A user's buffer may start as None, or grow."""
+    for path, layer in module.named_modules(prefix=prefix):
+        for name, live in layer._buffers.items():
+            stored = tensors.get(f"{path}.{name}")
+            if stored is not None and (live is None or live.shape != stored.shape):
+                setattr(layer, name, stored.to(device, copy=True))
 
 
 def _is_frozen(tensor: Tensor) -> bool:

@@ -4,6 +4,7 @@ import copy
 import functools
 import random
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -106,7 +107,7 @@ def test_copies_of_a_logit_or_of_a_discriminator_give_the_loss_of_one(loss):
 def r1_by_a_call(p):
     real = p.real.detach().requires_grad_()
     (slope,) = torch.autograd.grad(p.discriminator(real, p.real_labels).sum(), real, create_graph=True)
-    return slope.square().sum((1, 2, 3)).mean()
+    return slope.view(len(slope), -1).square().sum(1).mean()
 
 
 def r1_of_the_pass(p):
@@ -162,6 +163,77 @@ def test_terms_that_cannot_be_compiled_run_eagerly_and_are_named_once(capsys):
     assert_close(advanced(traced, 3).state(), advanced(eager, 3).state(), rtol=1e-4, atol=1e-5)
     said = capsys.readouterr().err
     assert [said.count(f"'{name}' cannot be compiled") for name in terms()] == [0, 1, 1, 1]
+
+
+def test_compiled_terms_may_call_a_network_with_buffers_again_and_use_random(capsys):
+    def trainer(execution):
+        terms = {
+            "again": lambda p: p.discriminator(p.real.flip(3), p.real_labels).square().mean(),
+            "drawn": lambda p: p.fake_logits.mean() * random.random(),
+        }
+        d = seeded(D, 1, nn.BatchNorm2d, spectral_norm)
+        return trainer_of(f"run.execution={execution}", "optim.eps=1e-2", g=seeded(G), d=d, d_terms=terms)
+
+    torch.compiler.reset()
+    assert_close(advanced(trainer("compiled"), 2).state(), advanced(trainer("eager"), 2).state(), rtol=1e-3, atol=1e-4)
+    assert capsys.readouterr().err.count("cannot be compiled") == 1
+
+
+def test_a_term_sees_the_logits_as_the_module_gives_them_and_may_use_view():
+    def check(p):
+        assert_close(p.real_logits, p.discriminator(p.real, p.real_labels))
+        return np.float32(p.generator(p.z, p.fake_labels).view(8, -1).shape[1])
+
+    trainer = trainer_of(d=Twice(), d_terms={"in_d": check}, g_terms={"in_g": check})
+    metrics = advanced(trainer).take_metrics()
+    assert metrics["in_d"] == metrics["in_g"] == 3 * 8 * 8
+
+
+def test_a_term_may_look_at_a_gradient_without_using_up_the_pass():
+    def slope(p):
+        return torch.autograd.grad(p.fake_logits.sum(), p.fake)[0].norm()
+
+    watched, plain = (advanced(trainer_of(g=seeded(G), d=seeded(D), g_terms=each)) for each in ({"slope": slope}, {}))
+    assert watched.take_metrics()["slope"] > 0
+    assert_close(watched.core.g.gradient, plain.core.g.gradient)
+
+
+class Assigning(torch.optim.SGD):
+    def step(self):
+        for value in self.param_groups[0]["params"]:
+            value.data = value.data - value.grad
+
+
+def test_the_average_follows_weights_that_are_assigned_anew():
+    g, before = seeded(G), seeded(G)
+    trainer = advanced(trainer_of("train.ema_decay=0", g=g, g_optimizer=Assigning), 2)
+    assert_close(trainer.averaged_generator().module.state_dict(), g.state_dict())
+    assert not torch.equal(g.stem.weight, before.stem.weight)
+
+
+class Remembering(distgan.Term):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("seen", None)
+
+    def forward(self, p):
+        mean = p.fake.detach().mean()[None]
+        self.seen = mean if self.seen is None else torch.cat([self.seen, mean])
+        return len(self.seen)
+
+
+def test_a_buffer_that_appears_and_grows_is_resumed():
+    first, resumed = (trainer_of(g=G(), d=D(), g_terms={"count": Remembering()}) for _ in range(2))
+    advanced(first, 2).take_metrics()
+    resumed.load_state(first.state(), first.step)
+    assert advanced(resumed).take_metrics()["count"] == 3
+
+
+def test_a_module_in_eval_mode_trains_but_for_its_frozen_parts():
+    d = D(norm=nn.BatchNorm2d).eval()
+    d.trunk.requires_grad_(False)
+    advanced(trainer_of(d=d))
+    assert d.training and not d.trunk[1].running_mean.any()
 
 
 class Counting(torch.optim.SGD):
