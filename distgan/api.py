@@ -101,7 +101,7 @@ def train(
 
 def run_training(settings: Settings, origin: Origin, callbacks: Sequence[Callback] = ()) -> str:
     """What `train` and `distgan train` share."""
-    return loop.train(settings, _monitor, origin, callbacks)
+    return loop.train(settings, origin, _monitor, callbacks)
 
 
 def load_generator(path: Place, generator: nn.Module | None = None) -> nn.Module:

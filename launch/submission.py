@@ -7,6 +7,7 @@ from pathlib import Path
 from distgan.config.batches import plan_batches
 from distgan.config.loading import load_settings
 from distgan.config.plugin_code import plugin_names
+from distgan.config.python_objects import PYTHON
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
@@ -68,6 +69,10 @@ class Submission:
             if reference and not any(mark in reference for mark in ":*{") and not Path(reference).expanduser().exists():
                 raise UserError(f"eval.reference={reference} does not exist. Check the path.")
         for key, name in {part for settings in self.runs for part in plugin_names(settings).items()}:
+            if name.startswith(PYTHON):
+                raise UserError(
+                    f"{key} was passed to distgan.train as an object, which a job cannot load. Name it in YAML."
+                )
             if (source := name.rpartition(":")[0]).endswith(".py") and not Path(source).is_file():
                 raise UserError(f"{key}={name}: there is no {source}. Paths start at the folder that you submit from.")
         idle = {key: need for key, need in idle_in_all(self.runs).items() if not (scores and key.startswith("eval."))}

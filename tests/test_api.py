@@ -115,6 +115,9 @@ def test_commands_take_such_a_run_once_its_class_is_named(whole, tmp_path):
     output = succeed("sample", folder, "--out", tmp_path / "grid.png", env={"DISTGAN_PLUGINS": f"{tmp_path}/mine.py:G"})
     assert "warning" not in output and (tmp_path / "grid.png").exists()
     assert "Go on from Python" in fail("train", folder / "config.yaml", "train.steps=6")
+    assert "Name it in YAML" in fail(
+        "submit", folder / "config.yaml", "train.steps=6", "--time", "1:00:00", "--dry-run"
+    )
     succeed("report", folder, "--out", tmp_path / "report.html")
     assert "drift" in (tmp_path / "report.html").read_text()
 

@@ -100,7 +100,7 @@ class FunctionTerm(Term):
 
 
 def as_scalar(name: str, value: Any, like: Tensor) -> Tensor:
-    if isinstance(value, Real | np.ndarray) and np.size(value) == 1:  # as from a term that skips a step
+    if isinstance(value, Real | np.ndarray) and np.asarray(value).size == 1:  # as from a term that skips a step
         return like.new_full((), np.asarray(value).item())
     if not isinstance(value, Tensor) or value.numel() != 1:
         found = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__

@@ -108,10 +108,10 @@ def recorded_settings(settings: Settings) -> dict[str, Any]:
     return without_credentials_in({key: value for key, value in flatten(settings).items() if key not in LOCATIONS})
 
 
-def write_config(settings: Settings, origin: Origin | None) -> None:
+def write_config(settings: Settings, origin: Origin) -> None:
     """A config.yaml that the user wrote or edited stays, under another name."""
     folder = run_folder_of(settings)
-    preset = (origin and origin.preset) or _stored_preset(folder.config)
+    preset = origin.preset or _stored_preset(folder.config)
     text = f"{CONFIG_HEADER}{to_yaml(settings)}{ORIGIN_MARK}{json.dumps({'preset': preset})}\n"
     if not (folder.config.exists() and folder.config.read_bytes() == text.encode()):
         Ledger(folder).write_text(folder.config, text)
@@ -140,12 +140,12 @@ def earlier_start(folder: RunFolder) -> dict[str, Any]:
     return attempt
 
 
-def settings_for_folder(settings: Settings, origin: Origin | None = None) -> Settings:
+def settings_for_folder(settings: Settings, origin: Origin) -> Settings:
     """The settings to start or to resume with. Refuses a folder that holds another run, and writes nothing."""
     folder = run_folder_of(settings)
     earlier, status = earlier_start(folder), folder.read_status()
     diverged = status.get("state") == "diverged"
-    if origin and (before := (earlier or folder.last_attempt()).get("settings")):
+    if before := (earlier or folder.last_attempt()).get("settings"):
         if diverged and not earlier:  # there is no work to go on with, so the recipe that failed is not passed on
             before = {key: value for key, value in before.items() if not key.startswith(RECIPE)}
         settings = _inherit(settings, origin, before, folder)

@@ -43,7 +43,7 @@ class Attempt:
     claim: Claim
     telemetry: Telemetry
 
-    def __init__(self, settings: Settings, origin: Origin | None, runtime: Runtime) -> None:
+    def __init__(self, settings: Settings, origin: Origin, runtime: Runtime) -> None:
         self.runtime, self._origin = runtime, origin
         self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
         self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start

@@ -7,11 +7,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distgan.config.plugin_code import plugin_names
 from distgan.core.errors import first_line, notify
+from distgan.objectives.objective import Objective
 from distgan.objectives.terms import FunctionTerm
 from distgan.runtime.compiler import compiled
 from distgan.runtime.graphs import capture
@@ -31,20 +33,12 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
     compiler = compiler or functools.partial(compiled, device=runtime.device, deterministic=deterministic)
     said: set[str] = set()
 
-    def buffers_saved_as_copies() -> AbstractContextManager[None]:
-        """Compiled code keeps a buffer itself for its backward pass, and a term's call of the network updates that."""
-        held = {buffer.data_ptr() for buffer in own_buffers(objective)} if objective.own_terms else ()
-        if not held:
-            return nullcontext()
-        return saved_tensors_hooks(lambda x: x.detach().clone() if x.data_ptr() in held else x.detach(), lambda x: x)
-
     def or_eagerly(what: str, fast: Callable, eager: Callable, give_up: Callable[[], object]) -> Callable:
         from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
         def call(*arguments: Any) -> Any:
             try:
-                with buffers_saved_as_copies():
-                    return fast(*arguments)
+                return fast(*arguments)
             except (TorchDynamoException, FailOnRecompileLimitHit) as error:
                 reason = _reason(error)
             give_up()
@@ -74,6 +68,22 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
     if runtime.device.type == "cuda":  # there each small kernel costs a launch; on a CPU they cost only compile time
         for replica in (step.g, step.d):
             replica.prepare_all = compiler(replica.prepare_all)  # type: ignore[method-assign]
+
+
+def buffers_saved_as_copies(objective: Objective) -> AbstractContextManager[None]:
+    """A backward pass may need a buffer as it was, and compiled code updates it when a term calls the network again."""
+    held = {buffer.data_ptr() for buffer in own_buffers(objective)} if objective.own_terms else ()
+
+    def pack(tensor: Tensor) -> tuple[Tensor, int]:
+        saved = tensor.detach().clone() if tensor.data_ptr() in held else tensor.detach()
+        return saved, saved._version
+
+    def unpack(packed: tuple[Tensor, int]) -> Tensor:
+        if packed[0]._version != packed[1]:  # under hooks, autograd no longer checks that
+            raise RuntimeError(f"A tensor of {packed[0].shape} that a gradient needs was modified in place.")
+        return packed[0]
+
+    return saved_tensors_hooks(pack, unpack) if held else nullcontext()
 
 
 def _reason(error: Exception) -> str:

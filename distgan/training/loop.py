@@ -21,12 +21,7 @@ from distgan.training.supervision.watchdog import Watchdog, supervised
 from distgan.training.trainer import Trainer
 
 
-def train(
-    settings: Settings,
-    make_evaluator: MakeEvaluator | None = None,
-    origin: Origin | None = None,
-    callbacks: Sequence[Callback] = (),
-) -> str:
+def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, callbacks: Sequence[Callback]) -> str:
     """Start or resume the run in `run.dir`. Returns "finished" or "preempted", or raises `Diverged`."""
     started = time.monotonic()
     with supervised(settings.run.hang_minutes) as (runtime, watchdog):
@@ -43,7 +38,7 @@ def train(
             if callbacks and runtime.is_main and runtime.world_size > 1:
                 notify("Callbacks run on the main process alone, so they must change nothing that training reads.")
             watchdog.enter("preparing to score", 0, unhurried=True)
-            evaluator = make_evaluator(settings, runtime) if make_evaluator and settings.eval.every else None
+            evaluator = make_evaluator(settings, runtime) if settings.eval.every else None
             watchdog.enter("building and restoring the networks", 0, unhurried=True)
             trainer = _restore_trainer(attempt, settings, steered=bool(callbacks))
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ from distgan.runtime.groups import neighbours
 from distgan.runtime.randomness import seed_all
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import tune_device
-from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, compile_step
+from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, buffers_saved_as_copies, compile_step
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
 from distgan.training.networks import build_objective, share_buffers
 from distgan.training.planning.choices import choose
@@ -98,7 +99,8 @@ class Trainer:
             )
         for term in self.objective.terms.values():
             term.begin_step(self.step)
-        self._run(self.make_inputs(self.step, images, conditions), self.step)
+        with nullcontext() if self.choices["execution"] == "eager" else buffers_saved_as_copies(self.objective):
+            self._run(self.make_inputs(self.step, images, conditions), self.step)
         if self.has_own_code:
             share_buffers(self.objective, self.runtime)
         if self._small_images is not None:

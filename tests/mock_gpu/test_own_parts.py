@@ -24,6 +24,7 @@ def on_the_mock(objects, *recipe):
     )
     torch.compiler.reset()
     compile_step(trainer.core, CUDA, functools.partial(torch.compile, backend="eager", dynamic=False))
+    trainer.choices["execution"] = "graph"
     return graphed(trainer)
 
 

@@ -168,6 +168,7 @@ def test_terms_that_cannot_be_compiled_run_eagerly_and_are_named_once(capsys):
 def test_compiled_terms_may_call_a_network_with_buffers_again_and_use_random(capsys):
     def trainer(execution):
         terms = {
+            "penalty": r1_by_a_call,
             "again": lambda p: p.discriminator(p.real.flip(3), p.real_labels).square().mean(),
             "drawn": lambda p: p.fake_logits.mean() * random.random(),
         }
@@ -176,7 +177,7 @@ def test_compiled_terms_may_call_a_network_with_buffers_again_and_use_random(cap
 
     torch.compiler.reset()
     assert_close(advanced(trainer("compiled"), 2).state(), advanced(trainer("eager"), 2).state(), rtol=1e-3, atol=1e-4)
-    assert capsys.readouterr().err.count("cannot be compiled") == 1
+    assert capsys.readouterr().err.count("cannot be compiled") == 2
 
 
 def test_a_term_sees_the_logits_as_the_module_gives_them_and_may_use_view():

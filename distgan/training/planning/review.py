@@ -17,11 +17,9 @@ from distgan.models.families import GENERATORS, TRUNKS, model_spec
 
 
 def review_settings(
-    settings: Settings, spec: DataSpec, origin: Origin | None, earlier: dict[str, Any], shards: ShardSet | None = None
+    settings: Settings, spec: DataSpec, origin: Origin, earlier: dict[str, Any], shards: ShardSet | None = None
 ) -> None:
     """`earlier` is the record of the run's last start."""
-    if origin is None:
-        return
     idle, missed = idle_settings(settings), _missed_attention(settings, model_spec(settings, spec))
     here = idle_in_so_few_steps(settings) | idle_settings(settings, spec) | (_idle_reading(shards) if shards else {})
     here = {key: need for key, need in here.items() if key not in idle}

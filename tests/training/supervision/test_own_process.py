@@ -81,8 +81,12 @@ def test_a_notebook_outlives_an_interrupt_a_second_one_and_a_pause(shards, run, 
     with run_kernel() as kernel:
 
         def outcome():
-            return kernel.get_shell_msg(timeout=PATIENCE)["content"].get("ename")
+            """Of the next cell. A kernel that starts slowly also answers repeated requests for its info."""
+            reply = kernel.get_shell_msg(timeout=PATIENCE)
+            return reply["content"].get("ename") if reply["msg_type"] == "execute_reply" else outcome()
 
+        kernel.execute("pass")
+        outcome()
         kernel.execute(NOTEBOOK.format(parse_overrides(words)) + "train()")
         while not (lines(run) or kernel.shell_channel.socket.poll(20)):
             pass
