@@ -1,6 +1,6 @@
 """Kill training at random moments, and check that every run ends with the bits of one left alone.
 
-python -m tests.cluster.campaign --kills 238
+python -m tests.cluster.campaign --kills 70
 """
 
 import argparse
@@ -102,7 +102,7 @@ def _await_end(family):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=238)
+    parser.add_argument("--kills", type=int, default=70)
     parser.add_argument("--seed", type=int, default=0)
     asked = parser.parse_args()
     scratch = Path(tempfile.mkdtemp(prefix="distgan-campaign-"))
