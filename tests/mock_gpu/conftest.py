@@ -15,3 +15,8 @@ def fresh_device():
     torch.use_deterministic_algorithms(False)
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def pytest_collection_modifyitems(items):
+    """It takes as long as all the others, which then run beside it."""
+    items.sort(key=lambda item: "trained_through_a_graph" not in item.name)
