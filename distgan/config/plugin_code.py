@@ -9,10 +9,9 @@ import operator
 import sys
 from pathlib import Path
 
-from distgan.config.python_objects import PYTHON, provided
+from distgan.config.python_objects import LIBRARY_FOLDERS, PYTHON, provided
 from distgan.config.settings import Settings
 
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 PLUGIN_KEYS = (
     *("generator.architecture", "discriminator.architecture", "discriminator.head", "discriminator.others"),
     *("loss.adversarial", "loss.d_terms", "loss.g_terms", "optim.g_optimizer", "optim.d_optimizer"),
@@ -107,7 +106,7 @@ def _imported(statement: ast.stmt, folder: Path, search: list[str]) -> list[Path
 
 
 def _installed_as(path: Path) -> str | None:
-    return next((inner for outer, inner in itertools.pairwise(path.parts) if outer in _LIBRARY_FOLDERS), None)
+    return next((inner for outer, inner in itertools.pairwise(path.parts) if outer in LIBRARY_FOLDERS), None)
 
 
 def _files_of(module: str, roots: list[str]) -> list[Path]:

@@ -5,15 +5,15 @@ import functools
 import hashlib
 import re
 import sys
-import sysconfig
 import weakref
 from collections.abc import Iterator, Mapping
 from numbers import Number
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 PYTHON = "<python>:"
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 class Provided(NamedTuple):
@@ -136,6 +136,6 @@ def _content(cell: Any) -> Any:
 def _is_users(module: str) -> bool:
     package = str(module).partition(".")[0]
     file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package not in {*sys.stdlib_module_names, "distgan"} and (
-        package == "__main__" or not file.startswith(_LIBRARIES)
-    )
+    if package in {*sys.stdlib_module_names, "distgan", "torch"}:  # the last two also from a checkout
+        return False
+    return package == "__main__" or LIBRARY_FOLDERS.isdisjoint(Path(file).parts)

@@ -1,6 +1,7 @@
 """An object's digest follows its formula, and nothing else."""
 
-from types import SimpleNamespace
+import sys
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -39,3 +40,15 @@ def test_a_number_that_it_reads_counts(source, holding):
 )
 def test_its_surroundings_and_counters_do_not(source, holding):
     assert digest_of(source, w=holding(1)) == digest_of("# A comment.\n" + source, w=holding(2))
+
+
+def test_a_library_is_not_followed_wherever_it_is_installed(monkeypatch):
+    def with_library(constant, folder):
+        library = ModuleType("library")
+        library.__file__ = f"/elsewhere/{folder}/library.py"
+        monkeypatch.setitem(sys.modules, "library", library)
+        exec(f"def scaled(p): return {constant} * p", vars(library))
+        return digest_of("term = lambda p: library.scaled(p)", library=library)
+
+    assert with_library(1, "site-packages") == with_library(2, "site-packages")
+    assert with_library(1, "project") != with_library(2, "project")
