@@ -3,6 +3,7 @@
 import dis
 import functools
 import hashlib
+import itertools
 import re
 import sys
 import weakref
@@ -33,9 +34,9 @@ def provide(value: Any, taken: set[str], label: str | None = None) -> Any:
         return {key: provide(item, taken, key) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [provide(item, taken) for item in value]
-    name = first = PYTHON + str(label or getattr(value, "__name__", type(value).__name__))
-    while name in taken:
-        name = f"{first}_{sum(other.startswith(first) for other in taken) + 1}"
+    first = PYTHON + str(label or getattr(value, "__name__", type(value).__name__))
+    numbered = (f"{first}_{number}" for number in itertools.count(2))
+    name = next(name for name in itertools.chain([first], numbered) if name not in taken)
     taken.add(name)
     provided[name] = Provided(value, object_digest(value))
     return name
@@ -110,9 +111,8 @@ def _referred_to(function: FunctionType, codes: list[CodeType]) -> Iterator[Any]
     What it writes, such as a counter, is no part of its formula.
     """
     steps = [step for code in codes for step in dis.get_instructions(code)]
-    written = {
-        step.argval for step in steps if step.opname.startswith("STORE_") and "FAST" not in step.opname
-    }  # None for an item of a dict
+    stores = (step for step in steps if step.opname.startswith("STORE_") and "FAST" not in step.opname)
+    written = {step.argval for step in stores}  # None for an item of a dict
     words = dict.fromkeys(step.argval for step in steps if isinstance(step.argval, str) and step.argval not in written)
     cells = zip(function.__code__.co_freevars, map(_content, function.__closure__ or ()), strict=True)
     scope = function.__globals__ | dict(cells)

@@ -15,7 +15,7 @@ from distgan.core.errors import UserError
 from distgan.models.build import build_discriminator
 from distgan.runs.folder import RunFolder
 from distgan.snapshots.snapshot import StoredSnapshot, fill, open_snapshot
-from distgan.training.outputs.checkpoint import find_damage, read_attempt, read_tensors
+from distgan.training.outputs.checkpoint import find_damage, part_of, read_attempt, read_tensors
 
 Weights = dict[str, Tensor]
 
@@ -58,8 +58,4 @@ def _newest_checkpoint(model: str | PathLike[str]) -> Path | None:
 
 def _networks_in(checkpoint: Path) -> tuple[Weights, Weights]:
     state = read_tensors(checkpoint)
-    g, d = (
-        {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
-        for prefix in ("generator.", "discriminator.")
-    )
-    return g, d
+    return part_of(state, "generator"), part_of(state, "discriminator")

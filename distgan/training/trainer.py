@@ -29,6 +29,7 @@ from distgan.runtime.tuning import tune_device
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, buffers_saved_as_copies, compile_step
 from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
 from distgan.training.networks import build_objective, share_buffers
+from distgan.training.outputs.checkpoint import part_of
 from distgan.training.planning.choices import choose
 from distgan.training.planning.trials import takes_channels_last
 from distgan.training.step import Step
@@ -154,10 +155,8 @@ class Trainer:
                 live.copy_(tensors[name])
             elif name.startswith(("generator.", "discriminator.", "average.")):
                 raise UserError(f"The checkpoint's {name} does not fit the networks. Has a plug-in been edited?")
-        for prefix, replica in (("g_optimiser.", self.core.g), ("d_optimiser.", self.core.d)):
-            replica.optimisers.load_state(
-                {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-            )
+        self.core.g.optimisers.load_state(part_of(tensors, "g_optimiser"))
+        self.core.d.optimisers.load_state(part_of(tensors, "d_optimiser"))
         self.step = step
 
     def synchronise(self) -> None:

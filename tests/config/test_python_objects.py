@@ -5,7 +5,7 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from distgan.config.python_objects import object_digest
+from distgan.config.python_objects import object_digest, provide
 
 
 def digest_of(source, **scope):
@@ -52,3 +52,8 @@ def test_a_library_is_not_followed_wherever_it_is_installed(monkeypatch):
 
     assert with_library(1, "site-packages") == with_library(2, "site-packages")
     assert with_library(1, "project") != with_library(2, "project")
+
+
+def test_objects_of_one_name_are_numbered_past_the_names_in_use():
+    taken = {"<python>:len", "<python>:len_3"}
+    assert provide([len, len], taken) == ["<python>:len_2", "<python>:len_4"]

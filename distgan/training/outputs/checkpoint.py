@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,11 @@ def read_tensors(folder: Path) -> dict[str, Tensor]:
     if read_object(folder / DESCRIPTION)["version"] == 1:
         return _from_version_1(tensors)
     return tensors | read_sealed(frozen)[0] if frozen else tensors
+
+
+def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
+    """Those of one part, such as `generator`, by their names within it."""
+    return {name.removeprefix(f"{part}."): value for name, value in tensors.items() if name.startswith(f"{part}.")}
 
 
 def _frozen_file(folder: Path) -> Path | None:

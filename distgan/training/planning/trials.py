@@ -16,6 +16,7 @@ from distgan.models.plain import bare, copy_of, each_of, plain_modules
 from distgan.objectives.adversarial import LOSSES
 from distgan.objectives.objective import Objective
 from distgan.runtime.groups import BatchGroup
+from distgan.runtime.randomness import random_state_kept
 
 ROUND = 4  # samples that suit a minibatch deviation
 GROUP = 2
@@ -26,8 +27,7 @@ _WITHOUT_OWN = {"loss.d_terms": {}, "loss.g_terms": {}, "optim.g_optimizer": "Ad
 def trial_copy(objective: Objective, device: torch.device) -> Iterator[Objective]:
     """For passes that leave no trace, and compile and tune nothing. A user's terms and optimisers never see them."""
     uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    random = torch.random.fork_rng([device] * (device.type == "cuda"))
-    with uncompiled, random, torch.backends.cudnn.flags(True, benchmark=False):
+    with uncompiled, random_state_kept(device), torch.backends.cudnn.flags(True, benchmark=False):
         networks = copy_of(objective.generator), copy_of(objective.discriminator)
         trial = Objective(*networks, with_values(objective.settings, _WITHOUT_OWN), device)
         trial.channels_last = objective.channels_last
