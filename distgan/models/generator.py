@@ -17,6 +17,8 @@ class Generator(nn.Module):
 
     bn_group: BatchGroup | None = None
     """The trainer's BN groups, for calls that pass none."""
+    bounded = True
+    """A tanh holds the output to [-1, 1]."""
 
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__()
@@ -39,7 +41,8 @@ class Generator(nn.Module):
         in_step = self.training and group is not None  # any other caller may use `view`
         if group is None and self.training and self.bn_group and len(z) % self.bn_group.share == 0:
             group = self.bn_group
-        images = widen(self.synthesise(z, self.encode(z if labels is None else labels), group)).tanh()
+        images = widen(self.synthesise(z, self.encode(z if labels is None else labels), group))
+        images = images.tanh() if self.bounded else images
         return images if in_step else images.contiguous()
 
     def freeze(self) -> Self:
