@@ -119,9 +119,13 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
     rows = not kind or kind.has_rows
     drawable = classes and loss.adversarial != "relativistic"
     named = [name for name in (optim.g_optimizer, optim.d_optimizer) if ":" not in name]
+    adam = any("Adam" in name for name in named)
+    augment, burn_in = settings.augment, settings.burn_in
+    fixed_probability = augment.policy and not augment.adaptive
     return {
         "train": [
-            ("ema_start ema_ramp", train.ema_decay, "train.ema_decay above 0"),
+            ("ema_start ema_ramp", train.ema_decay or train.ema_half_life, "train.ema_decay above 0"),
+            ("ema_decay", not train.ema_half_life, "train.ema_half_life=null"),
             ("fake_conditions", drawable or train.fake_conditions == "copied", "classes, and an unpaired loss"),
         ],
         "optim": [
@@ -129,13 +133,22 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
             ("g_lr", optim.g_optimizer in named, "a class of torch.optim as optim.g_optimizer, not a function"),
             ("d_lr", optim.d_optimizer in named, "a class of torch.optim as optim.d_optimizer, not a function"),
             ("weight_decay", named, "a class of torch.optim as an optimiser, not a function"),
-            ("betas eps", any("Adam" in name for name in named), "Adam or one of its kin, named in the settings"),
+            ("betas eps", adam, "Adam or one of its kin, named in the settings"),
         ],
         "loss": [
             ("penalty_every", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
             ("lecam_decay lecam_start", loss.lecam, "loss.lecam above 0"),
         ],
-        "augment": [("target ramp_images", settings.augment.adaptive, "augment.adaptive=true")],
+        "augment": [
+            ("target ramp_images", augment.adaptive, "augment.adaptive=true"),
+            ("probability", fixed_probability, "an augment.policy, and augment.adaptive=false"),
+        ],
+        "burn_in": [
+            ("gamma", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
+            ("beta2_gap", adam, "Adam or one of its kin, named in the settings"),
+            ("steepness", burn_in.curve == "power" and burn_in.rate < 1, "burn_in.curve=power and a rate below 1"),
+            ("curve warmup rate gamma beta2_gap steepness tail", burn_in.images, "burn_in.images above 0"),
+        ],
         "snapshot": [("real_conditions", rows, "data with several labels or a vector for each image")],
         "eval": [
             (

@@ -5,7 +5,7 @@ from distgan.config.data import DataSettings
 from distgan.config.evaluation import EvalSettings
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.config.run import CheckpointSettings, LogSettings, RunSettings, SnapshotSettings
-from distgan.config.training import AugmentSettings, LossSettings, OptimSettings, TrainSettings
+from distgan.config.training import AugmentSettings, BurnInSettings, LossSettings, OptimSettings, TrainSettings
 
 
 class Settings(Section):
@@ -17,6 +17,7 @@ class Settings(Section):
     optim: OptimSettings = OptimSettings()
     loss: LossSettings = LossSettings()
     augment: AugmentSettings = AugmentSettings()
+    burn_in: BurnInSettings = BurnInSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     snapshot: SnapshotSettings = SnapshotSettings()
     log: LogSettings = LogSettings()

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from distgan.config.base import Section
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Factor = Annotated[float, Field(ge=1e-6, le=1)]
 
 
 class TrainSettings(Section):
@@ -28,6 +29,8 @@ class TrainSettings(Section):
     """Classes of fakes: drawn at the data's frequencies, or copied from the real batch, as other conditions are."""
     ema_decay: Fraction = 0.9999
     """Decay of the averaged generator at each step."""
+    ema_half_life: PositiveInt | None = None
+    """Its half-life in real images, in place of a decay. It rises from 0 over a burn-in."""
     ema_start: NonNegativeInt = 1000
     """Until this step the average is a copy."""
     ema_ramp: NonNegativeFloat = 0
@@ -88,6 +91,25 @@ class LossSettings(Section):
     """The same for G's loss."""
 
 
+class BurnInSettings(Section):
+    images: NonNegativeInt = 0
+    """Real images over which the rates, β₂ and γ move from their settings by the factors below. 0 moves nothing."""
+    curve: Literal["cosine", "power"] = "cosine"
+    """`cosine` is R3GAN's. `power` is R3GAN2's: the rates fall by a power, and γ and ln β₂ move geometrically."""
+    warmup: Fraction = 0
+    """The first share of the burn-in, in which the rates rise from 0 and all else waits."""
+    rate: Factor = 1
+    """The rates at the end, as a multiple of `optim.g_lr` and `optim.d_lr`."""
+    gamma: PositiveFloat = 1
+    """γ at the end, as a multiple of `loss.r1` and `loss.r2`."""
+    beta2_gap: Factor = 1
+    """1 − β₂ at the end, as a multiple of that in `optim.betas`. 0.1 takes 0.9 to 0.99."""
+    steepness: float = Field(5, ge=1)
+    """How many times faster than on average the rates fall at first, on the `power` curve."""
+    tail: PositiveFloat | None = None
+    """If set, the rates go on falling after the burn-in, by 1/√(1 + t/tail), where t counts burn-ins."""
+
+
 class AugmentSettings(Section):
     flip: bool = False
     """Mirror half of the real images. The generator learns the mirrored ones too."""
@@ -95,8 +117,10 @@ class AugmentSettings(Section):
     """Spread each real pixel evenly over its grey level."""
     policy: tuple[Literal["color", "translation", "cutout", "geometry"], ...] = ()
     """Differentiable augmentation of all that D sees. DiffAugment is `[color, translation, cutout]`."""
+    probability: Factor = 1
+    """With which each part applies to an image. It rises from 0 over a burn-in."""
     adaptive: bool = False
-    """Apply each part with a probability that follows D's overfitting, not always."""
+    """Let that probability follow D's overfitting instead."""
     target: Fraction = 0.6
     """The mean sign of D's real logits that the probability steers to."""
     ramp_images: PositiveInt = 500_000

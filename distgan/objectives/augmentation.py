@@ -76,12 +76,16 @@ class Augmentation(nn.Module):
 
     def __init__(self, settings: AugmentSettings, batch_size: int) -> None:
         super().__init__()
-        if "geometry" in settings.policy and not settings.adaptive:
-            raise UserError("Applied always, `geometry` hides from D which way is up. Set augment.adaptive=true.")
+        if "geometry" in settings.policy and not settings.adaptive and settings.probability > MAX_GEOMETRY_PROBABILITY:
+            raise UserError(
+                "Applied so often, `geometry` hides from D which way is up. "
+                f"Set augment.adaptive=true, or an augment.probability of at most {MAX_GEOMETRY_PROBABILITY}."
+            )
         if settings.adaptive and not settings.policy:
             raise UserError("augment.adaptive has nothing to apply. Set augment.policy=color,translation,cutout.")
         self.settings, self.pace = settings, batch_size / settings.ramp_images
-        self.register_buffer("probability", torch.tensor(float(not settings.adaptive)), persistent=settings.adaptive)
+        first = 0.0 if settings.adaptive else float(settings.probability)
+        self.register_buffer("probability", torch.tensor(first), persistent=settings.adaptive)
 
     def forward(self, images: Tensor, labels: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         policy = self.settings.policy

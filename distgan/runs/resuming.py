@@ -39,7 +39,10 @@ FREE = (
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
 )
 # These, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
-RECIPE = ("optim.", "loss.", "augment.", "train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_")
+RECIPE = (
+    *("optim.", "loss.", "augment.", "burn_in."),
+    *("train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_"),
+)
 EDITED = "the code of "
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
 CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"

@@ -1,7 +1,6 @@
 """All that differs from step to step, as tensors: the real batch, the noise and the average's weight."""
 
 import hashlib
-import math
 from typing import NamedTuple
 
 import torch
@@ -12,6 +11,7 @@ from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.objectives.augmentation import DRAWS_PER_PART
+from distgan.objectives.schedules import average_decay
 from distgan.runtime.ranks import Runtime
 
 
@@ -43,22 +43,6 @@ class StepInputs(NamedTuple):
 
 def stream_seed(seed: int, purpose: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:7])
-
-
-def rate_factor(settings: Settings, step: int) -> float:
-    """For the step that follows `step` finished ones."""
-    optim = settings.optim
-    rising = min(1, (step + 1) / (optim.warmup + 1))
-    progress = min(1, max(0, step - optim.decay_start) / max(1, settings.train.steps - optim.decay_start))
-    falling = {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
-    return rising * falling[optim.schedule]
-
-
-def average_decay(settings: Settings, step: int) -> float:
-    train = settings.train
-    if step < train.ema_start:
-        return 0.0
-    return min(train.ema_decay, 0.5 ** (1 / (train.ema_ramp * (step + 1)))) if train.ema_ramp else train.ema_decay
 
 
 class InputMaker:

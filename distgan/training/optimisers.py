@@ -5,6 +5,7 @@ import io
 import pickle
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from distgan.config.plugins import resolve
 from distgan.config.training import OptimSettings
 from distgan.core.errors import UserError, notify
+from distgan.training.moving_beta import MovingBeta2
 
 OPTIMISERS = {name: each for name, each in vars(torch.optim).items() if Optimizer in getattr(each, "__mro__", ())[1:]}
 _NOT_STATE = ("params", "lr", "initial_lr")  # the rates follow from the step
@@ -42,6 +44,8 @@ class Optimisers:
         self._forgotten = "exp_avg" if name in ("Adam", "AdamW") and not settings.betas[0] else None
         self._first = [dict(group, lr=rate if name in OPTIMISERS else float(group["lr"])) for group in self.groups]
         self._factor, self._scheduled = 1.0, 0
+        self._has_betas = name in OPTIMISERS and "betas" in self.groups[0]
+        self._moving: MovingBeta2 | None = None
 
     @property
     def groups(self) -> list[dict[str, Any]]:
@@ -71,6 +75,16 @@ class Optimisers:
                 else:
                     group["lr"] = first["lr"] * factor
 
+    def set_beta2(self, beta2: float, last: float) -> None:
+        """On its way to `last`. The optimiser of a user's function keeps its own."""
+        if not self._has_betas:
+            return
+        (group,), (first,) = self.groups, self._first
+        if group.get("fused"):
+            self._moving = self._moving or MovingBeta2(last, group["params"][0])
+            self._moving.set(beta2)
+        group["betas"] = first["betas"] = (group["betas"][0], last if self._moving else beta2)
+
     def step(self, overflow: Tensor | None) -> None:
         """A fused optimiser skips an overflow on the device. For another it has to be read back."""
         for optimiser in self.optimisers:
@@ -78,7 +92,8 @@ class Optimisers:
                 optimiser.found_inf = overflow.float()
             elif overflow:
                 continue
-            optimiser.step()
+            with self._moving.applied(optimiser, overflow) if self._moving else nullcontext():
+                optimiser.step()
 
     def state(self) -> dict[str, Tensor]:
         """As `Adam.exp_avg.conv1.weight`. What is no tensor lies serialised under `Adam.rest`."""

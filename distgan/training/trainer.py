@@ -22,12 +22,13 @@ from distgan.models.generator import Generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.models.plain import PlainGenerator, bare, copy_of, torch_statistics_retaken
 from distgan.models.spectral import converge_spectral_vectors
+from distgan.objectives import schedules
 from distgan.runtime.groups import neighbours
 from distgan.runtime.randomness import seed_all
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import tune_device
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, buffers_saved_as_copies, compile_step
-from distgan.training.inputs import InputMaker, StepInputs, rate_factor, stream_seed
+from distgan.training.inputs import InputMaker, StepInputs, stream_seed
 from distgan.training.networks import build_objective, share_buffers
 from distgan.training.outputs.checkpoint import part_of
 from distgan.training.planning.choices import choose
@@ -92,8 +93,7 @@ class Trainer:
 
     def advance(self, images: Tensor, conditions: Tensor) -> None:
         """One step on this rank's uint8 images, (D steps, samples, H, W, C), and their conditions."""
-        for replica in (self.core.g, self.core.d):
-            replica.optimisers.begin_step(self.step, rate_factor(self.settings, self.step))
+        self._follow_schedules()
         if self.has_own_code:  # so that dropout and the like need no stored state
             seed_all(
                 stream_seed(self.settings.run.seed, f"rank {self.runtime.rank} step {self.step}"), self.runtime.device
@@ -125,7 +125,8 @@ class Trainer:
             metrics[f"{name}_lr"] = replica.optimisers.rate
             if replica.scaled:
                 metrics[f"{name}_loss_scale"] = replica.loss_scale.item()
-        if self.settings.augment.adaptive:
+        metrics |= schedules.burn_in_values(self.settings, max(0, self.step - 1))
+        if self.settings.augment.adaptive or (self.settings.augment.policy and self.settings.burn_in.images):
             metrics["augment_probability"] = self.objective.augment.probability.item()
         if reset:
             core.metric_sums.zero_()
@@ -183,6 +184,15 @@ class Trainer:
         with self.runtime.autocast(), torch_statistics_retaken(generator, stale):
             take_standing_statistics(generator, self._standing_batches())
         return generator
+
+    def _follow_schedules(self) -> None:
+        settings, last_beta2 = self.settings, schedules.last_beta2(self.settings)
+        for replica in (self.core.g, self.core.d):
+            replica.optimisers.begin_step(self.step, schedules.rate_factor(settings, self.step))
+            if last_beta2 != settings.optim.betas[1]:
+                replica.optimisers.set_beta2(schedules.beta2(settings, self.step), last_beta2)
+        if settings.burn_in.images and not settings.augment.adaptive:
+            self.objective.augment.probability.fill_(settings.augment.probability * schedules.rise(settings, self.step))
 
     def _modules(self) -> dict[str, nn.Module]:
         terms = {f"terms.{name}": term for name, term in self.objective.terms.items()}

@@ -73,6 +73,7 @@ RECIPE_CHANGES = {
     "augment.policy": ["cutout"],
     "augment.target": 0.99,
     "augment.ramp_images": 7,
+    "augment.probability": 0.01,
 }
 # These choose other rows of this test, or have tests of their own, of speed, files or data.
 ELSEWHERE = (
@@ -80,6 +81,8 @@ ELSEWHERE = (
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss", "train.init_from"),
     *("discriminator.others", "loss.d_terms", "loss.g_terms"),
+    *(key for key in setting_fields() if key.startswith("burn_in.")),
+    "train.ema_half_life",
 )
 SUPERRES = "generator.architecture=superres discriminator.architecture=superres"
 
@@ -177,6 +180,7 @@ def review(config, *overrides, size=32, earlier=None):
         ("generator.attention_stages=9", "from 0 to 2"),
         ("discriminator.attention=64", r"of \[4, 8, 16\]"),
         ("eval.count=100", "eval.every"),
+        ("burn_in.rate=0.5", "burn_in.images above 0"),
     ],
 )
 def test_an_idle_setting_is_refused_on_the_command_line(override, need):

@@ -24,6 +24,7 @@ from distgan.training.planning import choices
 from distgan.training.planning.footprint import measure_footprint
 from tests.helpers import distgan, run
 from tests.networks import CPU, advanced, float64, make_trainer, spec_of
+from tests.training.test_schedules import SHORT_BURN_IN
 from tests.training.test_step import EVERYTHING
 
 
@@ -102,7 +103,7 @@ class RecordedGraph(TorchDispatchMode):
 
 def test_replays_get_fresh_noise_data_and_rates(monkeypatch):
     """The mock GPU captures for real, but gives no values."""
-    recipe = (*EVERYTHING, "optim.schedule=linear", "train.ema_start=6", "loss.lecam_start=7")
+    recipe = (*EVERYTHING, *SHORT_BURN_IN, "optim.schedule=linear", "train.ema_start=6", "loss.lecam_start=7")
     trainer = make_trainer(*recipe)
 
     def capture(work, stream):

@@ -12,7 +12,7 @@ from distgan.models.discriminator import Verdict
 from distgan.models.families import HEADS
 from distgan.models.heads import Projection
 from distgan.models.spectral import weighted_layers
-from distgan.training.inputs import average_decay, rate_factor
+from distgan.objectives.schedules import average_decay, rate_factor
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 
 EVERYTHING = (

@@ -14,6 +14,7 @@ from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
 from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
 from distgan.models.families import GENERATORS, TRUNKS, model_spec
+from distgan.objectives.schedules import describe_burn_in
 
 
 def review_settings(
@@ -30,6 +31,8 @@ def review_settings(
     object_to(here, settings, replace(origin, typed=frozenset()), earlier.get("settings", {}))
     for key in () if earlier else sorted(missed.keys() - origin.given):
         notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")
+    if settings.burn_in.images:
+        notify(describe_burn_in(settings))
 
 
 def _idle_reading(shards: ShardSet) -> dict[str, str]:
