@@ -9,13 +9,15 @@ from distgan.config.base import Section
 
 class NetworkSettings(Section):
     architecture: str = "resnet"
-    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, or your own as `file.py:Name`, such as a plain module."""
+    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, `transformer`, or your own as `file.py:Name`."""
     width: int = Field(64, ge=1, le=2048)
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """Of the width, stage by stage; by default BigGAN's for the image size. The 4×4 end stretches to fit the size."""
     depth: PositiveInt = 2
-    """Blocks in each stage of `deep`."""
+    """Blocks in each stage of `deep`, or in all of a `transformer`."""
+    patch: PositiveInt | None = Field(None, le=64)
+    """Side of a `transformer`'s patches. By default 2, or as much more as keeps to 16×16 tokens."""
     learned_shortcuts: bool = False
     """StudioGAN's variant of `deep`: shortcuts are 1×1 convolutions, and D pools before a block's last ReLU."""
     attention: tuple[PositiveInt, ...] = ()
@@ -57,11 +59,11 @@ class DiscriminatorSettings(NetworkSettings):
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
     head: str = "projection"
-    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or `file.py:Name`."""
+    """`projection`, `mapped`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, `file.py:Name`."""
     head_bias: bool = True
     """The logit has a bias."""
     head_width: PositiveInt | None = None
-    """Width of the head's embedding: by default 128 for `concat-hidden` and 512 for `reacgan`."""
+    """Of the head's embedding: by default 128 for `concat-hidden`, 512 for `reacgan`, 8/3 of D's for `mapped`."""
     head_weight: NonNegativeFloat | None = None
     """Weight of the head's classification loss: by default 1, and 0.5 for `reacgan`."""
     margin: float = 0.98

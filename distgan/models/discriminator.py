@@ -11,6 +11,7 @@ from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.core.errors import UserError
 from distgan.models.conditioning import ConditionEncoder
+from distgan.models.generator import last_draft
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import full_precision, widen
 
@@ -20,7 +21,7 @@ Role = Literal["real", "fake", "generator"]
 
 class Verdict(NamedTuple):
     logits: Tensor
-    """(N,)"""
+    """(N,), or (N, scales)."""
     extra: Tensor | None = None
     """(N, …), for the head's own loss."""
 
@@ -36,11 +37,14 @@ class Trunk(nn.Module):
     """Channels that reach the middle stage, without the joined ones."""
     width: int
     """Channels that leave the last stage."""
+    takes_drafts = False
+    """The first stage also takes all of a generator's drafts, (N, K, C, H, W), and not only the last."""
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
         super().__init__()
 
     def pool(self, x: Tensor) -> Tensor:
+        """(N, width); or (N, scales, width), with the finest last, for the head to judge one by one."""
         return widen(F.relu(x)).sum((2, 3))
 
 
@@ -90,7 +94,7 @@ class Discriminator(nn.Module):
         self.visited_stage = {"input": 0, "middle": len(self.trunk.stages) // 2, None: None}[head.visits]
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The logits, (N,)."""
+        """The logits: (N,), or (N, scales) from a trunk with several."""
         images = images.flatten(1).view(images.shape)  # so that their gradient is contiguous, as a penalty may assume
         return self.judge(images, labels).logits
 
@@ -99,17 +103,24 @@ class Discriminator(nn.Module):
         y = self.encode(labels)
         features, term = self._through_trunk(images, y)
         with full_precision(features):
-            logits, extra = self.head(features, y)
+            if features.ndim == 2:
+                logits, extra, *_ = self.head(features, y)
+            else:
+                scales = [self.head(each, y) for each in features.unbind(1)]
+                logits, extra = torch.stack([each.logits for each in scales], 1), scales[-1].extra
         return Verdict(logits if term is None else logits + term, extra)
 
     def features(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
         """What the head sees, (N, width). Only a head that joins the labels to the trunk's maps needs them."""
         if labels is None and self.joins_labels:
             raise ValueError("This discriminator joins the labels to its feature maps: call features(images, labels).")
-        return self._through_trunk(images, None if labels is None else self.encode(labels))[0]
+        features = self._through_trunk(images, None if labels is None else self.encode(labels))[0]
+        return features if features.ndim == 2 else features[:, -1]
 
     def _through_trunk(self, images: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        x, term = images.contiguous(memory_format=torch.channels_last), None
+        x, term = images, None
+        if not self.trunk.takes_drafts:
+            x = last_draft(images).contiguous(memory_format=torch.channels_last)
         for index, stage in enumerate(self.trunk.stages):
             if index == self.visited_stage and y is not None:
                 x, term = self.head.visit(x, y)

@@ -45,6 +45,10 @@ class Generator(nn.Module):
         images = images.tanh() if self.bounded else images
         return images if in_step else images.contiguous()
 
+    def drafts(self, z: Tensor, labels: Tensor, group: BatchGroup | None = None) -> Tensor:
+        """What the step shows D: the images, or (N, K, C, H, W) from a family that makes them in K ever finer goes."""
+        return self(z, labels, group)
+
     def freeze(self) -> Self:
         """Eval mode, with spectral norm and the folds computed once. It no longer follows edits to its weights."""
         self.thaw().eval().requires_grad_(False)
@@ -67,6 +71,11 @@ class Generator(nn.Module):
     @property
     def frozen(self) -> bool:
         return not self.training and any(layer.prepared is not None for layer in weighted_layers(self))
+
+
+def last_draft(images: Tensor) -> Tensor:
+    """The finished images among what `Generator.drafts` gives."""
+    return images[:, -1] if images.ndim == 5 else images
 
 
 def _prepare_again(generator: Generator, _: object) -> None:

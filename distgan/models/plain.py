@@ -14,7 +14,7 @@ from distgan.config.data import DataSpec
 from distgan.config.model import GeneratorSettings
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
-from distgan.models.generator import Generator
+from distgan.models.generator import Generator, last_draft
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import widen
 
@@ -67,7 +67,7 @@ def plain_modules(generator: Generator, discriminator: nn.Module) -> list[nn.Mod
 def verdict(discriminator: nn.Module, images: Tensor, labels: Tensor) -> Verdict:
     if isinstance(discriminator, Discriminator):
         return discriminator.judge(images, labels)
-    return Verdict(widen(discriminator(images, labels)))
+    return Verdict(widen(discriminator(last_draft(images), labels)))
 
 
 def joined(verdicts: list[Verdict]) -> Tensor:

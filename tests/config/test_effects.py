@@ -23,6 +23,7 @@ NETWORK_CHANGES = {
     "width": 24,
     "multipliers": [3, 3],
     "depth": 3,
+    "patch": 4,
     "attention": [8],
     "attention_stages": [0],
     "spectral_eps": 1e-3,
@@ -130,6 +131,11 @@ def blueprint(settings, spec, section):
         ("discriminator.head=concat-input", "vector", 16),
         ("generator.architecture=deep discriminator.architecture=deep discriminator.head=adcgan", "class", 32),
         (f"{SUPERRES} discriminator.head=concat-hidden", "class", 32),
+        (
+            "generator.architecture=transformer discriminator.architecture=transformer discriminator.head=mapped",
+            "class",
+            8,
+        ),
     ],
 )
 def test_a_network_s_setting_is_idle_exactly_where_it_changes_nothing(recipe, kind, size):

@@ -34,15 +34,21 @@ class Registry(UserDict[str, Any]):
         return {setting: " or ".join(names) for setting, names in readers.items() if name not in names}
 
 
+_BATCH_NORMED = "multipliers bn_eps output_bn_eps"
+_ATTENDING = "attention attention_stages"
+_RESIDUAL_TRUNK = f"multipliers rectified_shortcut {_ATTENDING}"
+
 GENERATORS = Registry(
-    resnet=Family("families.resnet:ResNetGenerator", "embedding attention attention_stages split_z spectral_tables"),
-    deep=Family("families.deep:DeepGenerator", "embedding attention attention_stages depth learned_shortcuts"),
-    superres=Family("families.superres:SuperResolutionGenerator", condition=Condition(kind="image")),
+    resnet=Family("families.resnet:ResNetGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding split_z spectral_tables"),
+    deep=Family("families.deep:DeepGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts"),
+    superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, Condition(kind="image")),
+    transformer=Family("families.transformer.generator:TransformerGenerator", "embedding depth patch"),
 )
 TRUNKS = Registry(
-    resnet=Family("families.resnet:ResNetTrunk", "wide thin_first pool_to_4"),
-    deep=Family("families.deep:DeepTrunk", "pool_to_4 depth learned_shortcuts"),
-    superres=Family("families.superres:SuperResolutionTrunk", "wide thin_first"),
+    resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4"),
+    deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts"),
+    superres=Family("families.superres:SuperResolutionTrunk", f"{_RESIDUAL_TRUNK} wide thin_first"),
+    transformer=Family("families.transformer.discriminator:TransformerTrunk", "depth patch"),
 )
 HEADS = Registry(
     {
@@ -52,6 +58,7 @@ HEADS = Registry(
         "acgan": Family("heads:AuxiliaryClassifier", "head_weight"),
         "reacgan": Family("heads:RebootedClassifier", "head_width head_weight margin temperature"),
         "adcgan": Family("heads:DiscriminativeClassifier", "head_weight"),
+        "mapped": Family("families.transformer.discriminator:MappedProjection", "head_width"),
         "none": Family("heads:Unconditional"),
     }
 )
