@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from distgan.core.errors import UserError
 
-SIDE = 224
 POSITION_OFFSET = 0.1
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -17,6 +16,7 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Dinov2(nn.Module):
     """From NCHW in [0, 255], of `SIDE` pixels, to the class token and then the patches' tokens, row by row."""
 
+    SIDE = 224
     mean: Tensor
     std: Tensor
 
@@ -33,8 +33,8 @@ class Dinov2(nn.Module):
         if report["missing_keys"]:  # transformers would leave them random
             raise UserError(f"'{folder}' is no DINOv2: it lacks {min(report['missing_keys'])}. Name another folder.")
         embeddings = model.embeddings
-        positions = _positions(embeddings.position_embeddings.detach().float(), SIDE // model.config.patch_size)
-        embeddings.position_embeddings = nn.Parameter(positions)
+        trained, across = embeddings.position_embeddings.detach().float(), self.SIDE // model.config.patch_size
+        embeddings.position_embeddings = nn.Parameter(_positions(trained, across))
         self.model = model.float().eval().requires_grad_(False)
         self.width: int = model.config.hidden_size
         for name, values in (("mean", MEAN), ("std", STD)):
