@@ -109,6 +109,8 @@ def _discriminator(settings: Settings, spec: DataSpec | None) -> Iterator[_Rule]
         return
     yield "pool_to_4", spec is None or 32 <= spec.size < 64, "images of 32 to 63 pixels"
     yield "head_width", not own_condition(settings.generator.architecture), "data with labels"
+    biased = d.head != "projection" or d.architecture not in ("r3gan", "r3gan2")
+    yield "head_bias", biased, "a head with an unconditional term, which R3GAN's projection lacks"
     yield from _network(d, "discriminator", TRUNKS)
     yield from _unread(HEADS, d.head, "discriminator.head")
 

@@ -1,6 +1,6 @@
 """The two networks."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -9,13 +9,15 @@ from distgan.config.base import Section
 
 class NetworkSettings(Section):
     architecture: str = "resnet"
-    """`resnet` (SNGAN and BigGAN), `deep`, `superres`, `transformer`, or your own as `file.py:Name`."""
+    """`resnet` (SNGAN, BigGAN), `deep`, `superres`, `r3gan`, `r3gan2`, `transformer`, or yours as `file.py:Name`."""
     width: int = Field(64, ge=1, le=2048)
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
-    """Of the width, stage by stage; by default BigGAN's for the image size. The 4×4 end stretches to fit the size."""
+    """Of the width, stage by stage; by default BigGAN's, or 1 in R3GAN. The 4×4 end stretches to fit the size."""
     depth: PositiveInt = 2
-    """Blocks in each stage of `deep`, or in all of a `transformer`."""
+    """Blocks in each stage of `deep`, `r3gan` and `r3gan2`, or in all of a `transformer`."""
+    group_width: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = 16
+    """Channels in a group of R3GAN's 3×3 convolutions: one number, or one for each stage as with `multipliers`."""
     patch: PositiveInt | None = Field(None, le=64)
     """Side of a `transformer`'s patches. By default 2, or as much more as keeps to 16×16 tokens."""
     learned_shortcuts: bool = False

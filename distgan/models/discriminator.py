@@ -37,6 +37,8 @@ class Trunk(nn.Module):
     """Channels that reach the middle stage, without the joined ones."""
     width: int
     """Channels that leave the last stage."""
+    projection: "ClassVar[type[Head] | None]" = None
+    """The family's own form of the head `projection`, if it has one."""
     takes_drafts = False
     """The first stage also takes all of a generator's drafts, (N, K, C, H, W), and not only the last."""
 
@@ -60,8 +62,8 @@ class Head(nn.Module):
         super().__init__()
 
     @classmethod
-    def variant(cls, kind: Kind) -> "type[Head]":
-        """The class that does this head's work for a kind of condition."""
+    def variant(cls, kind: Kind, trunk: type[Trunk]) -> "type[Head]":
+        """The class that does this head's work for a kind of condition and a trunk."""
         return cls
 
     @classmethod
@@ -81,7 +83,7 @@ class Discriminator(nn.Module):
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: type[Trunk], head: type[Head]) -> None:
         super().__init__()
         self.encode = ConditionEncoder(spec.condition)
-        head = head.variant(self.encode.kind)
+        head = head.variant(self.encode.kind, trunk)
         if spec.condition.kind not in head.kinds:
             raise UserError(
                 f"discriminator.head={settings.head} needs a condition of kind {' or '.join(head.kinds)}, and this "

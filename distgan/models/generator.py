@@ -17,6 +17,8 @@ class Generator(nn.Module):
 
     bn_group: BatchGroup | None = None
     """The trainer's BN groups, for calls that pass none."""
+    noise_dim = 0
+    """The last so many numbers of z are maps of noise, which truncation leaves alone."""
     bounded = True
     """A tanh holds the output to [-1, 1]."""
 

@@ -53,10 +53,10 @@ class Projection(Unconditional):
         self.embedding = Embedding(len(spec.condition.names), trunk.width, settings)
 
     @classmethod
-    def variant(cls, kind: Kind) -> type[Head]:
-        if cls is not Projection or kind.names:
+    def variant(cls, kind: Kind, trunk: type[Trunk]) -> type[Head]:
+        if cls is not Projection:
             return cls
-        return SpatialProjection if kind.spatial else Unconditional
+        return SpatialProjection if kind.spatial else trunk.projection or (cls if kind.names else Unconditional)
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
         return Verdict(_projected(self.embedding(y), features, self.realness(features)))

@@ -48,6 +48,8 @@ class Weighted(nn.Module):
 
     u: Tensor | None
     prepared: Tensor | None
+    deviation: float | None = None
+    """Of the first weights, in a family that knows no other scheme."""
 
     def __init__(self, shape: tuple[int, ...], settings: NetworkSettings | None, bias: bool, spectral: bool) -> None:
         super().__init__()
@@ -65,7 +67,9 @@ class Weighted(nn.Module):
         return f"weight={tuple(self.weight.shape)}, bias={self.bias is not None}, spectral={self.u is not None}"
 
     def initialise(self, scheme: str) -> None:
-        if scheme == "orthogonal":
+        if self.deviation is not None:
+            nn.init.normal_(self.weight, std=self.deviation)
+        elif scheme == "orthogonal":
             nn.init.orthogonal_(self.weight)
         elif scheme == "normal":
             nn.init.normal_(self.weight, std=0.02)
@@ -73,6 +77,9 @@ class Weighted(nn.Module):
             nn.init.xavier_uniform_(self.weight, self.glorot_gain)
         if self.u is not None:
             self.u.copy_(F.normalize(torch.randn_like(self.u), dim=0))
+
+    def constrain(self) -> None:
+        """Follows each update, for a layer that keeps its stored weight within bounds."""
 
     def arrange(self, weight: Tensor, half: torch.dtype | None) -> Tensor:
         """From the normalised weight to the tensor that `forward` computes with."""

@@ -21,6 +21,12 @@ def stretch(from_small_end: Sequence[int], length: int) -> list[int]:
     return ([from_small_end[0]] * length + list(from_small_end))[-length:]
 
 
+def centre(images: Tensor, size: int) -> Tensor:
+    """A size that no doubling reaches, such as 50, is cut from the next."""
+    margin = (images.shape[-1] - size) // 2
+    return images if images.shape[-1] == size else images[..., margin : margin + size, margin : margin + size]
+
+
 class Stage(nn.ModuleList):
     """Blocks that run in turn. With `recompute`, the backward pass makes their activations again."""
 

@@ -32,8 +32,7 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[obj
 def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """Suspend autocast on a tensor's device."""
     kind = like.device.type
-    active = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if active else nullcontext()
+    return torch.autocast(kind, enabled=False) if _casts(kind) else nullcontext()
 
 
 @contextmanager
@@ -49,6 +48,16 @@ def plain_float32(device: torch.device, tf32: bool = False) -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
+
+
+def narrow(tensor: Tensor) -> Tensor:
+    """In autocast's format, if that is on."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if _casts(kind) else tensor
+
+
+def _casts(kind: str) -> bool:
+    return kind != "meta" and torch.is_autocast_enabled(kind)
 
 
 def widen(tensor: Tensor) -> Tensor:

@@ -167,6 +167,8 @@ class Replica:
         self._attach()
         self.optimisers.step(overflow)
         self._attach()
+        with torch.no_grad():
+            self.constrain_all()
         if overflow is None:
             return norm
         grows = self.updates_at_scale >= SCALE_GROWS_AFTER
@@ -180,6 +182,11 @@ class Replica:
         sigmas, vectors = power_iterations(weights, self.vectors, self.eps)
         kernels = [layer.prepare(sigma, self.half) for layer, sigma in zip(self.layers, sigmas, strict=True)]
         return kernels, vectors + [sigma.detach() for sigma in sigmas]
+
+    def constrain_all(self) -> None:
+        for layer in self.layers:
+            if layer.weight.requires_grad:
+                layer.constrain()
 
     def _attach(self) -> None:
         """Make each parameter and its gradient views of the flat tensors. A user's code may have assigned others."""

@@ -24,6 +24,7 @@ NETWORK_CHANGES = {
     "multipliers": [3, 3],
     "depth": 3,
     "patch": 4,
+    "group_width": 2,
     "attention": [8],
     "attention_stages": [0],
     "spectral_eps": 1e-3,
@@ -130,6 +131,8 @@ def blueprint(settings, spec, section):
         ("discriminator.head=acgan", "multilabel", 16),
         ("discriminator.head=concat-input", "vector", 16),
         ("generator.architecture=deep discriminator.architecture=deep discriminator.head=adcgan", "class", 32),
+        ("generator.architecture=r3gan discriminator.architecture=r3gan2", "class", 16),
+        ("generator.architecture=r3gan2 discriminator.architecture=r3gan", "none", 16),
         (f"{SUPERRES} discriminator.head=concat-hidden", "class", 32),
         (
             "generator.architecture=transformer discriminator.architecture=transformer discriminator.head=mapped",

@@ -34,21 +34,27 @@ class Registry(UserDict[str, Any]):
         return {setting: " or ".join(names) for setting, names in readers.items() if name not in names}
 
 
-_BATCH_NORMED = "multipliers bn_eps output_bn_eps"
+_WEIGHTS = "init spectral_norm spectral_eps"
+_BATCH_NORMED = f"{_WEIGHTS} multipliers bn_eps output_bn_eps"
+_BOTTLENECKS = "multipliers depth group_width"
 _ATTENDING = "attention attention_stages"
-_RESIDUAL_TRUNK = f"multipliers rectified_shortcut {_ATTENDING}"
+_RESIDUAL_TRUNK = f"{_WEIGHTS} multipliers rectified_shortcut {_ATTENDING}"
 
 GENERATORS = Registry(
     resnet=Family("families.resnet:ResNetGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding split_z spectral_tables"),
     deep=Family("families.deep:DeepGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts"),
     superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, Condition(kind="image")),
-    transformer=Family("families.transformer.generator:TransformerGenerator", "embedding depth patch"),
+    transformer=Family("families.transformer.generator:TransformerGenerator", f"{_WEIGHTS} embedding depth patch"),
+    r3gan=Family("families.r3gan:R3GANGenerator", f"{_BOTTLENECKS} embedding"),
+    r3gan2=Family("families.r3gan2:R3GAN2Generator", f"{_BOTTLENECKS} embedding"),
 )
 TRUNKS = Registry(
     resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4"),
     deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts"),
     superres=Family("families.superres:SuperResolutionTrunk", f"{_RESIDUAL_TRUNK} wide thin_first"),
-    transformer=Family("families.transformer.discriminator:TransformerTrunk", "depth patch"),
+    transformer=Family("families.transformer.discriminator:TransformerTrunk", f"{_WEIGHTS} depth patch"),
+    r3gan=Family("families.r3gan:R3GANTrunk", _BOTTLENECKS),
+    r3gan2=Family("families.r3gan2:R3GAN2Trunk", _BOTTLENECKS),
 )
 HEADS = Registry(
     {

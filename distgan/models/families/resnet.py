@@ -15,7 +15,7 @@ from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Conv, Embedding, Linear, Resample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, PlainBatchNorm, modulations
-from distgan.models.stages import attended_stages, doublings, stretch
+from distgan.models.stages import attended_stages, centre, doublings, stretch
 from distgan.runtime.groups import BatchGroup
 
 # BigGAN's widths by the number of doublings: G's from its first map on, D's for each block's output.
@@ -92,9 +92,7 @@ class DoublingGenerator(Generator):
         x = x.contiguous(memory_format=torch.channels_last)
         for stage, code in zip(self.stages, codes, strict=True):
             x = stage(x, code, group)
-        images, size = self.output(x, group), self.spec.size
-        margin = (images.shape[-1] - size) // 2  # a size that no doubling reaches, such as 50, is cut from the next
-        return images if images.shape[-1] == size else images[..., margin : margin + size, margin : margin + size]
+        return centre(self.output(x, group), self.spec.size)
 
 
 class ResNetGenerator(DoublingGenerator):

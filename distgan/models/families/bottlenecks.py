@@ -1,0 +1,131 @@
+"""The stages that R3GAN and R3GAN2 share: blocks x + 1×1(lrelu(grouped 3×3(lrelu(1×1(x))))), and bilinear resampling.
+
+Nearly all their arithmetic is in the 1×1s. These commute with resampling, and two in a row make one. So a stage runs
+its outermost 1×1 at the lower resolution, or on the image's few channels.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from distgan.config.model import NetworkSettings
+from distgan.models.stages import stretch
+from distgan.runtime.precision import full_precision
+
+SLOPE = 0.2
+EXPANSION = 2
+
+
+class Kernels(NamedTuple):
+    """A block's weights as it computes with them."""
+
+    expand: Tensor
+    expand_bias: Tensor
+    grouped: Tensor
+    grouped_bias: Tensor | None
+    contract: Tensor
+    noise_gain: Tensor | None = None
+
+
+def widths_from_small_end(settings: NetworkSettings, count: int, reverse: bool = False) -> list[tuple[int, int]]:
+    """Each stage's channels, and those of one group of its 3×3s. D's settings start at the image: pass `reverse`."""
+    groups = settings.group_width if isinstance(settings.group_width, tuple) else (settings.group_width,)
+    multipliers, group_widths = (
+        stretch(values[:: -1 if reverse else 1], count) for values in (settings.multipliers or (1,), groups)
+    )
+    widths = [settings.width * multiplier for multiplier in multipliers]
+    return [(width, math.gcd(EXPANSION * width, group)) for width, group in zip(widths, group_widths, strict=True)]
+
+
+def activate(x: Tensor) -> Tensor:
+    return F.leaky_relu_(x, SLOPE)
+
+
+def generator_stage(
+    x: Tensor, blocks: Sequence[Kernels], noises: Sequence[Tensor | None], up: bool, leave: Tensor | None
+) -> Tensor:
+    """Upsampling, the blocks, and the 1×1 `leave` to another width or to the image."""
+    for index, (block, noise) in enumerate(zip(blocks, noises, strict=True)):
+        if up and not index:
+            hidden, x = upsample(F.conv2d(x, block.expand)) + _map(block.expand_bias, x), upsample(x)
+        else:
+            hidden = F.conv2d(x, block.expand, block.expand_bias)
+        if noise is not None and block.noise_gain is not None:
+            hidden = torch.addcmul(hidden, noise.to(hidden.dtype), _map(block.noise_gain, hidden))
+        hidden = _middle(hidden, block)
+        if index == len(blocks) - 1 and leave is not None and len(leave) < x.shape[1]:
+            return F.conv2d(x, leave) + F.conv2d(hidden, _chained(block.contract, leave))
+        x = x + F.conv2d(hidden, block.contract)
+    return x if leave is None else F.conv2d(x, leave)
+
+
+def discriminator_stage(x: Tensor, blocks: Sequence[Kernels], enter: Tensor | None, down: bool) -> Tensor:
+    """The 1×1 `enter` from the image or another width, the blocks, and downsampling."""
+    narrow = x if enter is not None and len(enter) > x.shape[1] else None
+    x = x if enter is None else F.conv2d(x, enter)
+    for index, block in enumerate(blocks):
+        if narrow is not None and enter is not None and not index:
+            hidden = _middle(F.conv2d(narrow, _chained(enter, block.expand), block.expand_bias), block)
+        else:
+            hidden = _middle(F.conv2d(x, block.expand, block.expand_bias), block)
+        if down and index == len(blocks) - 1:
+            x, hidden = downsample(x), downsample(hidden)
+        x = x + F.conv2d(hidden, block.contract)
+    return x
+
+
+def upsample(x: Tensor) -> Tensor:
+    """Bilinear, with zeros beyond the border."""
+    return _Upsample.apply(x, 2 * x.shape[2], 2 * x.shape[3])
+
+
+def downsample(x: Tensor) -> Tensor:
+    """The filter (1, 3, 3, 1) at a stride of 2, with zeros beyond the border."""
+    return _Downsample.apply(x)
+
+
+class _Upsample(torch.autograd.Function):
+    """It and `_Downsample` are each other's gradient. torch's own are slow, and on CUDA not repeatable."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, height: int, width: int) -> Tensor:
+        with full_precision(x):
+            wide = F.interpolate(F.pad(x, (1, 1, 1, 1)), scale_factor=2, mode="bilinear")
+        return wide[..., 2 : 2 + height, 2 : 2 + width].clone(memory_format=torch.channels_last)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return 4 * downsample(gradient), None, None
+
+
+class _Downsample(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.size = x.shape[2:]
+        taps = (2 - (torch.arange(4, device=x.device, dtype=x.dtype) - 1.5).abs()) / 4
+        kernel = torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
+        with full_precision(x):
+            return F.conv2d(x, kernel, stride=2, padding=1, groups=x.shape[1])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _Upsample.apply(gradient / 4, *context.size)
+
+
+def _middle(hidden: Tensor, block: Kernels) -> Tensor:
+    groups = len(block.grouped) // block.grouped.shape[1]
+    return activate(F.conv2d(activate(hidden), block.grouped, block.grouped_bias, padding=1, groups=groups))
+
+
+def _chained(first: Tensor, second: Tensor) -> Tensor:
+    """The 1×1 that does what these two do in turn."""
+    with full_precision(first):
+        return (second.flatten(1) @ first.flatten(1))[..., None, None]
+
+
+def _map(per_channel: Tensor, like: Tensor) -> Tensor:
+    return per_channel.to(like.dtype)[:, None, None]
