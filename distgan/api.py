@@ -26,6 +26,7 @@ from distgan.runs.resuming import find_origin, load_for_run, run_folder_of
 from distgan.runtime.randomness import random_state_kept
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.snapshots.snapshot import load_snapshot
+from distgan.snapshots.truncation import check_picked
 from distgan.training import loop
 from distgan.training.outputs.scores import Evaluator
 from distgan.training.outputs.writer import Callback
@@ -104,13 +105,15 @@ def run_training(settings: Settings, origin: Origin, callbacks: Sequence[Callbac
     return loop.train(settings, origin, _monitor, callbacks)
 
 
-def load_generator(path: Place, generator: nn.Module | None = None) -> nn.Module:
+def load_generator(path: Place, generator: nn.Module | None = None, truncation: float | None = None) -> nn.Module:
     """The averaged generator of a run's newest snapshot, a snapshot folder or a Hub name, in eval mode.
 
     It takes `(z, labels)` and gives NCHW in [-1, 1]. The weights of a module of your own go into `generator`.
+    `truncation` picks the BN statistics of DeepMind's BigGAN-deep, whose z is that times a normal cut off at ±2.
     """
-    loaded = load_snapshot(path, freeze=False, module=generator).generator
+    loaded = load_snapshot(path, freeze=False, module=generator, truncation=truncation).generator
     module: Any = bare(loaded)
+    check_picked(module, truncation)
     if isinstance(getattr(module, "spec", loaded.spec), DataSpec):  # an attribute of the user's own stays
         module.spec = loaded.spec  # tells `score` the classes and the size
     return module

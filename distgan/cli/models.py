@@ -7,6 +7,9 @@ import typer
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(help="A run (its newest snapshot), a snapshot folder or a Hugging Face Hub name.")]
+Statistics = Annotated[
+    float | None, Option(help="For DeepMind's BigGAN-deep: the truncation, up to 1, whose BN statistics to use.")
+]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
@@ -24,7 +27,8 @@ def sample(
     ] = None,
     seed: Annotated[int, Option(min=0, help="The same seed, class and index give the same image.")] = 0,
     truncation: Annotated[
-        float | None, Option(help="Keep z within ± this. Lower is more typical and less varied. Default: none.")
+        float | None,
+        Option(help="Keep z within ± this; for DeepMind's BigGAN-deep, its own t up to 1. Lower is more typical."),
     ] = None,
     walk: Annotated[bool, Option("--walk", help="Move through z.")] = False,
     morph: Annotated[bool, Option("--morph", help="Hold z and move through the --classes or --values.")] = False,
@@ -70,9 +74,9 @@ def enlarge(
 
 
 def import_checkpoint(
-    peer_folder: Annotated[Path, Argument(help="The folder of .pth files, or one file of the checkpoint to take.")],
+    peer_folder: Annotated[Path, Argument(help="The checkpoint's folder, or one of its .pth, .pkl or .bin files.")],
     out: Annotated[Path, Argument(help="A new folder for the snapshot.")],
-    config: Annotated[Path | None, Option(help="StudioGAN's YAML, if it is not in the folder.")] = None,
+    config: Annotated[Path | None, Option(help="StudioGAN's YAML or DeepMind's JSON, if not in the folder.")] = None,
     class_names: Annotated[
         Path | None, Option(help="A text file with a name on each line, or the folder of class folders.")
     ] = None,
@@ -80,15 +84,20 @@ def import_checkpoint(
         bool, Option("--generator-only", help="Leave out D and the raw generator, which only fine-tuning needs.")
     ] = False,
     bn_eps: Annotated[float | None, Option(help="BigGAN-PyTorch's BN_eps, if state_dict.pth is lost.")] = None,
+    truncation: Statistics = None,
 ) -> None:
-    """Turn a BigGAN-PyTorch or StudioGAN checkpoint into a snapshot."""
+    """Turn a checkpoint of R3GAN, DeepMind's BigGAN-deep, BigGAN-PyTorch or StudioGAN into a snapshot."""
     from distgan.importers import conversion as importing
 
-    typer.echo(importing.import_checkpoint(peer_folder, out, config, class_names, generator_only, bn_eps))
+    typer.echo(importing.import_checkpoint(peer_folder, out, config, class_names, generator_only, bn_eps, truncation))
 
 
-def export(model: Model, out: Annotated[Path, Argument(help="An .onnx or .pt2 file, or a new folder.")]) -> None:
+def export(
+    model: Model,
+    out: Annotated[Path, Argument(help="An .onnx or .pt2 file, or a new folder.")],
+    truncation: Statistics = None,
+) -> None:
     """Write the generator as ONNX, as a torch.export program, or as a snapshot without real labels."""
     from distgan.sampling.exporting import export_generator
 
-    typer.echo(export_generator(model, out))
+    typer.echo(export_generator(model, out, truncation))

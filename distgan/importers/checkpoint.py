@@ -1,7 +1,8 @@
 """Another tool's checkpoint in our words, before its blocks are sorted into stages."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from distgan.core.errors import UserError
 from distgan.snapshots.snapshot import Network
 
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-# The two tools name these alike.
+# The tools of the BigGAN family name these alike.
 _COMMON_RULES = [(r"^shared\.", "embedding."), (r"\.bn\.", "."), (r"\.bn(\d)\.", r".norm\1.")]
 
 
@@ -29,12 +30,26 @@ class PeerCheckpoint:
     classes: int | None = None
     is_cifar10: bool = False
     needs_standing_statistics: bool = False
+    truncations: dict[str, Tensor] = field(default_factory=dict)
+    """The generator's BN statistics, with a row for each truncation from 0 to 1."""
     notes: list[str] = field(default_factory=list)
 
 
 def unsupported(tool: str, variant: str, of_discriminator: bool = False) -> UserError:
     remedy = "Add --generator-only to import the generator alone." if of_discriminator else "Nothing was imported."
     return UserError(f"distgan cannot reproduce {tool}'s {variant}. {remedy}")
+
+
+@contextmanager
+def reading_shapes(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise UserError(
+            f"'{path}' is a variant that distgan cannot reproduce: {cause}. Check that any config belongs to these "
+            "weights, and that they come from the tool's own models."
+        ) from None
 
 
 def by_role(files: Mapping[str, Path], generator_only: bool) -> dict[Network, Path]:
@@ -54,7 +69,7 @@ def renamed(state: Mapping[str, Any], unused: str, rules: Sequence[tuple[str, st
     weights = {}
     for key, tensor in state.items():
         if not isinstance(tensor, Tensor):
-            raise UserError(f"'{path}' is no checkpoint of BigGAN-PyTorch or StudioGAN: '{key}' is not a tensor.")
+            raise UserError(f"'{path}' is no state dict that distgan knows: '{key}' is not a tensor.")
         if not re.search(f"({unused})$", key := str(key)):
             for old, new in ((r"^(module\.|_orig_mod\.)+", ""), *_COMMON_RULES, *rules):
                 key = re.sub(old, new, key)

@@ -1,8 +1,7 @@
-"""From a checkpoint of BigGAN-PyTorch or StudioGAN to a snapshot."""
+"""From another tool's checkpoint to a snapshot."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -12,11 +11,15 @@ from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.text import decode_text
-from distgan.importers import biggan, shapes, studiogan
-from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint
+from distgan.importers import biggan, deepmind, shapes, studiogan
+from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint, reading_shapes
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.snapshots.snapshot import check_new_folder, save_snapshot
+from distgan.snapshots.truncation import pick_statistics
+
+_OPTIONS = {biggan: "--bn-eps", studiogan: "--config", deepmind: "--config --truncation"}
+_NAME_IT = "Name the folder with the .pth files, a .pkl of R3GAN, or a pytorch_model.bin."
 
 
 def import_checkpoint(
@@ -26,20 +29,24 @@ def import_checkpoint(
     class_names: Path | None = None,
     generator_only: bool = False,
     bn_eps: float | None = None,
+    truncation: float | None = None,
 ) -> str:
     """Write the snapshot, and say what went into it."""
     check_new_folder(out)
     if bn_eps is not None and not 0 < bn_eps < 1:
         raise UserError(f"--bn-eps must lie between 0 and 1, such as 1e-5, not {bn_eps}.")
     tool, files = _find_files(source)
-    if idle := (bn_eps and "--bn-eps") if tool == studiogan.TOOL else (config and "--config"):
-        raise UserError(f"{idle} does not apply to a checkpoint of {tool}. Leave it out.")
-    if tool == studiogan.TOOL:
+    for option, value in (("--bn-eps", bn_eps), ("--config", config), ("--truncation", truncation)):
+        if value is not None and option not in _OPTIONS[tool]:
+            raise UserError(f"{option} does not apply to a checkpoint of {tool.TOOL}. Leave it out.")
+    if tool is studiogan:
         peer = studiogan.read(files, generator_only, config)
+    elif tool is deepmind:
+        peer = deepmind.read(files["pytorch_model"], config)
     else:
         peer = biggan.read(files, generator_only, bn_eps)
 
-    with _reading_shapes(peer.files["generator"]):
+    with reading_shapes(peer.files["generator"]):
         g_settings, size, classes = shapes.generator_settings(peer.weights["generator"], peer.generator)
         classes = 0 if peer.classes == 0 and classes == 1 else classes  # plain BN, held as tables of one row
         for what, stated, found in (("image size", peer.size, size), ("number of classes", peer.classes, classes)):
@@ -50,7 +57,7 @@ def import_checkpoint(
     networks: dict[str, nn.Module] = {}
     d_settings = None
     for role, path in peer.files.items():
-        with _reading_shapes(path):
+        with reading_shapes(path):
             if role == "discriminator":
                 d_settings = shapes.discriminator_settings(peer.weights[role], peer.discriminator)
                 networks[role] = build_discriminator(d_settings, spec, initialise=False)
@@ -61,43 +68,43 @@ def import_checkpoint(
         random = torch.Generator().manual_seed(0)
         batches = ((torch.randn(32, g_settings.z_dim, generator=random), prior.draw(32, random)) for _ in range(16))
         take_standing_statistics(networks["generator"], batches)
+    if tables := peer.truncations and shapes.in_stages(networks["generator"], peer.truncations):
+        truncation = 1.0 if truncation is None else truncation
+        pick_statistics(networks["generator"], tables, truncation)
+        peer.notes.append(f"It uses the statistics of truncation {truncation:g}, unless --truncation picks others.")
 
-    others: dict[str, Any] = networks | {"discriminator_settings": d_settings, "origin": tool}
+    others: dict[str, Any] = networks | {
+        "discriminator_settings": d_settings,
+        "origin": tool.TOOL,
+        "truncations": tables,
+    }
     save_snapshot(out.resolve(), generator_settings=g_settings, spec=spec, prior=prior, step=peer.step, **others)
     kind = f"{len(spec.condition.names)} classes" if spec.condition.names else "unconditional"
     sources = [f"  {role.replace('_', ' ')}: {path.name}" for role, path in peer.files.items()]
-    return "\n".join([f"Imported {tool}'s model ({size} pixels, {kind}) to {out}", *sources, *peer.notes])
+    return "\n".join([f"Imported {tool.TOOL}'s model ({size} pixels, {kind}) to {out}", *sources, *peer.notes])
 
 
-@contextmanager
-def _reading_shapes(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, ValueError, TypeError, ZeroDivisionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
-        raise UserError(
-            f"'{path}' is a variant that distgan cannot reproduce: {cause}. Check that the config belongs to these "
-            "weights, and that they come from BigGAN-PyTorch's or StudioGAN's own models."
-        ) from None
-
-
-def _find_files(source: Path) -> tuple[str, dict[str, Path]]:
+def _find_files(source: Path) -> tuple[ModuleType, dict[str, Path]]:
     """The tool, and the files of one checkpoint by the tool's word for each. A file stands for its checkpoint."""
     if not source.exists():
-        raise UserError(f"'{source}' does not exist. Name the folder with the .pth files.")
-    checkpoints: dict[tuple[str, str], dict[str, Path]] = {}
+        raise UserError(f"'{source}' does not exist. {_NAME_IT}")
+    checkpoints: dict[tuple[ModuleType, str], dict[str, Path]] = {}
     for path in sorted((source if source.is_dir() else source.parent).iterdir()):
-        for tool, pattern in ((biggan.TOOL, biggan.FILE), (studiogan.TOOL, studiogan.FILE)):
-            if found := pattern.fullmatch(path.name):
+        for tool in _OPTIONS:
+            if found := tool.FILE.fullmatch(path.name):
                 checkpoints.setdefault((tool, found["series"] or ""), {})[found["role"]] = path
     if source.is_file():
         own = [(tool, files) for (tool, _), files in checkpoints.items() if source in files.values()]
-        return own[0] if own else (biggan.TOOL, {"G_ema": source})
+        renamed = {".bin": (deepmind, {"pytorch_model": source})}
+        return own[0] if own else renamed.get(source.suffix, (biggan, {"G_ema": source}))
     if not checkpoints:
-        deeper = [path for pattern in ("*.pth", "*/*.pth", "*/*/*.pth") for path in sorted(source.glob(pattern))]
-        hint = f"Did you mean '{deeper[0]}'?" if deeper else "Name the folder with the .pth files."
+        below = (path for pattern in ("*", "*/*", "*/*/*") for path in sorted(source.glob(pattern)))
+        deeper = next(
+            (path for path in below if path.suffix in (".pth", ".pkl") or deepmind.FILE.match(path.name)), None
+        )
         raise UserError(
-            f"'{source}' holds neither BigGAN-PyTorch's G.pth or G_ema.pth, nor StudioGAN's model=G-….pth. {hint}"
+            f"'{source}' holds neither BigGAN-PyTorch's G.pth or G_ema.pth, StudioGAN's model=G-….pth, R3GAN's "
+            "network-snapshot-….pkl nor a pytorch_model.bin. " + (f"Did you mean '{deeper}'?" if deeper else _NAME_IT)
         )
     latest = [key for key in checkpoints if key[1] == "" or key[1].startswith("current-")]
     if len(candidates := latest or list(checkpoints)) > 1:

@@ -66,8 +66,8 @@ def _trunk_settings(
     }, widths
 
 
-def fill(network: nn.Module, weights: Weights, path: Path) -> None:
-    """Load the weights, unless a single tensor is missing, left over, of another shape or not finite."""
+def in_stages(network: nn.Module, weights: Weights) -> Weights:
+    """With each of `blocks.k` at its place in the network."""
     ours = network.state_dict()
     places = [name for name, _ in network.named_modules() if name.split(".")[-3:-2] == ["stages"]]
     prefixes = {"input_conv": places.pop(0)} if "input_conv.weight" in weights else {}
@@ -79,6 +79,12 @@ def fill(network: nn.Module, weights: Weights, path: Path) -> None:
         if key in ours and tensor.squeeze().shape == ours[key].squeeze().shape:
             tensor = tensor.reshape(ours[key].shape)
         placed[key] = tensor
+    return placed
+
+
+def fill(network: nn.Module, weights: Weights, path: Path) -> None:
+    """Load the weights, unless a single tensor is missing, left over, of another shape or not finite."""
+    ours, placed = network.state_dict(), in_stages(network, weights)
     for key in [*placed, *ours]:
         if key not in ours or key not in placed or placed[key].shape != ours[key].shape:
             cause = "is extra" if key not in ours else "is missing" if key not in placed else "has another shape"

@@ -18,21 +18,24 @@ from distgan.core.errors import UserError, first_line
 from distgan.core.files import atomic, check_output_file
 from distgan.models.spectral import weighted_layers
 from distgan.snapshots.snapshot import Snapshot, check_new_folder, load_snapshot, save_snapshot
+from distgan.snapshots.truncation import check_picked, picked_truncation
 
 
-def export_generator(model: str, out: Path) -> str:
+def export_generator(model: str, out: Path, truncation: float | None = None) -> str:
     """Write `out`, and say how to call it."""
     suffix = out.suffix.lower()
     if not suffix:
-        return _export_snapshot(model, out)
+        return _export_snapshot(model, out, truncation)
     check_output_file(out, "OUT", (".onnx", ".pt2"))
     if suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
         raise UserError("ONNX export needs an extra. Run: pip install 'distgan[onnx]'")
-    snapshot = load_snapshot(model)
+    snapshot = _load(model, truncation)
     inputs, free = _example_inputs(snapshot)
     for layer in weighted_layers(snapshot.generator):
         _keep_only_the_kernel(layer)
-    description = json.dumps({"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")})
+    picked = picked_truncation(snapshot.generator)
+    facts = {"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")}
+    description = json.dumps(facts if picked is None else facts | {"truncation": picked})
     with _quiet(), atomic(out) as partial:
         program = _traced(snapshot.generator, inputs, free)
         if suffix == ".pt2":
@@ -45,16 +48,23 @@ def export_generator(model: str, out: Path) -> str:
     if kind_of(snapshot.spec.condition).spatial:
         return f"Wrote {out}: z and labels (the small images) -> images in [-1, 1]"
     side, kind = snapshot.spec.size, str(inputs[1].dtype).removeprefix("torch.")
-    return f"Wrote {out}: z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
+    call = f"z ({z}), labels ({labels}) {kind} -> images (N, {snapshot.spec.channels}, {side}, {side})"
+    return f"Wrote {out}: {call}" + ("" if picked is None else f". Draw z as {picked:g} times a normal cut off at ±2.")
 
 
-def _export_snapshot(model: str, out: Path) -> str:
+def _load(model: str, truncation: float | None) -> Snapshot:
+    snapshot = load_snapshot(model, truncation=truncation)
+    check_picked(snapshot.generator, truncation)
+    return snapshot
+
+
+def _export_snapshot(model: str, out: Path, truncation: float | None) -> str:
     """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
     check_new_folder(out)
-    snapshot = load_snapshot(model)
+    snapshot = _load(model, truncation)
     prior = kind_of(snapshot.spec.condition).publishable(snapshot.prior)
     parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
-    save_snapshot(out.resolve(), *parts, origin=snapshot.origin)
+    save_snapshot(out.resolve(), *parts, origin=snapshot.origin, truncations=snapshot.truncations)
     return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
 
 

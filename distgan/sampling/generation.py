@@ -16,6 +16,7 @@ from distgan.core.errors import UserError
 from distgan.models.generator import Generator
 from distgan.runtime import compiler
 from distgan.runtime.precision import autocast, choose_precision, plain_float32
+from distgan.snapshots.truncation import THRESHOLD, picked_truncation
 
 _PHILOX_BLOCK = 4  # numbers for each value of the counter
 
@@ -49,6 +50,17 @@ def truncate(z: Tensor, threshold: float | None) -> Tensor:
     return (math.sqrt(2) * torch.erfinv(kept * torch.erf(z.double() / math.sqrt(2)))).float()
 
 
+def threshold_for(generator: object, truncation: float | None) -> float | None:
+    """What `--truncation` cuts z off at. If it has picked the generator's statistics, `fitting_noise` does the rest."""
+    return truncation if picked_truncation(generator) is None else None
+
+
+def fitting_noise(generator: object, z: Tensor) -> Tensor:
+    """From normal noise to that on which the generator's statistics were taken."""
+    truncation = picked_truncation(generator)
+    return z if truncation is None else truncation * truncate(z, THRESHOLD)
+
+
 def to_uint8(images: Tensor) -> Tensor:
     """Images in [-1, 1] as a saved file has them."""
     return (images.float() * 127.5 + 127.5).round().clamp(0, 255).to(torch.uint8)
@@ -79,7 +91,7 @@ class Renderer:
 
     def __init__(self, generator: Generator, size: int, precision: str = "fp32", compiled: bool = False) -> None:
         self.device = next(generator.parameters()).device
-        self.precision = precision
+        self.generator, self.precision = generator, precision
         self.noise_shape = (generator.z_dim,)
         most, pixels = (256, 2**21) if self.device.type == "cuda" else (16, 2**17)
         self.pass_size = max(1, min(most, pixels // size**2))
@@ -90,6 +102,7 @@ class Renderer:
     @torch.no_grad()
     def __call__(self, z: Tensor, conditions: Tensor) -> np.ndarray:
         """uint8 NHWC."""
+        z = fitting_noise(self.generator, z)
         padded = torch.arange(len(z) + -len(z) % self.pass_size).clamp(max=len(z) - 1)
         passes = zip(*(part[padded].to(self.device).split(self.pass_size) for part in (z, conditions)), strict=True)
         pixels, total = [], torch.zeros((), device=self.device)

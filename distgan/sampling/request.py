@@ -14,7 +14,7 @@ from distgan.core.errors import UserError
 from distgan.core.files import check_output_file, check_writable, nearest_existing
 from distgan.runtime.ranks import Runtime
 from distgan.sampling import grids, sweeps, writers
-from distgan.sampling.generation import Renderer, sampling_precision
+from distgan.sampling.generation import Renderer, sampling_precision, threshold_for
 from distgan.sampling.plans import Plan, make_plan
 from distgan.snapshots.snapshot import Snapshot, load_snapshot
 
@@ -55,7 +55,8 @@ class SampleRequest:
 def write_samples(request: SampleRequest, runtime: Runtime) -> int:
     """Collective. Returns the number of images made."""
     runtime.on_main(lambda: _check(request))
-    snapshot = runtime.together(lambda: load_snapshot(request.model, runtime.device))
+    snapshot = runtime.together(lambda: load_snapshot(request.model, runtime.device, truncation=request.truncation))
+    request = dataclasses.replace(request, truncation=threshold_for(snapshot.generator, request.truncation))
     if len(set(runtime.gather(snapshot.step))) > 1:
         raise UserError(f"'{request.model}' got a new snapshot while the ranks were opening it. Run the command again.")
     subsets = kind_of(snapshot.spec.condition).select(snapshot.prior, request.classes, request.values)
@@ -80,6 +81,8 @@ def _check(request: SampleRequest) -> None:
         raise UserError("A walk, morph or sweep is a strip or an animation. End --out in .png, .gif or .webp.")
     if not request.moves and (request.suffix in ANIMATIONS or request.frames):
         raise UserError("An animation and --frames need something to move. Add --walk, --morph or --sweep.")
+    if request.truncation is not None and (request.sweep or "").partition("=")[0] == "truncation":
+        raise UserError("A sweep of the truncation takes no --truncation beside it. Leave that out.")
     if request.truncation is not None and not request.truncation >= 0:
         raise UserError("--truncation is a threshold for z. Give 0 or more; 0.5 to 2 is usual.")
     if (request.count or 0) > MOST_IMAGES:
@@ -133,7 +136,7 @@ def _write_sweep(request: SampleRequest, snapshot: Snapshot, subsets: list[Subse
         if request.sweep is None:
             sweep = sweeps.walk(plan, render.noise_shape, animated)
         else:
-            sweep = sweeps.vary(plan, render.noise_shape, kind, prior, request.sweep)
+            sweep = sweeps.vary(plan, render.noise_shape, snapshot, request.sweep)
     count = len(sweep.plan) * sweep.length(frames)
     _check_picture(count, spec.size)
     sweeps.save_sweep(render, sweep, frames, request.out, animated)

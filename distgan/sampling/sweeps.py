@@ -5,16 +5,19 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from distgan.conditions import kind_of
 from distgan.conditions.base import Kind, Subset
 from distgan.conditions.parsing import find_index, parse_number
 from distgan.core.errors import UserError
-from distgan.data.loading.prior import ConditionPrior
 from distgan.sampling.generation import Renderer, truncate
 from distgan.sampling.grids import draw_sheet, rows_of, save_picture
 from distgan.sampling.plans import Plan
+from distgan.snapshots.snapshot import Snapshot
+from distgan.snapshots.truncation import pick_statistics
 
 _STOP_STRIDE = 2**24  # between the image numbers of a walk's stops; beyond any count
 _WALK_STOPS = 4
@@ -29,6 +32,8 @@ class Sweep:
     legs: int
     at: Callable[[int, float], tuple[str, Tensor, Tensor]]
     closed: bool = False
+    changes_generator: bool = False
+    """`at` does, so each point is rendered before the next is asked for."""
 
     def length(self, frames: int) -> int:
         return self.legs * (frames - 1) + (not self.closed)
@@ -69,15 +74,16 @@ def morph(plan: Plan, shape: Sequence[int], kind: Kind, stops: Sequence[Subset],
     return Sweep(plan, len(stops) - (not loop), at, closed=loop)
 
 
-def vary(plan: Plan, shape: Sequence[int], kind: Kind, prior: ConditionPrior, request: str) -> Sweep:
+def vary(plan: Plan, shape: Sequence[int], snapshot: Snapshot, request: str) -> Sweep:
     """`truncation` or one component of the condition, as `NAME` or `NAME=FROM:TO`."""
+    kind, prior, tables = kind_of(snapshot.spec.condition), snapshot.prior, snapshot.truncations
     names = kind.names if kind.has_rows else ()
     name, _, span = (request, "", "") if request in names or "=" not in request else request.rpartition("=")
     z, conditions = plan.noise(shape), plan.conditions()
     if name == "truncation" and name not in names:
-        column, (first, last) = None, _parse_span(span or "2:0")
-        if min(first, last) < 0 or plan.truncation is not None:
-            raise UserError("A sweep of the truncation takes thresholds of 0 or more, and no --truncation beside it.")
+        column, (first, last) = None, _parse_span(span or ("1:0" if tables else "2:0"))
+        if min(first, last) < 0:
+            raise UserError("A sweep of the truncation takes thresholds of 0 or more.")
     elif names and prior.rows is not None:
         column = find_index(name, names)
         first, last = _parse_span(span) if span else map(float, prior.rows[:, column].aminmax())
@@ -86,17 +92,23 @@ def vary(plan: Plan, shape: Sequence[int], kind: Kind, prior: ConditionPrior, re
 
     def at(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
         value = first + share * (last - first)
+        if column is None and tables:
+            pick_statistics(snapshot.generator, tables, value)
+            return f"{value:.3g}", z, conditions
         if column is None:
             return f"±{value:.3g}", truncate(z, value), conditions
         return f"{value:.4g}", z, conditions.index_fill(1, torch.tensor(column), value)
 
-    return Sweep(plan, 1, at)
+    return Sweep(plan, 1, at, changes_generator=column is None and bool(tables))
 
 
 def save_sweep(render: Renderer, sweep: Sweep, frames: int, path: Path, animated: bool) -> None:
     """A strip has a row for each image and a column for each point. An animation has a grid for each point."""
     plan, (headings, z, conditions) = sweep.plan, zip(*sweep.points(frames), strict=True)
-    images = render(torch.cat(z), torch.cat(conditions))
+    if sweep.changes_generator:
+        images = np.concatenate([render(*inputs) for _, *inputs in sweep.points(frames)])
+    else:
+        images = render(torch.cat(z), torch.cat(conditions))
     images = images.reshape(len(headings), -1, *images.shape[1:])
     if animated:
         first, *rest = (draw_sheet(rows_of(plan, grid), [text]) for text, grid in zip(headings, images, strict=True))

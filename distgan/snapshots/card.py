@@ -9,6 +9,7 @@ from torch import nn
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.model import GeneratorSettings
+from distgan.snapshots.truncation import picked_truncation
 
 _NAMES_LISTED = 100
 
@@ -35,6 +36,7 @@ def model_card(
         networks=networks,
         origin=origin,
         real_rows=real_rows,
+        truncation=picked_truncation(generator),
         parameters=sum(parameter.numel() for parameter in generator.parameters()),
     )
 

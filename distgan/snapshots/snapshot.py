@@ -28,6 +28,7 @@ from distgan.runs.folder import RunFolder, read_object
 from distgan.snapshots import hub
 from distgan.snapshots.card import model_card
 from distgan.snapshots.tensor_files import read_sealed, write_sealed
+from distgan.snapshots.truncation import pick_statistics, picked_truncation
 
 VERSION = 1
 CONFIG = "config.json"
@@ -44,6 +45,8 @@ class SnapshotConfig(Section):
     generator: GeneratorSettings
     discriminator: DiscriminatorSettings | None = None
     origin: str | None = None
+    truncation: float | None = None
+    """Of a generator with statistics for each truncation, the one that it uses unless asked for another."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Snapshot:
     folder: Path
     networks: tuple[Network, ...]
     origin: str | None = None
+    truncations: dict[str, Tensor] | None = None
 
 
 def check_new_folder(out: Path) -> None:
@@ -101,6 +105,7 @@ def save_snapshot(
     discriminator_settings: DiscriminatorSettings | None = None,
     raw_generator: nn.Module | None = None,
     origin: str | None = None,
+    truncations: dict[str, Tensor] | None = None,
 ) -> None:
     """Write a whole snapshot or none, to a new or empty folder."""
     offered: dict[Network, nn.Module | None] = {
@@ -116,6 +121,7 @@ def save_snapshot(
         generator=_publishable(generator_settings),
         discriminator=discriminator_settings and _publishable(discriminator_settings),
         origin=origin,
+        truncation=picked_truncation(generator),
     )
     with atomic(folder) as partial:
         partial.mkdir()
@@ -125,6 +131,8 @@ def save_snapshot(
         (partial / "README.md").write_text(card, encoding="utf-8")
         seal = {"config": _config_checksum(partial / CONFIG), "code": running_code(generator_settings.architecture)}
         write_sealed(prior.tensors(), partial / "prior.safetensors", seal)
+        if truncations:
+            write_sealed(truncations, partial / "truncations.safetensors", seal)
         for name, network in networks.items():
             write_sealed(
                 (bare(network) if isinstance(network, Generator) else network).state_dict(),
@@ -145,8 +153,12 @@ def load_snapshot(
     device: str | torch.device | None = None,
     freeze: bool = True,
     module: nn.Module | None = None,
+    truncation: float | None = None,
 ) -> Snapshot:
-    """Without `freeze`, G follows its weights. They go into `module`, if the user has passed one."""
+    """Without `freeze`, G follows its weights. They go into `module`, if the user has passed one.
+
+    `truncation` picks the statistics of a generator that has several.
+    """
     stored = open_snapshot(model)
     config, settings = stored.config, stored.config.generator
     weights, seal = stored.read("generator")
@@ -169,6 +181,10 @@ def load_snapshot(
                 "Its images may differ."
             )
     fill(bare(generator), weights, stored.folder)
+    truncations = None
+    if config.truncation is not None:
+        truncations = stored.read("truncations")[0]
+        pick_statistics(bare(generator), truncations, config.truncation if truncation is None else truncation)
     generator.to(device).eval()
     return Snapshot(
         generator=generator.freeze() if freeze else generator,
@@ -180,6 +196,7 @@ def load_snapshot(
         folder=stored.folder,
         networks=config.networks,
         origin=config.origin,
+        truncations=truncations,
     )
 
 
@@ -211,7 +228,7 @@ def find_snapshot(model: str | PathLike[str]) -> Path:
         return snapshots[max(snapshots)]
     if run.is_run():
         raise UserError(f"The run '{model}' has no snapshot yet. It writes one every `snapshot.every` steps.")
-    if path.suffix == ".pth" or any(path.glob("*.pth")):
+    if any(each.suffix in (".pth", ".pkl") or each.name.endswith("_model.bin") for each in (path, *path.glob("*"))):
         raise UserError(f"'{model}' looks like another tool's checkpoint. Convert it with `distgan import` first.")
     near = [folder for folder in (*path.parents[:2], *sorted(path.glob("*"))) if is_model(folder)]
     hint = f"Did you mean '{near[0]}'?" if near else "Name a run's folder, or one under its `snapshots`."
