@@ -61,11 +61,11 @@ class DiscriminatorSettings(NetworkSettings):
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
     head: str = "projection"
-    """`projection`, `mapped`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, `file.py:Name`."""
+    """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or `file.py:Name`."""
     head_bias: bool = True
     """The logit has a bias."""
     head_width: PositiveInt | None = None
-    """Of the head's embedding: by default 128 for `concat-hidden`, 512 for `reacgan`, 8/3 of D's for `mapped`."""
+    """Width of the head's embedding: by default 128 for `concat-hidden` and 512 for `reacgan`."""
     head_weight: NonNegativeFloat | None = None
     """Weight of the head's classification loss: by default 1, and 0.5 for `reacgan`."""
     margin: float = 0.98

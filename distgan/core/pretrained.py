@@ -9,6 +9,7 @@ from distgan.core.files import cache_root
 from distgan.core.waits import waiting_for
 
 DINOV2_FILES = ("config.json", "model.safetensors")
+ALIGNMENT_MODEL = "facebook/dinov2-base"
 
 
 @waiting_for("outside")
@@ -30,12 +31,17 @@ def model_folder(model: str, files: Sequence[str], remedy: str) -> Path:
     return folder
 
 
-def dinov2_folder(model: str, needed_by: str, default: str, named_by: str) -> Path:
+def dinov2_folder(model: str, needed_by: str, default: str, named_by: str, way_out: str = "") -> Path:
     """`named_by` is the setting or variable that takes another model than the `default`."""
     if importlib.util.find_spec("transformers") is None:
-        raise UserError(f"{needed_by} needs an optional part: pip install 'distgan[dinov2]'.")
+        raise UserError(f"{needed_by} needs an optional part: pip install 'distgan[dinov2]'.{way_out}")
     remedy = (
         f"On a machine with internet, run `hf download {default} --local-dir FOLDER`, copy the folder here, "
-        f"and set {named_by} to its path."
+        f"and set {named_by} to its path.{way_out}"
     )
     return model_folder(model, DINOV2_FILES, remedy)
+
+
+def alignment_folder(model: str) -> Path:
+    way_out = " Or train without it: loss.alignment=0."
+    return dinov2_folder(model, "loss.alignment", ALIGNMENT_MODEL, "loss.alignment_network", way_out)

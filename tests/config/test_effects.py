@@ -134,11 +134,7 @@ def blueprint(settings, spec, section):
         ("generator.architecture=r3gan discriminator.architecture=r3gan2", "class", 16),
         ("generator.architecture=r3gan2 discriminator.architecture=r3gan", "none", 16),
         (f"{SUPERRES} discriminator.head=concat-hidden", "class", 32),
-        (
-            "generator.architecture=transformer discriminator.architecture=transformer discriminator.head=mapped",
-            "class",
-            8,
-        ),
+        ("generator.architecture=transformer discriminator.architecture=transformer", "class", 8),
     ],
 )
 def test_a_network_s_setting_is_idle_exactly_where_it_changes_nothing(recipe, kind, size):

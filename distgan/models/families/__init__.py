@@ -64,7 +64,6 @@ HEADS = Registry(
         "acgan": Family("heads:AuxiliaryClassifier", "head_weight"),
         "reacgan": Family("heads:RebootedClassifier", "head_width head_weight margin temperature"),
         "adcgan": Family("heads:DiscriminativeClassifier", "head_weight"),
-        "mapped": Family("families.transformer.discriminator:MappedProjection", "head_width"),
         "none": Family("heads:Unconditional"),
     }
 )

@@ -66,7 +66,24 @@ class Pyramid(nn.Module):
         return pieces.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
 
 
+class MappedProjection(Head):
+    """GAT's: the inner product of a linear map of the features with an MLP of the embedded condition."""
+
+    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
+        super().__init__(settings, spec, trunk)
+        width = layers.hidden_width(trunk.width)
+        self.linear = Linear(trunk.width, width, settings, settings.head_bias)
+        self.embedding = Table(spec, width, settings)
+        # Without it, a row of zeros would leave the logit blind to the image.
+        self.offset = nn.Parameter(TABLE_STD * torch.randn(width)) if kind_of(spec.condition).has_rows else 0.0
+        self.mapping = layers.mapping(width, width, settings)
+
+    def forward(self, features: Tensor, y: Tensor) -> Verdict:
+        return Verdict((self.linear(features) * self.mapping(self.embedding(y) + self.offset)).sum(1))
+
+
 class TransformerTrunk(Trunk):
+    projection = MappedProjection
     takes_drafts = True
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
@@ -74,7 +91,7 @@ class TransformerTrunk(Trunk):
         if at_input or at_middle or kind_of(spec.condition).spatial:
             raise UserError(
                 "discriminator.architecture=transformer has no feature maps, which super-resolution and the heads "
-                "`concat-input` and `concat-hidden` need. Use another architecture, or a head such as `mapped`."
+                "`concat-input` and `concat-hidden` need. Use another architecture, or the head `projection`."
             )
         self.width = self.middle_width = settings.width
         pyramid = Pyramid(settings, spec)
@@ -88,19 +105,3 @@ class TransformerTrunk(Trunk):
 
     def tokens(self, x: Tensor) -> Tensor:
         return x[:, -self.grids.lengths[-1] :]
-
-
-class MappedProjection(Head):
-    """GAT's: the inner product of a linear map of the features with an MLP of the embedded condition."""
-
-    def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: Trunk) -> None:
-        super().__init__(settings, spec, trunk)
-        width = settings.head_width or layers.hidden_width(trunk.width)
-        self.linear = Linear(trunk.width, width, settings, settings.head_bias)
-        self.embedding = Table(spec, width, settings)
-        # Without it, a row of zeros would leave the logit blind to the image.
-        self.offset = nn.Parameter(TABLE_STD * torch.randn(width)) if kind_of(spec.condition).has_rows else 0.0
-        self.mapping = layers.mapping(width, width, settings)
-
-    def forward(self, features: Tensor, y: Tensor) -> Verdict:
-        return Verdict((self.linear(features) * self.mapping(self.embedding(y) + self.offset)).sum(1))

@@ -85,11 +85,10 @@ def mapping(inputs: int, outputs: int, settings: NetworkSettings) -> nn.Module:
 
 
 class Table(Embedding):
+    deviation = TABLE_STD
+
     def __init__(self, spec: DataSpec, width: int, settings: NetworkSettings) -> None:
         super().__init__(max(len(spec.condition.names), 1), width, settings, spectral=False)
-
-    def initialise(self, scheme: str) -> None:
-        nn.init.normal_(self.weight, std=TABLE_STD)
 
 
 def _angles(across: int, count: int) -> tuple[Tensor, Tensor]:
