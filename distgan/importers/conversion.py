@@ -11,14 +11,14 @@ from distgan.config.data import Condition, DataSpec
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.text import decode_text
-from distgan.importers import biggan, deepmind, shapes, studiogan
+from distgan.importers import biggan, deepmind, r3gan, shapes, studiogan
 from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint, reading_shapes
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
 from distgan.snapshots.snapshot import check_new_folder, save_snapshot
 from distgan.snapshots.truncation import pick_statistics
 
-_OPTIONS = {biggan: "--bn-eps", studiogan: "--config", deepmind: "--config --truncation"}
+_OPTIONS = {biggan: "--bn-eps", studiogan: "--config", deepmind: "--config --truncation", r3gan: ""}
 _NAME_IT = "Name the folder with the .pth files, a .pkl of R3GAN, or a pytorch_model.bin."
 
 
@@ -41,6 +41,8 @@ def import_checkpoint(
             raise UserError(f"{option} does not apply to a checkpoint of {tool.TOOL}. Leave it out.")
     if tool is studiogan:
         peer = studiogan.read(files, generator_only, config)
+    elif tool is r3gan:
+        peer = r3gan.read(files["network-snapshot"], generator_only)
     elif tool is deepmind:
         peer = deepmind.read(files["pytorch_model"], config)
     else:
@@ -95,8 +97,10 @@ def _find_files(source: Path) -> tuple[ModuleType, dict[str, Path]]:
                 checkpoints.setdefault((tool, found["series"] or ""), {})[found["role"]] = path
     if source.is_file():
         own = [(tool, files) for (tool, _), files in checkpoints.items() if source in files.values()]
-        renamed = {".bin": (deepmind, {"pytorch_model": source})}
+        renamed = {".bin": (deepmind, {"pytorch_model": source}), ".pkl": (r3gan, {"network-snapshot": source})}
         return own[0] if own else renamed.get(source.suffix, (biggan, {"G_ema": source}))
+    if not checkpoints and len(pickles := list(source.glob("*.pkl"))) == 1:
+        return _find_files(pickles[0])
     if not checkpoints:
         below = (path for pattern in ("*", "*/*", "*/*/*") for path in sorted(source.glob(pattern)))
         deeper = next(
@@ -107,6 +111,8 @@ def _find_files(source: Path) -> tuple[ModuleType, dict[str, Path]]:
             "network-snapshot-….pkl nor a pytorch_model.bin. " + (f"Did you mean '{deeper}'?" if deeper else _NAME_IT)
         )
     latest = [key for key in checkpoints if key[1] == "" or key[1].startswith("current-")]
+    if not latest and all(tool is r3gan for tool, _ in checkpoints):  # digits sort before the published `final`
+        latest = [max(checkpoints, key=lambda key: key[1].zfill(12) if key[1].isdigit() else key[1])]
     if len(candidates := latest or list(checkpoints)) > 1:
         examples = ", ".join(list(checkpoints[key].values())[-1].name for key in candidates[:6])
         raise UserError(f"'{source}' holds several checkpoints. Name a file of the one that you want: {examples}.")

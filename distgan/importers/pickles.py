@@ -30,7 +30,7 @@ _EXPECTED_IN_STATE = re.compile(
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    with _reading(path), torch.serialization.safe_globals(_NUMPY):
+    with reading(path), torch.serialization.safe_globals(_NUMPY):
         content = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(content, dict):
         raise UserError(f"'{path}' holds no state dict. Save one with torch.save(network.state_dict(), …).")
@@ -64,7 +64,7 @@ def read_plain_values(path: Path) -> dict[str, Any]:
         def persistent_load(self, reference: Any) -> Any:
             return reference[1] if reference[0] == "module" else None
 
-    with _reading(path):
+    with reading(path):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
@@ -75,9 +75,11 @@ def read_plain_values(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
+    except (UserError, PermissionError):
+        raise
     except Exception as error:  # a damaged pickle raises nearly anything
         if named := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(

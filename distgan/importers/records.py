@@ -46,7 +46,7 @@ class Record:
     state: Any = None
 
 
-def read_records(stream: IO[bytes], classes: re.Pattern[str]) -> Any:
+def read_records(stream: IO[bytes], classes: str = "") -> Any:
     """Dicts, lists, numbers, text and tensors, with a `Record` for each instance of torch's modules and of `classes`.
 
     Python's own unpickler would reserve whatever sizes a file claims, and hash keys of any depth.
@@ -85,7 +85,9 @@ def read_records(stream: IO[bytes], classes: re.Pattern[str]) -> Any:
                 dict.update(stack[-1], zip(map(_key, items[::2]), items[1::2], strict=True))
             case "GLOBAL" | "INST" | "STACK_GLOBAL":
                 name = ".".join(str(argument).split() if argument else take(-2))
-                if not (name in _BUILDERS or name in _STORAGES or _INERT.fullmatch(name) or classes.fullmatch(name)):
+                if not (
+                    name in _BUILDERS or name in _STORAGES or _INERT.fullmatch(name) or re.fullmatch(classes, name)
+                ):
                     raise Foreign(name)
                 stack.append(Name(name))
             case "REDUCE" | "NEWOBJ":
@@ -131,7 +133,7 @@ def _key(key: object) -> object:
 def _storage(saved: bytes) -> Tensor:
     """torch's old format: five pickles, of which the fourth describes the numbers, then their count and the numbers."""
     stream = io.BytesIO(saved)
-    _, (kind,), _, _, count, *_ = [read_records(stream, _INERT) for _ in range(5)][3]
+    _, (kind,), _, _, count, *_ = [read_records(stream) for _ in range(5)][3]
     with warnings.catch_warnings(action="ignore"):  # that bytes cannot be written to
         return torch.frombuffer(saved, dtype=_STORAGES[kind], count=count, offset=stream.tell() + 8)
 

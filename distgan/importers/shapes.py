@@ -15,11 +15,13 @@ Weights = dict[str, Tensor]
 
 def generator_settings(weights: Weights, stated: dict[str, Any]) -> tuple[GeneratorSettings, int, int]:
     """The settings, the image size and the number of classes, which is 0 for an unconditional generator."""
+    classes, embedding = weights["embedding.weight"].shape if "embedding.weight" in weights else (0, 0)
+    if "architecture" in stated:  # its reader has seen to all settings
+        return GeneratorSettings(**stated), 2 << len(stated["multipliers"]), classes
     trunk, widths = _trunk_settings(weights, stated, first_width=len(weights["stem.weight"]) // 16)
     stages = len(widths) - 1
     stem_inputs = weights["stem.weight"].shape[1]
     gain = weights["blocks.0.norm1.gain.weight"]
-    classes, embedding = weights["embedding.weight"].shape if "embedding.weight" in weights else (0, 0)
     settings: dict[str, Any] = {"embedding": embedding, "z_dim": stem_inputs, "spectral_norm": "stem.u" in weights}
     if trunk["architecture"] == "deep":
         settings["z_dim"] -= embedding
@@ -32,6 +34,8 @@ def generator_settings(weights: Weights, stated: dict[str, Any]) -> tuple[Genera
 
 
 def discriminator_settings(weights: Weights, stated: dict[str, Any]) -> DiscriminatorSettings:
+    if "architecture" in stated:
+        return DiscriminatorSettings(**stated)
     opening = weights.get("input_conv.weight")
     trunk, _ = _trunk_settings(weights, stated, first_width=None if opening is None else len(opening))
     settings: dict[str, Any] = {"spectral_norm": "head.linear.u" in weights}
