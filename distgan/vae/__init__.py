@@ -1,0 +1,1 @@
+"""Pretrained autoencoders, between pixels and latents."""
