@@ -1,5 +1,7 @@
 """`distgan pack` and `distgan inspect`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,6 +22,13 @@ def pack(
     source: Annotated[str, typer.Argument(help="A folder, zip, tar, .npz, Parquet file, hf:NAME, or other shards.")],
     out: Annotated[Path, typer.Argument(help="A new folder for the shards.")],
     size: Annotated[int, typer.Option(help="Side of the square images in pixels.")],
+    latents: Annotated[
+        str | None,
+        typer.Option(metavar="VAE", help="Also store the latents of this VAE: a folder, or OWNER/NAME[@REVISION]."),
+    ] = None,
+    no_flips: Annotated[
+        bool, typer.Option("--no-flips", help="Encode no mirror images: half the time, but no augment.flip.")
+    ] = False,
     labels: Annotated[Path | None, typer.Option(help="A label table: CSV, JSON lines or dataset.json.")] = None,
     condition: Condition = None,
     columns: Columns = None,
@@ -56,7 +65,14 @@ def pack(
     storage = _only([name for name in encoding or () if name in _STORAGE])
     text = _only([name for name in encoding or () if name not in _STORAGE])
     check_encoding(text, "raw, png or jpg for the images, or ")
-    packing.pack(
+    write: Callable[..., object] = packing.pack
+    if latents is not None:
+        from distgan.data.packing.latents import pack_latents
+
+        write = partial(pack_latents, vae=latents, flips=not no_flips)
+    elif no_flips:
+        raise UserError("--no-flips is for --latents. Pixels are mirrored as they are read, if augment.flip is set.")
+    write(
         source,
         out,
         size,

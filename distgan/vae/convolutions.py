@@ -13,7 +13,7 @@ _NARROWEST = 64  # channels; with fewer, the transforms cost more than they save
 
 
 def speed_up(model: nn.Module) -> None:
-    """In place. The weights keep their names, and must not change afterwards."""
+    """In place. The weights keep their names."""
     from diffusers.models.upsampling import Upsample2D
 
     for parent in list(model.modules()):
@@ -40,14 +40,16 @@ def _suits_winograd(x: Tensor) -> bool:
 
 
 class _Conv(nn.Conv2d):
-    @functools.cached_property
-    def transformed(self) -> Tensor:
-        """(36, inputs, outputs)"""
-        taps = self.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-        return torch.mm(_transforms()[1], taps).view(-1, self.in_channels, self.out_channels)
+    made_of: tuple[int, int] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        return _winograd(x, self.transformed, self.bias) if _suits_winograd(x) else super().forward(x)
+        if self.weight.requires_grad or not _suits_winograd(x):
+            return super().forward(x)
+        if self.made_of != (weight := (self.weight.data_ptr(), self.weight._version)):
+            taps = self.weight.permute(2, 3, 1, 0).reshape(9, -1)
+            self.kernel = torch.mm(_transforms()[1], taps).view(-1, self.in_channels, self.out_channels)
+            self.made_of = weight
+        return _winograd(x, self.kernel, self.bias)
 
 
 class _Upsampling(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from distgan.conditions import kind_of
-from distgan.config.data import Condition, DataSettings, DataSpec
+from distgan.config.data import Condition, DataSettings, DataSpec, Latents
 from distgan.core.errors import UserError, notify
 from distgan.data.images import survey
 from distgan.data.labels.columns import LabelChoice
@@ -30,9 +30,14 @@ class Dataset:
         return self.shards.manifest.count
 
     @property
+    def streamed(self) -> ShardSet:
+        """The latents, or else the images."""
+        return (self.spec.latents and self.shards.latents) or self.shards
+
+    @property
     def fingerprint(self) -> str:
         """Of all that decides what the stream yields, and not of where the shards lie."""
-        return digest([self.shards.fingerprint, self.shards.run])
+        return digest([self.streamed.fingerprint, self.streamed.run])
 
     def condition_prior(self, balanced: bool = False) -> ConditionPrior:
         kind = kind_of(self.spec.condition)
@@ -77,7 +82,7 @@ def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:
         )
     stored = shards.manifest.spec
     size, channels = settings.size or stored.size, settings.channels or stored.channels
-    sizes = list(shards.manifest.sizes)
+    sizes, latents = list(shards.manifest.sizes), _latents(stored, settings)
     if sizes != [f"{size}x{size}"] or channels != stored.channels:
         tell(
             f"{shown(str(settings.path))} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
@@ -85,7 +90,25 @@ def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:
             f"(data.size, data.channels). {survey.cropping(shards.manifest.sizes) or ''}".rstrip()
         )
     changes = {"size": size, "channels": channels, "condition": _condition(stored.condition, settings)}
-    return Dataset(shards, stored.model_copy(update=changes))
+    return Dataset(shards, stored.model_copy(update=changes | {"latents": latents}))
+
+
+def _latents(stored: DataSpec, settings: DataSettings) -> Latents | None:
+    place = shown(str(settings.path))
+    if settings.latents and not stored.latents:
+        raise UserError(
+            f"These settings train in latents (data.latents), and {place} holds only pixels. Encode them with "
+            f"`distgan pack {place} OUT --size {stored.size} --latents stabilityai/sd-vae-ft-ema`."
+        )
+    if settings.latents is False or not stored.latents:
+        return None
+    for name in ("size", "channels"):
+        if (asked := getattr(settings, name)) not in (None, held := getattr(stored, name)):
+            raise UserError(
+                f"data.{name}={asked}, but {place} holds latents of images with {name} {held}, which cannot be "
+                f"fitted. Set data.{name}={held}, or pack again with --{name} {asked}."
+            )
+    return stored.latents.model_copy(update={"scale": settings.latent_std})
 
 
 def _condition(stored: Condition, settings: DataSettings) -> Condition:

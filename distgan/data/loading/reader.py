@@ -210,8 +210,25 @@ class Batches:
         names = map(self.reader.name, numbers, records["shard"].tolist())
         for image, name, data in zip(images, names, self.reader.images(numbers, records), strict=True):
             image[...] = fit(decode(Item(name, 0, InMemory(data))), self.size, self.channels)
-        conditions = records["condition"]
-        return images, conditions.astype(np.int64 if conditions.ndim == 1 else np.float32)
+        return images, _conditions(records)
+
+
+class LatentBatches:
+    """Numbers to (float16 means and deviations, conditions), and then to the images too, if `pixels` reads them."""
+
+    def __init__(self, reader: Reader, shape: tuple[int, ...], pixels: Batches | None) -> None:
+        self.reader, self.shape, self.pixels = reader, shape, pixels
+
+    def __call__(self, samples: np.ndarray) -> tuple[np.ndarray, ...]:
+        records = self.reader.records(numbers := samples.tolist())
+        moments = np.frombuffer(bytearray().join(self.reader.images(numbers, records)), "<f2")
+        batch = moments.reshape(-1, *self.shape), _conditions(records)
+        return (*batch, self.pixels(samples)[0]) if self.pixels else batch
+
+
+def _conditions(records: np.ndarray) -> np.ndarray:
+    conditions = records["condition"]
+    return conditions.astype(np.int64 if conditions.ndim == 1 else np.float32)
 
 
 @functools.cache

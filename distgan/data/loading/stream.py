@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 from distgan.conditions import kind_of
-from distgan.config.data import DataSettings
+from distgan.config.data import DataSettings, DataSpec
 from distgan.data.loading.dataset import Dataset
 from distgan.data.loading.order import Balanced, Shuffled
-from distgan.data.loading.reader import Batches, Reader
+from distgan.data.loading.reader import Batches, LatentBatches, Reader
 from distgan.data.loading.workers import Workers, usable_cores
 from distgan.runtime.ranks import Runtime
 
-Batch = tuple[Tensor, Tensor]
+Batch = tuple[Tensor, ...]
 
 _ITEMS_AHEAD = 3
 # A small part stays in the CPU's cache on its way to the trainer. A large one keeps many connections busy.
@@ -40,7 +40,10 @@ _RESIDENT_DEVICE_SHARE = 0.05
 
 
 class Stream(ExitStack, Iterator[Batch]):
-    """`start` is the number of samples that all ranks together have consumed: the whole state."""
+    """`start` is the number of samples that all ranks together have consumed: the whole state.
+
+    With `pixels`, latents come with their images.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Stream(ExitStack, Iterator[Batch]):
         batch_size: int,
         batches_per_item: int = 1,
         start: int = 0,
+        pixels: bool = False,
     ) -> None:
         super().__init__()
         self.dataset, self.device, self.position = dataset, runtime.device, start
@@ -61,7 +65,13 @@ class Stream(ExitStack, Iterator[Batch]):
         self.shape = (batches_per_item, local)
         self.share = np.arange(self.stride).reshape(batches_per_item, -1, local)[:, runtime.rank].ravel()
         self.order = _order(dataset, settings.balanced, seed)
-        self.resident = _fits(dataset, self.device) if settings.resident is None else settings.resident
+        self.latents = dataset.spec.latents
+        self.with_pixels = pixels and bool(self.latents)
+        if self.latents:
+            mean, units = torch.tensor(self.latents.mean), torch.tensor(self.latents.units)
+            self.gain = (1 / units).repeat(2).to(self.device)
+            self.shift = torch.cat([-mean / units, torch.zeros_like(mean)]).to(self.device)
+        self.resident = self._fits() if settings.resident is None else settings.resident
         self.worker_count = _spare_cores() if settings.workers is None else settings.workers
         self.callback(atexit.unregister, atexit.register(self.close))
         try:
@@ -71,14 +81,19 @@ class Stream(ExitStack, Iterator[Batch]):
             raise
 
     def __next__(self) -> Batch:
-        """uint8 [batches, local, H, W, C] and the conditions [batches, local(, dim)]."""
+        """uint8 [batches, local, H, W, C] and the conditions [batches, local(, dim)].
+
+        Latents take the images' place: normalised, in float32, as [batches, local, *stored_shape].
+        """
         began = time.perf_counter()
-        images, conditions = next(self.items)
+        images, conditions, *pixels = next(self.items)
+        if self.latents:
+            images = torch.addcmul(self.shift, images, self.gain)
         if self.unlabelled:
             conditions = torch.zeros(len(images), dtype=torch.int64, device=self.device)
         self.position += self.stride
         self.waited += time.perf_counter() - began
-        return images.unflatten(0, self.shape), conditions.unflatten(0, self.shape)
+        return tuple(part.unflatten(0, self.shape) for part in (images, conditions, *pixels))
 
     def advice(self) -> str:
         """What to change when training waits for this stream."""
@@ -86,10 +101,22 @@ class Stream(ExitStack, Iterator[Batch]):
         steps = [f"raise data.workers (now {self.worker_count}), with a CPU core for each"]
         if list(shards.manifest.sizes) != [f"{size}x{size}"] or not shards.packed:
             steps.append(f"pack the data at the training size (`distgan pack DATA OUT --size {size}`)")
-        if shards.remote and shards.stored_bytes > shards.cache.limit:
-            steps.append(f"raise data.cache_gb to {shards.stored_bytes / 1e9 + 1:.0f}, so that each shard comes once")
+        if shards.remote and self._stored_bytes > shards.cache.limit:
+            steps.append(f"raise data.cache_gb to {self._stored_bytes / 1e9 + 1:.0f}, so that each shard comes once")
         steps.append("copy the shards to a local disk")
         return f"To wait less, {', or '.join(steps)}."
+
+    @property
+    def _stored_bytes(self) -> int:
+        return self.dataset.streamed.stored_bytes + self.with_pixels * self.dataset.shards.stored_bytes
+
+    def _fits(self) -> bool:
+        room: float = _RESIDENT_HOST_BYTES
+        if self.device.type == "cuda":
+            room = _RESIDENT_DEVICE_SHARE * torch.cuda.get_device_properties(self.device).total_memory
+        count, (images, _, *pixels) = len(self.dataset), self._empty(1)
+        quick = count <= _RESIDENT_COUNT and self._stored_bytes <= _RESIDENT_STORED_BYTES
+        return quick and count * sum(part.nbytes for part in (images, *pixels)) <= room
 
     def _plans(self) -> Iterator[np.ndarray]:
         """This rank's sample numbers, as [items, samples] for many items at a time."""
@@ -100,19 +127,19 @@ class Stream(ExitStack, Iterator[Batch]):
 
     def _start_resident(self) -> Iterator[Batch]:
         count = len(self.dataset)
-        images, conditions = self._empty(count, device=self.device)
+        held = self._empty(count, device=self.device)
         starts = range(0, count, _LOADED_AT_ONCE)
-        small = self.dataset.shards.stored_bytes < 20_000_000  # read before a worker could start
-        with self._workers(Reader(self.dataset.shards), 0 if small else self.worker_count) as workers:
+        small = self._stored_bytes < 20_000_000  # read before a worker could start
+        with self._workers(Reader(self.dataset.streamed), 0 if small else self.worker_count) as workers:
             parts = (np.arange(start, min(start + _LOADED_AT_ONCE, count)) for start in starts)
             for start, part in zip(starts, workers.map(parts), strict=True):
-                for whole, array in zip((images, conditions), part, strict=True):
+                for whole, array in zip(held, part, strict=True):
                     whole[start : start + len(array)] = torch.from_numpy(array)
         plans = (torch.from_numpy(plan).to(self.device) for plan in self._plans())
-        return ((images.index_select(0, row), conditions.index_select(0, row)) for plan in plans for row in plan)
+        return (tuple(whole.index_select(0, row) for whole in held) for plan in plans for row in plan)
 
     def _start_streaming(self) -> Iterator[Batch]:
-        shards, order, pinned = self.dataset.shards, self.order, self.device.type == "cuda"
+        shards, order, pinned = self.dataset.streamed, self.order, self.device.type == "cuda"
         cached = shards.cache.limit >= shards.stored_bytes * min(1, _CACHED_WINDOWS / order.windows)
         reader = Reader(shards, whole_runs=cached)
         workers = self.enter_context(self._workers(reader, self.worker_count))
@@ -123,14 +150,14 @@ class Stream(ExitStack, Iterator[Batch]):
         def deliver() -> Iterator[Batch]:
             warmed = None
             while True:
-                (images, conditions), parts = pending.popleft()
+                batch, parts = pending.popleft()
                 for part in parts:
                     part.result()
                 pending.append(next(requests))
                 if warming and isinstance(order, Shuffled) and (window := order.window_at(self.position)) != warmed:
                     warming.submit(order.run_starts(window + 1))  # its errors come again when the samples are due
                     warmed = window
-                yield images.to(self.device, non_blocking=pinned), conditions.to(self.device, non_blocking=pinned)
+                yield tuple(whole.to(self.device, non_blocking=pinned) for whole in batch)
 
         return deliver()
 
@@ -139,34 +166,41 @@ class Stream(ExitStack, Iterator[Batch]):
         # Allocated on the trainer's thread: a CUDA call from another one would break the capture of a graph.
         batch = self._empty(len(numbers), pin_memory=self.device.type == "cuda")
         most_bytes = _REMOTE_PART_BYTES if self.dataset.shards.remote else _PART_BYTES
-        parts = min(max(workers.count, 1, batch[0].nbytes // most_bytes), len(numbers))
-        columns = [np.array_split(array, parts) for array in (numbers, batch[0].numpy(), batch[1].numpy())]
+        parts = min(max(workers.count, 1, sum(whole.nbytes for whole in batch[::2]) // most_bytes), len(numbers))
+        columns = [np.array_split(array, parts) for array in (numbers, *(whole.numpy() for whole in batch))]
         return batch, [workers.submit(part, into) for part, *into in zip(*columns, strict=True)]
 
     def _workers(self, reader: Reader, count: int) -> Workers:
         count = max(count, self.dataset.shards.remote)  # a process can be stopped in the middle of a download
-        return Workers(Batches(reader, self.dataset.spec.size, self.dataset.spec.channels), count)
+        shards, spec = self.dataset.shards, self.dataset.spec
+        if not self.latents:
+            return Workers(Batches(reader, spec.size, spec.channels), count)
+        # The order follows the latents' runs, so the images' runs are worth fetching only if they all stay.
+        pixels = Batches(Reader(shards, self._stored_bytes <= shards.cache.limit), spec.size, spec.channels)
+        return Workers(LatentBatches(reader, self.latents.stored_shape, pixels if self.with_pixels else None), count)
 
     def _empty(self, count: int, device: torch.device | None = None, pin_memory: bool = False) -> Batch:
         spec, stored = self.dataset.spec, kind_of(self.dataset.shards.manifest.spec.condition)
         empty = partial(torch.empty, count, device=device, pin_memory=pin_memory)
-        images = empty(spec.size, spec.size, spec.channels, dtype=torch.uint8)
-        return images, empty(*stored.shape, dtype=torch.float32 if stored.has_rows else torch.int64)
+        images = partial(empty, spec.size, spec.size, spec.channels, dtype=torch.uint8)
+        conditions = empty(*stored.shape, dtype=torch.float32 if stored.has_rows else torch.int64)
+        if not self.latents:
+            return images(), conditions
+        moments = empty(*self.latents.stored_shape, dtype=torch.float16)
+        return (moments, conditions, images()) if self.with_pixels else (moments, conditions)
+
+
+def blank_images(spec: DataSpec, *leading: int) -> Tensor:
+    """Shaped as the first part of a stream's item."""
+    if spec.latents:
+        return torch.zeros(*leading, *spec.latents.stored_shape)
+    return torch.zeros(*leading, spec.size, spec.size, spec.channels, dtype=torch.uint8)
 
 
 def _order(dataset: Dataset, balanced: bool, seed: int) -> Shuffled | Balanced:
     if balanced:
         return Balanced(np.concatenate([block["condition"].copy() for block in dataset.shards.records()]), seed)
-    return Shuffled(len(dataset), dataset.shards.run, seed)
-
-
-def _fits(dataset: Dataset, device: torch.device) -> bool:
-    room: float = _RESIDENT_HOST_BYTES
-    if device.type == "cuda":
-        room = _RESIDENT_DEVICE_SHARE * torch.cuda.get_device_properties(device).total_memory
-    spec = dataset.spec
-    quick = len(dataset) <= _RESIDENT_COUNT and dataset.shards.stored_bytes <= _RESIDENT_STORED_BYTES
-    return quick and len(dataset) * spec.size**2 * spec.channels <= room
+    return Shuffled(len(dataset), dataset.streamed.run, seed)
 
 
 def _spare_cores() -> int:

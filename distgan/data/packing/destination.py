@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from distgan.core.errors import UserError
 from distgan.core.files import locked, remove, write_json, write_text
 from distgan.data.images.contact_sheet import is_contact_sheet, place_for_sheet
-from distgan.data.remote.locations import INDEX, MANIFEST, UNFINISHED
+from distgan.data.remote.locations import INDEX, LATENTS, MANIFEST, UNFINISHED
 from distgan.data.shards.manifest import Manifest, local_manifest
 from distgan.data.sources.items import is_litter, some
 
@@ -29,7 +29,7 @@ def check_destination(out: Path) -> Manifest | None:
         raise UserError(f"`pack` needs the name {work} for its work, and did not make what is there. Move that.")
     if manifest := local_manifest(str(out)):
         return manifest
-    own = _own_files(out)
+    own = {name.partition("/")[0] for name in _own_files(out)}
     if others := sorted(path.name for path in out.iterdir() if not is_litter(path.name) and path.name not in own):
         raise UserError(f"{out} holds other files ({some(others, 3)}). Give a new or empty folder for the shards.")
     return None
@@ -59,13 +59,15 @@ def publish(manifest: Manifest, out: Path) -> None:
     write_text(work / _MOVING, json.dumps([*old, *new]))
     _delete(out, [MANIFEST, *old])
     for name in new:
+        (out / name).parent.mkdir(exist_ok=True)
         (work / name).replace(out / name)
     write_json(out / MANIFEST, manifest.model_dump())
     remove(work)
 
 
 def _files_of(manifest: Manifest) -> list[str]:
-    return [INDEX, *(shard.name for shard in manifest.shards)]
+    beside = _files_of(latents) if (latents := manifest.of_latents()) else []
+    return [INDEX, *(shard.name for shard in manifest.shards), *(f"{LATENTS}/{name}" for name in beside)]
 
 
 def _own_files(out: Path) -> list[str]:
@@ -80,3 +82,6 @@ def _own_files(out: Path) -> list[str]:
 def _delete(out: Path, names: Sequence[str]) -> None:
     for name in names:
         (out / name).unlink(missing_ok=True)
+    if any(name.startswith(f"{LATENTS}/") for name in names):
+        with suppress(OSError):  # it may also hold files of the user's
+            (out / LATENTS).rmdir()

@@ -4,8 +4,9 @@ import itertools
 import operator
 import shutil
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tqdm import tqdm
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.errors import PassingFault, UserError, notify
-from distgan.core.files import atomic, check_writable, write_text
+from distgan.core.files import atomic, check_writable, remove, write_text
 from distgan.data.images import survey
 from distgan.data.images.contact_sheet import place_for_sheet, save_contact_sheet
 from distgan.data.images.fitting import READING_VERSION
@@ -25,7 +26,7 @@ from distgan.data.loading.workers import Workers, usable_cores
 from distgan.data.packing.destination import LOCK, check_destination, clear_leftovers, publish, working_in
 from distgan.data.packing.staging import DAMAGED, PackOptions, Staging, chunks, origin, read_or_empty, stage
 from distgan.data.packing.writer import StagingDamaged, write_shard
-from distgan.data.remote.locations import INDEX, UNFINISHED
+from distgan.data.remote.locations import INDEX, LATENTS, UNFINISHED
 from distgan.data.shards.inspection import account
 from distgan.data.shards.manifest import VERSION, Manifest, local_faults
 from distgan.data.shards.opening import open_shards, refuse_damage
@@ -44,10 +45,40 @@ _PACKED_EARLIER = (
     "--overwrite."
 )
 # A log file gets a line now and then, a terminal a live bar.
-_bar = partial(tqdm, mininterval=0.2 if sys.stderr and sys.stderr.isatty() else 15)
+bar = partial(tqdm, mininterval=0.2 if sys.stderr and sys.stderr.isatty() else 15)
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    out: Path
+    options: PackOptions
+    overwrite: bool
+    existing: Manifest | None
+    """The set in `out`, unless it is to be replaced."""
+
+    def report(self, manifest: Manifest, remarks: list[str], show: Callable[[str], None]) -> None:
+        show(account(manifest, self.source, self.out, remarks))
+        show(_sheet_lines(self.out))
 
 
 def pack(
+    source: str | Path, out: str | Path, size: int, *, show: Callable[[str], None] | None = None, **options: Any
+) -> Manifest:
+    """The same call goes on after an interruption, and does nothing once the set is whole.
+
+    `show` gets an account of what was understood, for which a contact sheet is drawn in `out`.
+    """
+    job = open_job(source, out, size, **options)
+    if any((job.out / UNFINISHED / LATENTS).glob("*.npy")) and not job.overwrite:
+        raise UserError(f"{out} holds an interrupted `pack --latents`. Give that again, or drop it with --overwrite.")
+    manifest, remarks = (job.existing, confirm(job)) if job.existing else pack_source(job.source, job.out, job.options)
+    if show:
+        job.report(manifest, remarks, show)
+    return manifest
+
+
+def open_job(
     source: str | Path,
     out: str | Path,
     size: int,
@@ -59,13 +90,8 @@ def pack(
     text_encoding: str | None = None,
     skip_unmatched: bool = False,
     overwrite: bool = False,
-    show: Callable[[str], None] | None = None,
     **pack_options: Any,
-) -> Manifest:
-    """The same call goes on after an interruption, and does nothing once the set is whole.
-
-    `show` gets an account of what was understood, for which a contact sheet is drawn in `out`.
-    """
+) -> Job:
     out, options = Path(out), PackOptions(size, **pack_options)
     _check_options(options)
     if condition == "none" and (labels or columns):
@@ -79,49 +105,58 @@ def pack(
     if opened.spec and (options.bands or options.intensity_range):
         option = "--bands" if options.bands else "--intensity-range"
         raise UserError(f"{option} cannot change a packed set, which holds 8-bit pictures. Pack the original images.")
-    if existing and not overwrite:
-        manifest, remarks = existing, _confirm(existing, opened, out, options)
-    else:
-        manifest, remarks = pack_source(opened, out, options)
-    if show:
-        show(account(manifest, opened, out, remarks))
-        show(_sheet_lines(out))
-    return manifest
+    return Job(opened, out, options, overwrite, None if overwrite else existing)
 
 
 def pack_source(source: Source, out: Path, options: PackOptions) -> tuple[Manifest, list[str]]:
     """With remarks on what was done to the images."""
+    with packing_in(out) as work:
+        manifest, remarks = write_pixels(source, work, options)
+        publish(manifest, out)
+    return manifest, remarks
+
+
+@contextmanager
+def packing_in(out: Path) -> Iterator[Path]:
+    """The work folder. A refusal leaves nothing behind, unless that would be costly to make again."""
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
-    processes = usable_cores() if options.workers is None else options.workers
-    if source.count is not None:
-        processes = min(processes, source.count // _IMAGES_A_WORKER)
     with working_in(out) as work:
         try:
             clear_leftovers(out)
-            staging = _resumed(source, work, options)
-            with Workers(operator.call, processes if processes > 1 else 0) as workers:
-                remarks = _stage(source, staging, options, workers)
-                manifest = _write(source, staging, options, workers)
-            publish(manifest, out)
+            yield work
         except UserError as error:
             costly = sum(path.stat().st_size for path in work.iterdir()) >= _WORTH_KEEPING_BYTES
+            costly = costly or any((work / LATENTS).glob("*.npy"))
             if isinstance(error, StagingDamaged) or not (costly or isinstance(error, PassingFault)):
                 shutil.rmtree(work, ignore_errors=True)
                 for folder in created:
                     with suppress(OSError):
                         folder.rmdir()
             raise
-    return manifest, remarks
+
+
+def write_pixels(source: Source, work: Path, options: PackOptions) -> tuple[Manifest, list[str]]:
+    processes = usable_cores() if options.workers is None else options.workers
+    if source.count is not None:
+        processes = min(processes, source.count // _IMAGES_A_WORKER)
+    staging = _resumed(source, work, options)
+    with Workers(operator.call, processes if processes > 1 else 0) as workers:
+        remarks = _stage(source, staging, options, workers)
+        return _write(source, staging, options, workers), remarks
+
+
+def job_identity(source: Source, options: PackOptions) -> str:
+    return digest([VERSION, READING_VERSION, source.fingerprint(), options])
 
 
 def _resumed(source: Source, work: Path, options: PackOptions) -> Staging:
-    identity, record = digest([VERSION, READING_VERSION, source.fingerprint(), options]), work / "job"
+    identity, record = job_identity(source, options), work / "job"
     same = record.exists() and record.read_text() == identity
     if record.exists() and not same:
         notify("The source, the options or distgan have changed since the interrupted `pack`, so it starts anew.")
-    for path in work.iterdir():
-        if path.name not in ((LOCK, "job", "images", "journal") if same else (LOCK,)):
-            path.unlink()
+    for path in list(work.iterdir()):
+        if path.name not in ((LOCK, "job", "images", "journal", LATENTS) if same else (LOCK,)):
+            remove(path)
     write_text(record, identity)
     staging = Staging(work, source.condition)
     if staging.count:
@@ -138,10 +173,10 @@ def _stage(source: Source, staging: Staging, options: PackOptions, workers: Work
 
     reading = survey.Reading.of(source.items(), options.intensity_range, options.bands)
     remaining = chunks(itertools.islice(source.items(), staging.count, None), options.size)
-    with _bar(None, "packing", source.count, initial=staging.count, unit="image") as bar:
+    with bar(None, "packing", source.count, initial=staging.count, unit="image") as progress:
         for records, data in workers.map(partial(stage, options, reading, staging.kind, chunk) for chunk in remaining):
             staging.append(records, data)
-            bar.update(len(records))
+            progress.update(len(records))
             is_time = staging.count - len(records) < _ENOUGH_FOR_A_WARNING <= staging.count
             if is_time and (doubt := survey.objection(*sound_images(), reading)):
                 notify(f"Unless later images differ, `pack` will stop at its end. {doubt}")
@@ -180,7 +215,7 @@ def _write(source: Source, staging: Staging, options: PackOptions, workers: Work
     tasks = (partial(write, n, next(keys), np.array(journal[part]), offsets[part]) for n, part in enumerate(parts))
     entries = []
     with atomic(index) as unfinished, open(unfinished, "wb") as file:
-        for entry, records in _bar(workers.map(tasks), "writing", len(parts), unit="shard"):
+        for entry, records in bar(workers.map(tasks), "writing", len(parts), unit="shard"):
             entries.append(entry)
             file.write(records.tobytes())
     return Manifest(
@@ -197,8 +232,13 @@ def _write(source: Source, staging: Staging, options: PackOptions, workers: Work
     )
 
 
-def _confirm(manifest: Manifest, source: Source, out: Path, options: PackOptions) -> list[str]:
-    """That the set in the folder is the one that was asked for. Returns the remarks."""
+def confirm(job: Job, latents: tuple[str, bool] | None = None) -> list[str]:
+    """That the set in the folder is the one that was asked for, with this VAE's checksum and flips. Returns remarks."""
+    manifest, source, out, options = job.existing, job.source, job.out, job.options
+    assert manifest
+    if latents != ((held := manifest.spec.latents) and (held.checksum, held.mirrored)):
+        what = f"latents of {held}{'' if held.mirrored else ', without flips'}" if held else "no latents"
+        raise UserError(f"{out} holds a set with {what}. Choose another folder, or replace it with --overwrite.")
     if options.shard_size and (most := max(shard.count for shard in manifest.shards)) > options.shard_size:
         raise UserError(f"{out} has shards of {most:,} images. For --shard-size to act, add --overwrite.")
     another = UserError(f"{out} holds another packed set. Choose another folder, or replace it with --overwrite.")
@@ -206,7 +246,7 @@ def _confirm(manifest: Manifest, source: Source, out: Path, options: PackOptions
         raise another
     if local_faults(str(out), manifest) or not (out / INDEX).exists():
         raise UserError(f"{out} holds a packed set with missing or cut files. Replace it with --overwrite.")
-    items = _bar(source.items(), "comparing", source.count, unit="image", leave=False)
+    items = bar(source.items(), "comparing", source.count, unit="image", leave=False)
     origins = np.fromiter((origin(item, read_or_empty(item)) for item in items), np.uint64)
     by_version = [_source_checksum(origins, source, options, n) for n in range(1, READING_VERSION + 1)]
     if manifest.source_checksum not in by_version:

@@ -11,6 +11,7 @@ from distgan.core.errors import UserError
 
 MANIFEST = "manifest.json"
 INDEX = "index.bin"
+LATENTS = "latents"
 UNFINISHED = ".packing"
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MAX_SHARDS = 200_000

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from distgan.conditions import kind_of
+from distgan.config.data import Latents
 from distgan.core.errors import UserError
 from distgan.data.labels.columns import LabelChoice
 from distgan.data.loading.reader import open_whole
@@ -50,8 +51,9 @@ def inspect(path: str, choice: LabelChoice, verify: bool = True) -> Inspection:
         return Inspection(shards, list(shards.manifest.left_out))
     if not verify:
         return Inspection(shards, size_faults(shards))
-    tasks = list(zip(shards.urls, shards.keys, shards.manifest.shards, strict=True))
-    faults = in_workers(partial(_verify, shards.cache), tasks, len(tasks) if len(tasks) > 8 else 0, "checking")
+    sets = filter(None, (shards, shards.latents))
+    tasks = [task for each in sets for task in zip(each.urls, each.keys, each.manifest.shards, strict=True)]
+    faults = in_workers(partial(_verify, shards.cache), tasks, len(tasks) if len(shards.urls) > 8 else 0, "checking")
     return Inspection(shards, list(filter(None, faults)))
 
 
@@ -98,7 +100,18 @@ def _spec_lines(manifest: Manifest) -> list[str]:
     return [
         *([f"range      {bounds[0]:g} to {bounds[1]:g}"] if bounds else []),
         *([f"bands      {some(bands)}"] if bands else []),
+        *_latent_lines(manifest.spec.latents),
         *_condition_lines(manifest),
+    ]
+
+
+def _latent_lines(latents: Latents | None) -> list[str]:
+    if not latents:
+        return []
+    flips = "with" if latents.mirrored else "without"
+    return [
+        f"latents    {latents.size}x{latents.size} with {latents.channels} channels, {flips} those of mirror images",
+        f"VAE        {latents}",
     ]
 
 

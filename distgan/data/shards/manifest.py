@@ -10,10 +10,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 from distgan.config.base import Section
 from distgan.config.data import DataSpec
 from distgan.core.errors import UserError
-from distgan.data.remote.locations import MANIFEST, as_folder, expand_braces, is_remote, join, local_path, local_shards
+from distgan.data.remote.locations import LATENTS, MANIFEST, as_folder, expand_braces, is_remote, join, local_path, local_shards
 
 FORMAT = "distgan-shards"
 VERSION = 1
+LATENTS_VERSION = 2
+"""Of a set with latents, on whose pixels an earlier release must not train instead."""
 
 
 class ShardEntry(Section):
@@ -21,6 +23,13 @@ class ShardEntry(Section):
     count: NonNegativeInt
     bytes: NonNegativeInt
     sha256: str | None = None
+
+
+class LatentFiles(Section):
+    """In the folder `latents`: the same samples in the same order, with an index of their own."""
+
+    index_checksum: str
+    shards: tuple[ShardEntry, ...]
 
 
 class Manifest(Section):
@@ -40,6 +49,11 @@ class Manifest(Section):
     """Why another tool's shards must be packed before training."""
     index_checksum: str
     shards: tuple[ShardEntry, ...]
+    latents: LatentFiles | None = Field(None, exclude_if=lambda value: value is None)
+
+    def of_latents(self) -> "Manifest | None":
+        """As if the folder of the latents were a set of its own."""
+        return self.latents and self.model_copy(update={**dict(self.latents), "latents": None})
 
 
 def parse_manifest(data: bytes, where: str) -> Manifest | None:
@@ -48,15 +62,18 @@ def parse_manifest(data: bytes, where: str) -> Manifest | None:
         fields = json.loads(data)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             return None
-        if isinstance(version := fields.get("version"), int) and version > VERSION:
-            raise UserError(f"{where} has format version {version}, and this distgan reads {VERSION}. Upgrade it.")
+        if isinstance(version := fields.get("version"), int) and version > LATENTS_VERSION:
+            raise UserError(
+                f"{where} has format version {version}, and this distgan reads {LATENTS_VERSION}. Upgrade it."
+            )
         manifest = Manifest.model_validate(fields)
     except (ValueError, RecursionError) as error:
         detail = (
             f"{error.errors()[0]['loc']}: {error.errors()[0]['msg']}" if isinstance(error, ValidationError) else error
         )
         raise UserError(f"{where} is damaged ({detail}). Copy or pack the set again.") from None
-    if manifest.count != sum(shard.count for shard in manifest.shards):
+    counts = {sum(shard.count for shard in files.shards) for files in (manifest, manifest.latents or manifest)}
+    if counts != {manifest.count} or bool(manifest.latents) != bool(manifest.spec.latents):
         raise UserError(f"{where} is damaged: its counts do not add up. Copy or pack the set again.")
     return manifest
 
@@ -79,7 +96,8 @@ def local_size(path: str) -> int | None:
 
 def local_faults(folder: str, manifest: Manifest) -> list[str]:
     sizes = {join(folder, shard.name): shard.bytes for shard in manifest.shards}
-    return [fault for path, size in sizes.items() if (fault := size_fault(path, local_size(path), size))]
+    faults = [fault for path, size in sizes.items() if (fault := size_fault(path, local_size(path), size))]
+    return faults + (local_faults(join(folder, LATENTS), latents) if (latents := manifest.of_latents()) else [])
 
 
 def given(path: str | Path | None) -> str:

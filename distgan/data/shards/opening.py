@@ -12,7 +12,7 @@ from distgan.core.files import atomic, locked
 from distgan.data.labels.columns import LabelChoice
 from distgan.data.remote import fetching
 from distgan.data.remote.cache import Cache
-from distgan.data.remote.locations import INDEX, MANIFEST, as_folder, is_folder_url, is_remote, join, local_path, shown
+from distgan.data.remote.locations import INDEX, LATENTS, MANIFEST, as_folder, is_folder_url, is_remote, join, local_path, shown
 from distgan.data.shards.foreign import ForeignShards
 from distgan.data.shards.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
 from distgan.data.shards.shardset import ShardSet, index_checksum, index_folder
@@ -26,7 +26,7 @@ def open_shards(path: str, choice: LabelChoice, cache: Cache | None = None, spli
     (folder, manifest), cache = _locate(path, choice, split), cache or Cache.of(DataSettings())
     if manifest is None:
         return ForeignShards(folder, choice, cache, split).open()
-    return _packed(folder, manifest, _remote_index(folder, manifest) if is_remote(path) else Path(folder, INDEX), cache)
+    return open_packed(folder, manifest, cache)
 
 
 def peek_at_shards(path: str, choice: LabelChoice, cache: Cache) -> ShardSet | None:
@@ -35,7 +35,7 @@ def peek_at_shards(path: str, choice: LabelChoice, cache: Cache) -> ShardSet | N
     if manifest is None:
         foreign = ForeignShards(folder, choice, cache, None)
         return foreign.cached() or (None if is_remote(path) else foreign.build()[0])
-    return _packed(folder, manifest, None if is_remote(path) else Path(folder, INDEX), cache)
+    return open_packed(folder, manifest, cache, download=False)
 
 
 def _locate(path: str, choice: LabelChoice, split: str | None) -> tuple[str, Manifest | None]:
@@ -52,11 +52,15 @@ def _locate(path: str, choice: LabelChoice, split: str | None) -> tuple[str, Man
     return os.path.abspath(folder) if manifest and not is_remote(path) else folder, manifest
 
 
-def _packed(folder: str, manifest: Manifest, index: Path | None, cache: Cache) -> ShardSet:
+def open_packed(folder: str, manifest: Manifest, cache: Cache | None = None, download: bool = True) -> ShardSet:
+    cache = cache or Cache.of(DataSettings())
+    index = Path(folder, INDEX) if not is_remote(folder) else _remote_index(folder, manifest) if download else None
     if index and (not index.is_file() or index_checksum(index) != manifest.index_checksum):
         raise UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
     urls = tuple(join(folder, shard.name) for shard in manifest.shards)
-    return ShardSet(manifest, index or Path(INDEX), urls, tuple(digest([shard]) for shard in manifest.shards), cache)
+    keys, beside = tuple(digest([shard]) for shard in manifest.shards), manifest.of_latents()
+    latents = beside and open_packed(join(folder, LATENTS), beside, cache, download)
+    return ShardSet(manifest, index or Path(INDEX), urls, keys, cache, latents=latents)
 
 
 def check_sizes(shards: ShardSet) -> None:
@@ -80,7 +84,8 @@ def size_faults(shards: ShardSet) -> list[str]:
             return str(error)
 
     with ThreadPoolExecutor(16) as threads:
-        return [fault for fault in threads.map(check, numbers if shards.packed else ()) if fault]
+        faults = [fault for fault in threads.map(check, numbers if shards.packed else ()) if fault]
+    return faults + (size_faults(shards.latents) if shards.latents else [])
 
 
 def refuse_damage(messages: Sequence[str], option: str) -> None:

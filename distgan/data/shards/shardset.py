@@ -53,6 +53,7 @@ class ShardSet:
     split: str | None = None
     passed_over: tuple[str, ...] = ()
     """Sentences on what another tool's shards hold beside the samples."""
+    latents: "ShardSet | None" = None
 
     @property
     def packed(self) -> bool:
