@@ -4,7 +4,6 @@ Nothing here imports torch, so a login node can fetch and check them.
 """
 
 import http.client
-import importlib.util
 import os
 import re
 import shutil
@@ -21,6 +20,7 @@ from distgan.config.evaluation import EvalSettings
 from distgan.config.metrics import needs_of
 from distgan.core.errors import PassingFault, UserError
 from distgan.core.files import atomic, cache_root, locked, sha256_of
+from distgan.core.pretrained import dinov2_folder
 from distgan.core.waits import waiting_for
 from distgan.evaluation.options import Options
 
@@ -80,31 +80,11 @@ def damaged_inception(path: Path) -> UserError:
     return UserError(f"The Inception weights '{path}' are truncated, damaged or no plain state dict. {GET_INCEPTION}")
 
 
-@waiting_for("outside")
 def find_dinov2() -> Weights:
     """The weights' file. Its folder also holds the model's config.json."""
-    if importlib.util.find_spec("transformers") is None:
-        raise UserError("FD-DINOv2 needs an optional part: pip install 'distgan[dinov2]'.")
     model = os.environ.get(DINOV2_VARIABLE) or DINOV2_MODEL
-    folder = Path(model).expanduser()
-    files = ["config.json", "model.safetensors"]
-    remedy = (
-        f"On a machine with internet, run `hf download {DINOV2_MODEL} --local-dir FOLDER`, copy the folder here, "
-        f"and set {DINOV2_VARIABLE} to its path."
-    )
-    if not folder.is_dir():
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cache = cache_root() / "weights"
-        try:
-            for file in files:
-                held = try_to_load_from_cache(model, file, cache)  # a compute node may have no network to ask
-                folder = Path(held if isinstance(held, str) else hf_hub_download(model, file, cache_dir=cache)).parent
-        except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
-            raise PassingFault(f"Could not download '{model}' ({type(error).__name__}). {remedy}") from None
-    if missing := [file for file in files if not (folder / file).is_file()]:
-        raise UserError(f"'{folder}' has no {missing[0]}. {remedy}")
-    return Weights(folder / files[1], sha256_of(folder / files[1]))
+    path = dinov2_folder(model, "FD-DINOv2", DINOV2_MODEL, DINOV2_VARIABLE) / "model.safetensors"
+    return Weights(path, sha256_of(path))
 
 
 def fetch_published(text: str, with_features: bool = False) -> Path:

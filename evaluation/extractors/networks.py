@@ -1,6 +1,5 @@
 """From uint8 images to features, by a protocol."""
 
-import math
 import pickle
 import warnings
 from collections.abc import Collection
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from distgan.core.errors import UserError
@@ -18,6 +16,7 @@ from distgan.evaluation.extractors import inception
 from distgan.evaluation.extractors.clean_fid import CleanFidExtractor
 from distgan.evaluation.extractors.resizing import resize
 from distgan.evaluation.options import PROTOCOLS, Options
+from distgan.models.dinov2 import Dinov2
 from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
 
@@ -81,45 +80,19 @@ class InceptionExtractor:
 class Dinov2Extractor:
     """The class token, from 8-bit bicubic 224 × 224 with ImageNet's normalisation, whatever the protocol."""
 
-    SIDE = 224
-    POSITION_OFFSET = 0.1
-    MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
     def __init__(self, device: torch.device, precision: str) -> None:
         self.weights = downloads.find_dinov2()
-        from safetensors import SafetensorError
-        from transformers import Dinov2Model
-
         folder = self.weights.path.parent
-        try:
-            with torch.random.fork_rng(devices=[]):
-                model, report = Dinov2Model.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
-        except (SafetensorError, RuntimeError, ValueError) as error:
-            raise UserError(f"The DINOv2 weights in '{folder}' are damaged ({error}). Download them again.") from None
-        if report["missing_keys"]:  # transformers would leave them random
-            raise UserError(f"'{folder}' is no DINOv2: it lacks {min(report['missing_keys'])}. Name another folder.")
-        embeddings = model.embeddings
-        positions = self._positions(embeddings.position_embeddings.detach().float(), model.config.patch_size)
-        embeddings.position_embeddings = torch.nn.Parameter(positions)
+        self.network = Dinov2(folder).to(device)
+        self.network.model.to(DTYPES[precision])
         self.config_sha256 = sha256_of(folder / "config.json")
-        self.model: Any = model.to(device, DTYPES[precision]).eval()
-        self.widths: dict[str, int] = {"dinov2": model.config.hidden_size}
-        self.mean, self.std = 255 * torch.tensor([self.MEAN, self.STD], device=device).view(2, 3, 1, 1)
-
-    def _positions(self, trained: Tensor, patch: int) -> Tensor:
-        """For our side, as DINOv2's own code and so dgm-eval resample them. `transformers` leaves the offset out."""
-        side, patches = math.isqrt(trained.shape[1] - 1), self.SIDE // patch
-        if side == patches:
-            return trained
-        grid = trained[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-        grid = F.interpolate(grid, scale_factor=(patches + self.POSITION_OFFSET) / side, mode="bicubic")
-        return torch.cat([trained[:, :1], grid.flatten(2).mT], dim=1)
+        self.widths: dict[str, int] = {"dinov2": self.network.width}
 
     def prepare(self, images: Tensor) -> Tensor:
-        return (resize(images, self.SIDE, "bicubic", rounded=True) - self.mean) / self.std
+        return resize(images, Dinov2.SIDE, "bicubic", rounded=True).expand(-1, 3, -1, -1)
 
     def __call__(self, prepared: Tensor) -> dict[str, Tensor]:
-        return {"dinov2": self.model(prepared.to(self.model.dtype)).pooler_output.float()}
+        return {"dinov2": self.network(prepared)[:, 0].float()}
 
 
 class Extractors:
