@@ -6,12 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from distgan.core.errors import UserError
+from distgan.core.hub import cap_timeouts
 
 if TYPE_CHECKING:
     from distgan.api import Run, load_discriminator, load_generator, train
     from distgan.objectives.terms import Pass, Term
 
 __all__ = ["Pass", "Run", "Term", "UserError", "load_discriminator", "load_generator", "train"]
+
+cap_timeouts()
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,7 @@ from distgan.config.python_objects import provide, provided
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.data.packing.objects import as_shards
+from distgan.models.decoded import EncodingDiscriminator
 from distgan.models.normalisation import BatchNorm
 from distgan.models.plain import bare
 from distgan.runs.claim import ending_with_launcher
@@ -25,7 +26,7 @@ from distgan.runs.folder import RunFolder, read_records
 from distgan.runs.resuming import find_origin, load_for_run, run_folder_of
 from distgan.runtime.randomness import random_state_kept
 from distgan.runtime.ranks import Runtime, start_runtime
-from distgan.snapshots.snapshot import load_snapshot
+from distgan.snapshots.snapshot import load_snapshot, open_snapshot
 from distgan.snapshots.truncation import check_picked
 from distgan.training import loop
 from distgan.training.outputs.scores import Evaluator
@@ -109,6 +110,7 @@ def load_generator(path: Place, generator: nn.Module | None = None, truncation: 
     """The averaged generator of a run's newest snapshot, a snapshot folder or a Hub name, in eval mode.
 
     It takes `(z, labels)` and gives NCHW in [-1, 1]. The weights of a module of your own go into `generator`.
+    A generator of latents comes with its VAE's decoder, as the parts `latent` and `decoder`.
     `truncation` picks the BN statistics of DeepMind's BigGAN-deep, whose z is that times a normal cut off at ±2.
     """
     loaded = load_snapshot(path, freeze=False, module=generator, truncation=truncation).generator
@@ -123,8 +125,11 @@ def load_discriminator(path: Place, discriminator: nn.Module | Sequence[nn.Modul
     """The discriminator of a run's newest checkpoint or of a trainable snapshot, in eval mode.
 
     It takes `(images, labels)`, and distgan's own also has `features(images)`. `discriminator` is as for `train`.
+    One of latents comes with its VAE's encoder, as the parts `latent` and `encoder`.
     """
-    return stored_discriminator(path, _with_names(_set(_discriminator_settings(discriminator)), set()))
+    network = stored_discriminator(path, _with_names(_set(_discriminator_settings(discriminator)), set()))
+    latents = open_snapshot(path).config.data.latents
+    return EncodingDiscriminator(network, latents) if latents else network
 
 
 def _discriminator_settings(discriminator: Any) -> dict[str, Any]:

@@ -26,8 +26,10 @@ def idle_settings(settings: Settings, spec: DataSpec | None = None) -> dict[str,
     if spec:
         from distgan.conditions import kind_of  # late, so that `submit` loads no NumPy
 
-        kind = kind_of(spec.condition)
+        kind, spec = kind_of(spec.condition), spec.for_networks()
+    in_latents = spec.latents if spec else settings.data.latents is not False
     sections = {
+        "data": [("latent_std", in_latents, "data packed with --latents, and not data.latents=false")],
         "generator": _generator(settings, kind),
         "discriminator": _discriminator(settings, spec),
         **_recipe(settings, kind),

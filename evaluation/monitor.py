@@ -21,6 +21,7 @@ from distgan.evaluation.inputs.opening import model_fingerprint
 from distgan.evaluation.options import Options
 from distgan.evaluation.scorer import RESULT_VERSION, Scorer
 from distgan.models.build import build_generator
+from distgan.models.decoded import with_decoder
 from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder
 from distgan.runs.scores import Result, results_at, scores_of
@@ -54,8 +55,8 @@ class Monitor:
 def _untrained_snapshot(settings: Settings) -> Snapshot:
     """Stands in for the run's snapshots, so that the start meets every refusal that the first score would."""
     dataset = open_dataset(settings.data, quiet=True)
-    spec = model_spec(settings, dataset.spec)
-    generator = build_generator(settings.generator, spec, initialise=False)
+    spec = model_spec(settings, dataset.spec).in_pixels()
+    generator = with_decoder(build_generator(settings.generator, spec, initialise=False))
     prior = dataset.condition_prior(settings.data.balanced)
     return Snapshot(generator, settings.generator, None, spec, prior, step=0, folder=Path(), networks=("generator",))
 

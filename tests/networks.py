@@ -40,6 +40,8 @@ def batch_for(trainer):
     random, train, spec = torch.Generator().manual_seed(trainer.step), trainer.settings.train, trainer.spec
     shape, width = (train.d_steps, train.batch_size), len(spec.condition.names)
     images = torch.randint(256, (*shape, spec.size, spec.size, spec.channels), generator=random, dtype=torch.uint8)
+    if spec.latents:
+        images = torch.randn(*shape, *spec.latents.stored_shape, generator=random)
     conditions = torch.randint(width or 1, shape, generator=random)
     if spec.condition.kind in ("multilabel", "vector"):
         conditions = torch.rand(*shape, width, generator=random).round()

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from distgan.config.data import Condition, DataSpec
+from distgan.config import data
+from distgan.config.data import DataSpec
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
@@ -14,9 +16,9 @@ from distgan.training.trainer import Trainer
 
 def assumed_spec(settings: Settings, classes: int | None = None) -> DataSpec:
     """What the settings leave open. Without `classes`, ImageNet's from 128 pixels on, and CIFAR-10's below."""
-    size = settings.data.size or 32
-    names = tuple(map(str, range(settings.data.classes or classes or (1000 if size >= 128 else 10))))
-    return DataSpec(size=size, channels=settings.data.channels or 3, condition=Condition(kind="class", names=names))
+    return data.assumed_spec(
+        settings.data, classes or (1000 if data.assumed_spec(settings.data, 1).size >= 128 else 10)
+    )
 
 
 def pair_trainer(settings: Settings, runtime: Runtime) -> Trainer:
@@ -32,3 +34,19 @@ def write_random_set(path: Path, size: int, channels: int, classes: int) -> None
     coarse = random.integers(0, 248, (count, -(-size // 4), -(-size // 4), channels), np.uint8)
     images = coarse.repeat(4, 1).repeat(4, 2)[:, :size, :size]
     np.savez(path, images + random.integers(0, 8, images.shape, np.uint8), np.arange(count) % classes)
+
+
+def write_random_vae(folder: Path, channels: int = 4, factor: int = 8, width: int = 8, seed: int = 0) -> None:
+    """A narrow AutoencoderKL, for where only the shape of the latents matters."""
+    from diffusers import AutoencoderKL
+
+    stages = factor.bit_length()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        AutoencoderKL(
+            down_block_types=("DownEncoderBlock2D",) * stages,
+            up_block_types=("UpDecoderBlock2D",) * stages,
+            block_out_channels=(width,) * stages,
+            latent_channels=channels,
+            norm_num_groups=2,
+        ).save_pretrained(folder)

@@ -19,6 +19,7 @@ from distgan.config.loading import with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.core.files import write_json
+from distgan.data.loading.stream import blank_images
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
 from distgan.training.supervision.preemption import SharedFlags
@@ -84,7 +85,7 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         (traffic.everywhere if group is None else traffic.in_bn_groups).append(tensor.nbytes)
         return all_reduce(tensor, group=group, **options)
 
-    images = torch.zeros(settings.train.d_steps, 1, spec.size, spec.size, spec.channels, dtype=torch.uint8)
+    images = blank_images(spec, settings.train.d_steps, 1)
     with mock.patch.object(dist, "all_reduce", counted):
         trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
         SharedFlags(runtime).any_rank(False, False)

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from distgan.bench.inputs import assumed_spec, write_random_set
+from distgan.bench.inputs import assumed_spec, write_random_set, write_random_vae
 from distgan.bench.stages import DISTGAN, Timing, seconds_of
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
@@ -18,6 +18,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
+from distgan.data.packing.latents import pack_latents
 from distgan.data.packing.pack import pack
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import model_spec
@@ -46,7 +47,8 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
     work = step_flops(settings, spec)
     yield Timing(
         "step",
-        f"{spec.size} px, {settings.train.d_steps} × {settings.train.batch_size}, "
+        f"{spec.in_pixels().size} px{' in latents' * bool(spec.latents)}, "
+        f"{settings.train.d_steps} × {settings.train.batch_size}, "
         f"{choices['precision']}, {choices['execution']}, passes of {choices['micro_batch']}",
         rate,
         "images/s",
@@ -133,5 +135,9 @@ def _with_data(settings: Settings, scratch: Path) -> Settings:
         return settings
     spec = assumed_spec(settings, classes=10)
     write_random_set(scratch / "random.npz", spec.size, spec.channels, len(spec.condition.names))
-    pack(str(scratch / "random.npz"), scratch / "random", spec.size)
+    if spec.latents:
+        write_random_vae(scratch / "vae")
+        pack_latents(str(scratch / "random.npz"), scratch / "random", spec.size, str(scratch / "vae"))
+    else:
+        pack(str(scratch / "random.npz"), scratch / "random", spec.size)
     return with_values(settings, {"data.path": str(scratch / "random")})

@@ -46,7 +46,7 @@ def train(
 
 def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.conditions import kind_of
-    from distgan.config.data import Condition, DataSpec
+    from distgan.config.data import assumed_spec
     from distgan.config.loading import to_yaml
     from distgan.data.loading.dataset import preview_dataset
     from distgan.runs.resuming import earlier_start, run_folder_of, settings_for_folder
@@ -63,12 +63,13 @@ def _describe(settings: Settings, origin: Origin) -> None:
     if found := data.path and preview_dataset(data):
         spec, source = found[1], f"The data has {found[0]:,} images"
     else:
-        classes = Condition(kind="class", names=tuple(map(str, range(data.classes or 10))))
-        spec = DataSpec(size=data.size or 32, channels=data.channels or 3, condition=classes)
+        spec = assumed_spec(data, classes=10)
         why = "`distgan inspect` has not read these shards yet" if data.path else "No data.path is set"
         source = f"{why}, so this assumes images"
     runtime.on_main(lambda: review_settings(settings, spec, origin, earlier))
     summary = f"{source} of {spec.size}×{spec.size} with {spec.channels} channels and {kind_of(spec.condition)}.\n"
+    if latents := spec.latents:
+        summary += f"latents: {latents.size}×{latents.size} with {latents.channels} channels\n"
     summary += describe(settings, spec, runtime.world_size)
     if runtime.is_main:  # comments, so that the output is itself a config
         print(to_yaml(settings) + "".join(f"\n# {line}" for line in summary.splitlines()))

@@ -22,7 +22,7 @@ def build_generator(
 
     A module that the user has passed is copied, unless it is to be trained.
     """
-    family = resolve("generator.architecture", settings.architecture, GENERATORS)
+    family, spec = resolve("generator.architecture", settings.architecture, GENERATORS), spec.for_networks()
     if not (isinstance(family, type) and issubclass(family, Generator)):
         return PlainGenerator(_plain("generator.architecture", family, settings.options, copy), settings, spec)
     generator = family(settings, spec)
@@ -34,7 +34,7 @@ def build_generator(
 def build_discriminator(
     settings: DiscriminatorSettings, spec: DataSpec, initialise: bool = True, copy: bool = True
 ) -> nn.Module:
-    trunk = resolve("discriminator.architecture", settings.architecture, TRUNKS)
+    trunk, spec = resolve("discriminator.architecture", settings.architecture, TRUNKS), spec.for_networks()
     if isinstance(trunk, type) and issubclass(trunk, Trunk):
         first: nn.Module = Discriminator(settings, spec, trunk, resolve("discriminator.head", settings.head, HEADS))
         if initialise:

@@ -25,6 +25,7 @@ class Generator(nn.Module):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.bounded = self.bounded and not spec.latents
         self.z_dim = settings.z_dim
         self.encode = ConditionEncoder(spec.condition)
         self.register_load_state_dict_post_hook(_prepare_again)

@@ -12,8 +12,8 @@ from distgan.models.layers import Attention
 
 
 def doublings(size: int) -> int:
-    """From the first feature map, which is 4×4 for a power of two and up to 8×8 otherwise."""
-    return size.bit_length() - 3
+    """From the first map: 4×4 for a power of two and up to 8×8 otherwise. Latents below 8×8 double once."""
+    return max(size.bit_length() - 3, 1)
 
 
 def stretch(from_small_end: Sequence[int], length: int) -> list[int]:

@@ -33,6 +33,8 @@ def export_generator(model: str, out: Path, truncation: float | None = None) -> 
     inputs, free = _example_inputs(snapshot)
     for layer in weighted_layers(snapshot.generator):
         _keep_only_the_kernel(layer)
+    for value in snapshot.generator.parameters():  # a decoder's lie channels-last, which the formats do not keep
+        value.data = value.data.contiguous()
     picked = picked_truncation(snapshot.generator)
     facts = {"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")}
     description = json.dumps(facts if picked is None else facts | {"truncation": picked})
@@ -52,8 +54,8 @@ def export_generator(model: str, out: Path, truncation: float | None = None) -> 
     return f"Wrote {out}: {call}" + ("" if picked is None else f". Draw z as {picked:g} times a normal cut off at ±2.")
 
 
-def _load(model: str, truncation: float | None) -> Snapshot:
-    snapshot = load_snapshot(model, truncation=truncation)
+def _load(model: str, truncation: float | None, decoded: bool = True) -> Snapshot:
+    snapshot = load_snapshot(model, truncation=truncation, decoded=decoded)
     check_picked(snapshot.generator, truncation)
     return snapshot
 
@@ -61,7 +63,7 @@ def _load(model: str, truncation: float | None) -> Snapshot:
 def _export_snapshot(model: str, out: Path, truncation: float | None) -> str:
     """The generator alone, with checksums and without real rows, whichever release or setting stored those."""
     check_new_folder(out)
-    snapshot = _load(model, truncation)
+    snapshot = _load(model, truncation, decoded=False)
     prior = kind_of(snapshot.spec.condition).publishable(snapshot.prior)
     parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
     save_snapshot(out.resolve(), *parts, origin=snapshot.origin, truncations=snapshot.truncations)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from distgan.core.errors import UserError
+from distgan.models.decoded import DecodedGenerator
 from distgan.models.generator import Generator
 from distgan.runtime import compiler
 from distgan.runtime.precision import autocast, choose_precision, plain_float32
@@ -94,6 +95,8 @@ class Renderer:
         self.generator, self.precision = generator, precision
         self.noise_shape = (generator.z_dim,)
         most, pixels = (256, 2**21) if self.device.type == "cuda" else (16, 2**17)
+        if isinstance(generator, DecodedGenerator) and self.device.type == "cpu":
+            most = 1  # no time goes into decoding the padding
         self.pass_size = max(1, min(most, pixels // size**2))
         self._rounding = _SteadyRounding if self.device.type == "cpu" and not compiled else nullcontext
         self._arithmetic = partial(plain_float32, self.device, tf32=precision == "tf32")

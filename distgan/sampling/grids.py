@@ -41,12 +41,16 @@ def grid_plan(
     return make_plan(subsets, count or columns * (len(subsets) if len(subsets) > 1 else columns), seed)
 
 
-def save_sample_grid(generator: Generator, spec: DataSpec, prior: ConditionPrior, path: Path, seed: int = 0) -> None:
-    """The grid from fixed noise that training writes."""
+def save_sample_grid(
+    generator: Generator, spec: DataSpec, prior: ConditionPrior, path: Path, seed: int = 0, most: int | None = None
+) -> None:
+    """The grid from fixed noise that training writes, of at most so many images."""
     marks = PngImagePlugin.PngInfo()
     if prior.summary:  # a report leaves out grids whose captions may be real rows
         marks.add_text("captions", "synthetic")
     plan = grid_plan(spec, prior, seed)
+    if most and most < len(plan):
+        plan = plan[: most - most % min(most, len(plan.subsets))]
     save_picture(draw_sheet(rows_of(plan, plan.images(Renderer(generator, spec.size)))), path, pnginfo=marks)
 
 

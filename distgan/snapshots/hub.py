@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from distgan.core.errors import PassingFault, UserError
+from distgan.core.hub import answers
 from distgan.core.waits import waiting_for
 
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
@@ -28,7 +29,7 @@ def fetch(name: str, file: str, commit: str | None = None) -> Path:
     from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
     repository, _, revision = name.partition("@")
-    offline = not commit and not _answers(repository, file)
+    offline = not commit and not answers(repository, file)
     try:
         path = hf_hub_download(repository, file, revision=commit or revision or None, local_files_only=offline)
     except (OSError, EntryNotFoundError, HFValidationError) as error:
@@ -39,18 +40,6 @@ def fetch(name: str, file: str, commit: str | None = None) -> Path:
             "and, if it is private, HF_TOKEN."
         ) from None
     return Path(path).parent
-
-
-def _answers(repository: str, file: str) -> bool:
-    """One try. A download would retry for half a minute, and on a cluster the name is mostly a mistyped path."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-
-    try:
-        get_hf_file_metadata(hf_hub_url(repository, file))
-    except Exception as error:  # those of the network belong to whichever HTTP library the Hub's client uses
-        return isinstance(error, HfHubHTTPError | HFValidationError)
-    return True
 
 
 def fetch_beside(name: str, folder: Path, file: str) -> None:

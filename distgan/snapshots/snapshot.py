@@ -22,6 +22,7 @@ from distgan.core.errors import UserError, notify
 from distgan.core.files import atomic, check_writable
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
+from distgan.models.decoded import with_decoder
 from distgan.models.generator import Generator
 from distgan.models.plain import PlainGenerator, bare
 from distgan.runs.folder import RunFolder, read_object
@@ -31,6 +32,8 @@ from distgan.snapshots.tensor_files import read_sealed, write_sealed
 from distgan.snapshots.truncation import pick_statistics, picked_truncation
 
 VERSION = 1
+LATENTS_VERSION = 2
+"""Of a generator of latents, whose output an earlier release would take for pixels."""
 CONFIG = "config.json"
 
 Network = Literal["generator", "raw_generator", "discriminator"]
@@ -114,7 +117,9 @@ def save_snapshot(
         "discriminator": discriminator,
     }
     networks = {name: network for name, network in offered.items() if network is not None}
+    spec = spec.in_pixels()
     config = SnapshotConfig(
+        version=LATENTS_VERSION if spec.latents else VERSION,
         step=step,
         networks=tuple(networks),
         data=spec,
@@ -154,16 +159,17 @@ def load_snapshot(
     freeze: bool = True,
     module: nn.Module | None = None,
     truncation: float | None = None,
+    decoded: bool = True,
 ) -> Snapshot:
     """Without `freeze`, G follows its weights. They go into `module`, if the user has passed one.
 
-    `truncation` picks the statistics of a generator that has several.
+    `truncation` picks the statistics of a generator that has several. Unless `decoded`, one of latents gives those.
     """
     stored = open_snapshot(model)
     config, settings = stored.config, stored.config.generator
     weights, seal = stored.read("generator")
     if module is not None:
-        generator: Generator = PlainGenerator(module, settings, config.data)
+        generator: Generator = PlainGenerator(module, settings, config.data.for_networks())
     else:
         settings = settings.model_copy(
             update={"architecture": require_trusted(settings.architecture, seal.get("code"))}
@@ -186,8 +192,9 @@ def load_snapshot(
         truncations = stored.read("truncations")[0]
         pick_statistics(bare(generator), truncations, config.truncation if truncation is None else truncation)
     generator.to(device).eval()
+    generator = generator.freeze() if freeze else generator
     return Snapshot(
-        generator=generator.freeze() if freeze else generator,
+        generator=with_decoder(generator) if decoded else generator,
         settings=settings,
         discriminator_settings=config.discriminator,
         spec=config.data,
@@ -254,10 +261,11 @@ def _read_config(path: Path) -> SnapshotConfig:
         stored = json.loads(path.read_bytes())
         if not isinstance(stored, dict) or stored.get("format") != "distgan-snapshot":
             raise ValueError("it is not distgan's")
-        if stored["version"] > VERSION:
+        known = LATENTS_VERSION if "latents" in stored.get("data", ()) else VERSION
+        if stored["version"] > known:
             raise UserError(
                 f"'{path.parent}' is a snapshot of version {stored['version']}, and this distgan reads up to "
-                f"{VERSION}. Upgrade distgan."
+                f"{known}. Upgrade distgan."
             )
         return SnapshotConfig.model_validate(stored)
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError) as error:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -32,7 +33,7 @@ from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.fine_tuning import source_fingerprint
 from distgan.training.outputs.telemetry import Telemetry
 from distgan.training.planning.review import review_settings
-from distgan.training.resume import describe_data, find_start
+from distgan.training.resume import describe_data, find_start, with_first_normalisation
 from distgan.training.supervision.health import Diverged
 from distgan.training.supervision.preemption import Interrupted
 
@@ -51,6 +52,8 @@ class Attempt:
         self.folder, self._code = resuming.run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self.start = runtime.on_main(lambda: find_start(self.settings, self.folder, self.dataset))
+        latents = runtime.on_main(lambda: with_first_normalisation(self.dataset, self.settings, self.folder))
+        self.dataset = replace(self.dataset, spec=self.dataset.spec.model_copy(update={"latents": latents}))
         runtime.on_main(self._review)
         self.step = self.start.position.step
         self.state = "finished" if self.start.finished else "running"
@@ -176,6 +179,7 @@ class Attempt:
             "commit": _commit(),
             "data_fingerprint": self.dataset.fingerprint,
             "data": describe_data(self.dataset),
+            "latents": self.dataset.spec.model_dump(mode="json").get("latents"),
             "choices": choices,
             "code": self._code,
             "source": source_fingerprint(self.settings) if not self.step else None,

@@ -11,6 +11,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, no_requeue_on, notify
 from distgan.training.attempt import Attempt
 from distgan.training.outputs.checkpoint import Position, read_tensors
+from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.schedule import due_after
 from distgan.training.outputs.scores import MakeEvaluator
 from distgan.training.outputs.telemetry import Meter
@@ -37,6 +38,11 @@ def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, cal
                 return attempt.conclude()
             if callbacks and runtime.is_main and runtime.world_size > 1:
                 notify("Callbacks run on the main process alone, so they must change nothing that training reads.")
+            watchdog.enter("loading the VAE", 0, unhurried=True)
+            latents = attempt.dataset.spec.latents
+            grids = runtime.together(
+                lambda: DecodedGrids(latents, runtime.device) if latents and runtime.is_main else None
+            )
             watchdog.enter("preparing to score", 0, unhurried=True)
             evaluator = make_evaluator(settings, runtime) if settings.eval.every else None
             watchdog.enter("building and restoring the networks", 0, unhurried=True)
@@ -45,7 +51,7 @@ def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, cal
         with no_requeue_on(Diverged, "diverged"), StopRequests() as requests, attempt.running(trainer.choices):
             watchdog.folder = attempt.folder
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
-            with Outputs(attempt, trainer, evaluator, watchdog, requests, callbacks) as outputs:
+            with Outputs(attempt, trainer, evaluator, watchdog, requests, callbacks, grids) as outputs:
                 finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
                 outputs.settle()
                 attempt.end(None if finished else agreed_stop(requests, runtime))
@@ -66,10 +72,10 @@ def _take_steps(
         stop = False
         while trainer.step < settings.train.steps and not stop:
             watchdog.enter("waiting for data", trainer.step + 1, unhurried=trainer.step == resumed.step)
-            images, conditions = next(stream)
+            images, conditions, *pixels = next(stream)
             watchdog.enter("training", trainer.step + 1, unhurried=trainer.warming_up)
             with compiler_may_be_killed(requests, trainer.warming_up and trainer.choices["execution"] != "eager"):
-                trainer.advance(images, conditions)
+                trainer.advance(images, conditions, *pixels)
             attempt.count_step()
 
             stop, save = flags.any_rank(requests.pending(), outputs.asks_for_checkpoint())

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from distgan.config.data import Latents
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.data.loading.dataset import Dataset
 from distgan.runs.folder import RunFolder
 from distgan.runs.resuming import earlier_start
+from distgan.snapshots.snapshot import open_snapshot
 from distgan.training.outputs.checkpoint import Position, find_damage, read_attempt, read_position
 
 
@@ -30,7 +32,26 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         "channels": spec.channels,
         "condition": spec.condition.kind,
         "classes": len(spec.condition.names),
+        "VAE": spec.latents.checksum if spec.latents else "none",
     }
+
+
+def with_first_normalisation(dataset: Dataset, settings: Settings, folder: RunFolder) -> Latents | None:
+    """The data's latents, normalised as the networks know them: a fine-tuned model keeps its source's numbers."""
+    own, earlier, source = dataset.spec.latents, earlier_start(folder), settings.train.init_from
+    if earlier:  # `find_start` has compared the VAEs
+        first = earlier.get("latents") and Latents(**earlier["latents"])
+    elif source:
+        first = open_snapshot(source).config.data.latents
+        if (first and first.checksum) != (own and own.checksum):
+            before, now = (f"the latents of {each}" if each else "pixels" for each in (first, own))
+            remedy = f"Pack the data with --latents {first.vae}" if first else "Set data.latents=false"
+            raise UserError(f"'{source}' was trained on {before}, and this run is on {now}. {remedy}.")
+        if own and first and first.scale != own.scale:
+            notify(f"The latents keep the deviation of {first.scale} that '{source}' knows, not data.latent_std.")
+    else:
+        return own
+    return own and first and own.model_copy(update={"mean": first.mean, "std": first.std, "scale": first.scale})
 
 
 def find_start(settings: Settings, folder: RunFolder, dataset: Dataset) -> Start:
@@ -65,7 +86,8 @@ def find_start(settings: Settings, folder: RunFolder, dataset: Dataset) -> Start
 
 
 def _refuse_other_data(folder: RunFolder, earlier: dict[str, Any], fingerprint: str, data: dict[str, Any]) -> None:
-    changes = [f"{key}: {was} before, {data[key]} now" for key, was in earlier["data"].items() if was != data[key]]
+    before = {"VAE": "none"} | earlier["data"]
+    changes = [f"{key}: {was} before, {data[key]} now" for key, was in before.items() if was != data[key]]
     if earlier["data_fingerprint"] != fingerprint:
         changes.append(f"fingerprint of the content: {earlier['data_fingerprint']} before, {fingerprint} now")
     if changes:

@@ -30,8 +30,8 @@ def load_plain(files: VaeFiles) -> Any:
             )
     except Exception as error:  # diffusers passes on those of safetensors, torch and each class's constructor
         raise UserError(
-            f"diffusers {diffusers.__version__} cannot load the {name} in '{files.folder}' ({first_line(error)[:300]}). "
-            "Download it again, or upgrade diffusers."
+            f"diffusers {diffusers.__version__} cannot load the {name} in '{files.folder}' "
+            f"({first_line(error)[:300]}). Download it again, or upgrade diffusers."
         ) from None
     if missing := report["missing_keys"]:
         raise UserError(f"The VAE in '{files.folder}' has no weights for {min(missing)}. Download it again.")
@@ -43,6 +43,14 @@ def _load_half(files: VaeFiles, unused: str) -> Any:
     setattr(model, unused, None)
     speed_up(model)
     return nn.Module.to(model, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _mean_and_std(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+    images = images.expand(-1, model.config.in_channels, -1, -1).contiguous(memory_format=torch.channels_last)
+    [latent, *_] = model.encode(images, return_dict=False)
+    if isinstance(latent, Tensor):  # an autoencoder that is not variational
+        return latent, torch.zeros_like(latent)
+    return latent.mean, (latent.logvar.float() / 2).exp()
 
 
 class Encoder:
@@ -57,8 +65,8 @@ class Encoder:
             _, side, _, both = self._run(blank).shape
         except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
             raise UserError(
-                f"'{files.name}' is a {class_in(files.folder)}, which does not encode still images ({first_line(error)}). "
-                "Use an AutoencoderKL or its kin."
+                f"'{files.name}' is a {class_in(files.folder)}, which does not encode still images "
+                f"({first_line(error)}). Use an AutoencoderKL or its kin."
             ) from None
         self.factor, self.channels = _TRIAL_SIDE // side, both // 2
 
@@ -73,7 +81,7 @@ class Encoder:
             self._run, self.compiled = compiler.compiled(self._moments, self.device), True
 
     def __call__(self, images: Tensor) -> Tensor:
-        images = images.to(self.device, non_blocking=True).expand(-1, -1, -1, self.image_channels)
+        images = images.to(self.device)
         count, parts = len(images), []
         batch = self.batch_size(images.shape[1])
         if self.compiled:  # for one shape
@@ -92,25 +100,36 @@ class Encoder:
         self._run: Any = self._moments
 
     def _moments(self, images: Tensor) -> Tensor:
-        [latent, *_] = self.model.encode((images.permute(0, 3, 1, 2) / 127.5 - 1).to(self.dtype), return_dict=False)
-        if isinstance(latent, Tensor):  # an autoencoder that is not variational
-            mean, std = latent, torch.zeros_like(latent)
-        else:
-            mean, std = latent.mean, (latent.logvar.float() / 2).exp()
-        return torch.cat([mean.half(), std.half()], 1).permute(0, 2, 3, 1)
+        moments = _mean_and_std(self.model, (images.permute(0, 3, 1, 2) / 127.5 - 1).to(self.dtype))
+        return torch.cat([each.half() for each in moments], 1).permute(0, 2, 3, 1)
 
 
-class Decoder(nn.Module):
-    """From latents as the networks know them to NCHW in [-1, 1]."""
-
+class _Normalising(nn.Module):
     mean: Tensor
     unit: Tensor
 
-    def __init__(self, latents: Latents) -> None:
+    def __init__(self, latents: Latents, unused: str) -> None:
         super().__init__()
-        self.model, self.latents = _load_half(vae_of(latents), "encoder"), latents
+        self.model, self.latents = _load_half(vae_of(latents), unused), latents
         self.register_buffer("mean", torch.tensor(latents.mean)[:, None, None], persistent=False)
         self.register_buffer("unit", torch.tensor(latents.units)[:, None, None], persistent=False)
+
+
+class MeanEncoder(_Normalising):
+    """From NCHW in [-1, 1] to the means of the latents, as the networks know them."""
+
+    def __init__(self, latents: Latents) -> None:
+        super().__init__(latents, unused="decoder")
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((_mean_and_std(self.model, images)[0] - self.mean) / self.unit).contiguous()
+
+
+class Decoder(_Normalising):
+    """From latents as the networks know them to NCHW in [-1, 1]."""
+
+    def __init__(self, latents: Latents) -> None:
+        super().__init__(latents, unused="encoder")
 
     def forward(self, latents: Tensor) -> Tensor:
         latents = (latents * self.unit + self.mean).contiguous(memory_format=torch.channels_last)

@@ -10,7 +10,16 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 from distgan.config.base import Section
 from distgan.config.data import DataSpec
 from distgan.core.errors import UserError
-from distgan.data.remote.locations import LATENTS, MANIFEST, as_folder, expand_braces, is_remote, join, local_path, local_shards
+from distgan.data.remote.locations import (
+    LATENTS,
+    MANIFEST,
+    as_folder,
+    expand_braces,
+    is_remote,
+    join,
+    local_path,
+    local_shards,
+)
 
 FORMAT = "distgan-shards"
 VERSION = 1
@@ -62,10 +71,9 @@ def parse_manifest(data: bytes, where: str) -> Manifest | None:
         fields = json.loads(data)
         if not isinstance(fields, dict) or fields.get("format") != FORMAT:
             return None
-        if isinstance(version := fields.get("version"), int) and version > LATENTS_VERSION:
-            raise UserError(
-                f"{where} has format version {version}, and this distgan reads {LATENTS_VERSION}. Upgrade it."
-            )
+        known = LATENTS_VERSION if "latents" in fields else VERSION
+        if isinstance(version := fields.get("version"), int) and version > known:
+            raise UserError(f"{where} has format version {version}, and this distgan reads {known}. Upgrade it.")
         manifest = Manifest.model_validate(fields)
     except (ValueError, RecursionError) as error:
         detail = (

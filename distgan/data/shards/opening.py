@@ -12,7 +12,17 @@ from distgan.core.files import atomic, locked
 from distgan.data.labels.columns import LabelChoice
 from distgan.data.remote import fetching
 from distgan.data.remote.cache import Cache
-from distgan.data.remote.locations import INDEX, LATENTS, MANIFEST, as_folder, is_folder_url, is_remote, join, local_path, shown
+from distgan.data.remote.locations import (
+    INDEX,
+    LATENTS,
+    MANIFEST,
+    as_folder,
+    is_folder_url,
+    is_remote,
+    join,
+    local_path,
+    shown,
+)
 from distgan.data.shards.foreign import ForeignShards
 from distgan.data.shards.manifest import Manifest, local_manifest, local_size, parse_manifest, size_fault
 from distgan.data.shards.shardset import ShardSet, index_checksum, index_folder

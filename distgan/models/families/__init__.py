@@ -75,4 +75,5 @@ def own_condition(architecture: str) -> Condition | None:
 
 def model_spec(settings: Settings, data: DataSpec) -> DataSpec:
     """The data as the networks see it."""
-    return data.model_copy(update={"condition": own_condition(settings.generator.architecture) or data.condition})
+    condition = own_condition(settings.generator.architecture) or data.condition
+    return data.for_networks().model_copy(update={"condition": condition})

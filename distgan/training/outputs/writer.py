@@ -13,6 +13,7 @@ from distgan.conditions import kind_of
 from distgan.core.errors import notify
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import Stream
+from distgan.models.generator import Generator
 from distgan.runs.folder import newest_records
 from distgan.runs.ledger import Ledger
 from distgan.runs.retention import describe_disk_need, prune, size_of
@@ -23,6 +24,7 @@ from distgan.sampling.grids import overview_shape, save_sample_grid
 from distgan.snapshots.snapshot import save_snapshot
 from distgan.training.attempt import Attempt
 from distgan.training.outputs.checkpoint import Position, write_checkpoint, write_frozen
+from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.saving import BackgroundSaver
 from distgan.training.outputs.schedule import Due, due_after
 from distgan.training.outputs.scores import Evaluator, Scoreboard
@@ -47,8 +49,9 @@ class Outputs:
         watchdog: Watchdog,
         requests: StopRequests,
         callbacks: Sequence[Callback],
+        decoded_grids: DecodedGrids | None,
     ) -> None:
-        self._requests, self._callbacks = requests, callbacks
+        self._requests, self._callbacks, self._decoded_grids = requests, callbacks, decoded_grids
         self._attempt, self._trainer, self._evaluator, self._watchdog = attempt, trainer, evaluator, watchdog
         self._settings, self._folder = attempt.settings, attempt.folder
         self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
@@ -116,7 +119,8 @@ class Outputs:
         self._frozen = write_frozen(self._folder, trainer.frozen(), self._ledger)
         self._scoreboard = Scoreboard(self._folder)
         snapshot_bytes = sum(size_of(network.state_dict()) for network in self._snapshot_networks(trainer.generator))
-        grid_bytes = math.prod(overview_shape(trainer.spec.size)) * trainer.spec.size**2 * trainer.spec.channels
+        images = trainer.spec.in_pixels()
+        grid_bytes = math.prod(overview_shape(images.size)) * images.size**2 * images.channels
         notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes, grid_bytes))
 
     def _snapshot_networks(self, averaged: nn.Module) -> list[nn.Module]:
@@ -152,16 +156,22 @@ class Outputs:
         for network in self._snapshot_networks(generator):
             check_tensors(network.state_dict())
         self._attempt.claim.check()
-        with suppress(NotFinite), self._ledger.writing(self._folder.grid(step)) as grid:
-            if kind_of(trainer.spec.condition).spatial:
-                save_comparison_grid(generator, self._first_images, grid)
-            else:
-                save_sample_grid(generator, trainer.spec, self._shared_prior, grid)
+        if not self._decoded_grids or self._decoded_grids.affordable or step == settings.train.steps:
+            self._write_grid(generator)
         more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
         with self._ledger.writing(self._folder.snapshot(step)) as folder:
             save_snapshot(folder, generator, settings.generator, trainer.spec, self._shared_prior, step, *more)
         prune(self._folder.snapshot_folders(), settings.snapshot, self._scoreboard.best_steps(), self._ledger)
         self._report_collapse(self._alarm.collapsed(generator))
+
+    def _write_grid(self, generator: Generator) -> None:
+        with suppress(NotFinite), self._ledger.writing(self._folder.grid(self._trainer.step)) as grid:
+            if self._decoded_grids:
+                self._decoded_grids.save(generator, self._shared_prior, grid)
+            elif kind_of(generator.spec.condition).spatial:
+                save_comparison_grid(generator, self._first_images, grid)
+            else:
+                save_sample_grid(generator, generator.spec, self._shared_prior, grid)
 
     @cached_property
     def _shared_prior(self) -> ConditionPrior:

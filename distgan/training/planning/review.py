@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from distgan.config.data import DataSpec
+from distgan.config.data import DataSpec, Latents
 from distgan.config.loading import Origin
 from distgan.config.settings import Settings
-from distgan.core.errors import VERDICT_FILE, notify
+from distgan.core.errors import VERDICT_FILE, UserError, notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
 from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
-from distgan.models.families import GENERATORS, TRUNKS, model_spec
+from distgan.models.families import GENERATORS, TRUNKS, model_spec, own_condition
 from distgan.objectives.schedules import describe_burn_in
 
 
@@ -21,6 +21,8 @@ def review_settings(
     settings: Settings, spec: DataSpec, origin: Origin, earlier: dict[str, Any], shards: ShardSet | None = None
 ) -> None:
     """`earlier` is the record of the run's last start."""
+    if spec.latents:
+        _refuse_in_latents(settings, spec.latents)
     idle, missed = idle_settings(settings), _missed_attention(settings, model_spec(settings, spec))
     here = idle_in_so_few_steps(settings) | idle_settings(settings, spec) | (_idle_reading(shards) if shards else {})
     here = {key: need for key, need in here.items() if key not in idle}
@@ -33,6 +35,21 @@ def review_settings(
         notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")
     if settings.burn_in.images:
         notify(describe_burn_in(settings))
+
+
+def _refuse_in_latents(settings: Settings, latents: Latents) -> None:
+    if own_condition(settings.generator.architecture):
+        raise UserError("Super-resolution enlarges pixels, and this data has latents. Set data.latents=false.")
+    if settings.augment.dequantise:
+        raise UserError(
+            "augment.dequantise spreads grey levels, and latents have none: each is drawn afresh at every read. "
+            "Set augment.dequantise=false."
+        )
+    if settings.augment.flip and not latents.mirrored:
+        raise UserError(
+            "augment.flip needs the latents of the mirror images, and this set was packed with --no-flips. Set "
+            "augment.flip=false, or pack it again without."
+        )
 
 
 def _idle_reading(shards: ShardSet) -> dict[str, str]:

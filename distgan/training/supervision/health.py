@@ -61,7 +61,9 @@ class CollapseAlarm:
     def observe(self, images: Tensor, conditions: Tensor) -> None:
         """Take in one item of the stream."""
         images, conditions = images.flatten(0, 1)[: self.OBSERVED], conditions.flatten(0, 1)[: self.OBSERVED]
-        real = self._thumbnails(images.permute(0, 3, 1, 2) / 127.5 - 1)
+        # Of latents, the means of the unmirrored images. Samples are compared there too, as decoding is slow.
+        images = images[:, 0].chunk(2, -1)[0] if images.is_floating_point() else images / 127.5 - 1
+        real = self._thumbnails(images.permute(0, 3, 1, 2))
         groups = conditions.cpu() if self._kind.has_classes else torch.zeros(len(real), dtype=torch.int64)
         self._counts.index_add_(0, groups, real.new_ones(len(real)))
         self._sums.index_add_(0, groups, real)

@@ -1,0 +1,42 @@
+"""Tiny random VAEs, and what they give."""
+
+import numpy as np
+import torch
+
+from distgan.bench.inputs import write_random_vae
+from distgan.config.data import Latents
+from distgan.data.packing.latents import pack_latents
+from tests.networks import spec_of
+
+
+def latent_spec(size=8, channels=4, factor=2, **options):
+    """For `make_trainer`, with no files. `size` and `channels` are the latents'."""
+    vae = {"vae": "", "revision": "", "checksum": "", "mean": [0] * channels, "std": [1] * channels}
+    latents = Latents(image_size=size * factor, image_channels=3, size=size, **vae)
+    return spec_of(size=size * factor, **options).model_copy(update={"latents": latents})
+
+
+def write_images(path, count=24, size=16, channels=3, seed=0):
+    """An .npz in three classes."""
+    images = np.random.default_rng(seed).integers(256, size=(count, size, size, channels), dtype=np.uint8)
+    np.savez(path, images, np.arange(count) % 3)
+    return path
+
+
+def latent_set(folder, count=24, size=16, channels=4, factor=2, **options):
+    """Writes `vae`, `images.npz` and the set `latents` in the folder. `size` is the images'."""
+    write_random_vae(folder / "vae", channels, factor)
+    images = write_images(folder / "images.npz", count, size)
+    pack_latents(str(images), folder / "latents", size, str(folder / "vae"), **options)
+    return folder / "latents"
+
+
+def diffusers_vae(folder):
+    """The oracle."""
+    from diffusers import AutoencoderKL
+
+    return AutoencoderKL.from_pretrained(folder).requires_grad_(False)
+
+
+def as_input(pixels):
+    return torch.as_tensor(pixels).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
