@@ -140,7 +140,9 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
             ("betas eps", adam, "Adam or one of its kin, named in the settings"),
         ],
         "loss": [
-            ("penalty_every", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
+            ("penalty_sigma", loss.penalty == "difference", "loss.penalty=difference"),
+            ("penalty_at", augment.policy, "an augment.policy"),
+            ("penalty_every penalty penalty_sigma penalty_at", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
             ("lecam_decay lecam_start", loss.lecam, "loss.lecam above 0"),
         ],
         "augment": [

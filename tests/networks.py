@@ -38,7 +38,7 @@ def make_trainer(*overrides, config="tiny", spec=None, runtime=CPU, recorded=Non
 def batch_for(trainer):
     """This rank's share of a random global batch that depends on the step alone."""
     random, train, spec = torch.Generator().manual_seed(trainer.step), trainer.settings.train, trainer.spec
-    shape, width = (train.d_steps, train.batch_size), len(spec.condition.names)
+    shape, width = (train.real_batches, train.batch_size), len(spec.condition.names)
     images = torch.randint(256, (*shape, spec.size, spec.size, spec.channels), generator=random, dtype=torch.uint8)
     if spec.latents:
         images = torch.randn(*shape, *spec.latents.stored_shape, generator=random)

@@ -85,9 +85,9 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         (traffic.everywhere if group is None else traffic.in_bn_groups).append(tensor.nbytes)
         return all_reduce(tensor, group=group, **options)
 
-    images = blank_images(spec, settings.train.d_steps, 1)
+    images = blank_images(spec, settings.train.real_batches, 1)
     with mock.patch.object(dist, "all_reduce", counted):
-        trainer.advance(images, torch.zeros(settings.train.d_steps, 1, dtype=torch.int64))
+        trainer.advance(images, torch.zeros(settings.train.real_batches, 1, dtype=torch.int64))
         SharedFlags(runtime).any_rank(False, False)
     if runtime.is_main:
         write_json(scratch / "traffic.json", vars(traffic))

@@ -88,7 +88,7 @@ def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
     settings, runtime = _with_data(settings, scratch), start_runtime()
     dataset, train = open_dataset(settings.data), settings.train
     trainer = Trainer(settings, dataset.spec, dataset.condition_prior(settings.data.balanced), runtime)
-    batches = {"batch_size": train.batch_size, "batches_per_item": train.d_steps}
+    batches = {"batch_size": train.batch_size, "batches_per_item": train.real_batches}
     with Stream(dataset, settings.data, runtime, seed=0, start=0, **batches) as stream:
         for _ in range(WARM_UP_STEPS):
             trainer.advance(*next(stream))

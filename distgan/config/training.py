@@ -19,6 +19,8 @@ class TrainSettings(Section):
     """G's batch and BN group in its own step, as a multiple of D's."""
     d_steps: PositiveInt = 1
     """D steps for each G step."""
+    g_reals: Literal["shared", "own"] = "shared"
+    """Where G's step needs real images, they are those of D's last step, or a batch of its own as in R3GAN."""
     bn_group: PositiveInt | None = None
     """Samples that share BN statistics, across ranks if need be. By default, and at most, the whole batch."""
     micro_batch: PositiveInt | None = None
@@ -41,6 +43,11 @@ class TrainSettings(Section):
     """A run or snapshot to fine-tune."""
     freeze_d_stages: NonNegativeInt = 0
     """How many of D's first stages stay as they are."""
+
+    @property
+    def real_batches(self) -> int:
+        """Of one step."""
+        return self.d_steps + (self.g_reals == "own")
 
 
 class OptimSettings(Section):
@@ -77,6 +84,12 @@ class LossSettings(Section):
     """The same on generated images."""
     penalty_every: PositiveInt = 16
     """Steps between gradient penalties, which are scaled up to match."""
+    penalty: Literal["exact", "difference"] = "exact"
+    """`difference` estimates |∇D|² from D's change under a little noise, which suits a D with much attention."""
+    penalty_sigma: PositiveFloat = 0.01
+    """The deviation of that noise."""
+    penalty_at: Literal["augmented", "original"] = "augmented"
+    """Take the gradient at the images that D sees, or through the augmentation at the original ones, as R3GAN does."""
     lecam: NonNegativeFloat = 0
     """Weight of the LeCam regulariser."""
     lecam_decay: Fraction = 0.99

@@ -64,6 +64,13 @@ def plain_modules(generator: Generator, discriminator: nn.Module) -> list[nn.Mod
     return [generator.module, *plain] if isinstance(generator, PlainGenerator) else plain
 
 
+def is_built_in(network: nn.Module) -> bool:
+    """No code of a user's runs in it, so its samples are independent and it follows no Python values."""
+    known = ("distgan.models.", "torch.nn.modules.")
+    modules = (type(module).__module__ for module in network.modules())
+    return isinstance(network, Discriminator) and all(name.startswith(known) for name in modules)
+
+
 def verdict(discriminator: nn.Module, images: Tensor, labels: Tensor) -> Verdict:
     if isinstance(discriminator, Discriminator):
         return discriminator.judge(images, labels)

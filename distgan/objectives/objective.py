@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,14 +19,23 @@ from distgan.models.generator import Generator
 from distgan.models.plain import bare, each_of, verdict
 from distgan.objectives.adversarial import LOSSES, AdversarialLoss
 from distgan.objectives.augmentation import Augmentation
+from distgan.objectives.input_gradients import InputGradient
 from distgan.objectives.registry import build_terms
 from distgan.objectives.terms import Labelled, Pass, Statistics, Term, as_scalar
 from distgan.runtime.groups import BatchGroup
+from distgan.runtime.pullbacks import PulledBack
 
 _NO_GRADIENT = re.compile("require grad|used in the graph|double backward")
 
-Judged = tuple[Tensor, Tensor, list[Verdict], list[Verdict]]
-"""The adversarial loss, the means for the log, and each discriminator's verdicts on the real and on the fake images."""
+
+class Judged(NamedTuple):
+    loss: Tensor
+    """The adversarial one."""
+    means: Tensor
+    """For the log."""
+    on_real: list[Verdict]
+    on_fake: list[Verdict]
+    squared_gradients: dict[bool, Tensor]
 
 
 class Objective:
@@ -44,6 +54,8 @@ class Objective:
         self.d_terms, self.g_terms = build_terms(settings, bare(generator), discriminator)
         for term in self.terms.values():
             term.to(device)
+        through = settings.loss.penalty_at == "original"
+        self.input_gradients = [PulledBack(InputGradient(d, self.augment, through)) for d in each_of(discriminator)]
         self.compiled_terms: dict[str, Callable[[Pass], Tensor]] = {}
 
     @property
@@ -62,16 +74,37 @@ class Objective:
         both = self.augmented(
             Labelled(*map(torch.cat, zip(fake, real, strict=True))), draws.transpose(0, 1).flatten(0, 1)
         )
-        on_fake, on_real, rows = [], [], []
-        for discriminator in each_of(self.discriminator):
-            fakes, reals = _halves(discriminator, both)
-            loss = self.adversarial.discriminator(reals.logits.flatten(), fakes.logits.flatten())
-            margin = reals.logits - fakes.logits if self.adversarial.paired else reals.logits
-            rows.append(torch.stack(Statistics(loss, reals.logits.mean(), fakes.logits.mean(), margin.sign().mean())))
-            on_fake.append(fakes)
-            on_real.append(reals)
-        statistics = torch.stack(rows, 1)
-        return statistics[0].mean(), statistics.detach().flatten(), on_real, on_fake
+        on_fake, on_real = zip(*(_halves(each, both) for each in each_of(self.discriminator)), strict=True)
+        return self._d_judged(list(on_real), list(on_fake), {})
+
+    def penalised_d_loss(
+        self, sides: Collection[bool], noise: Tensor | None, real: Labelled, fake: Labelled, draws: Tensor
+    ) -> Judged:
+        """`d_loss`, with |∇D|² at the real (True) or the fake images or both. Given `noise`, that is an estimate."""
+        verdicts, squares = {}, {}
+        for is_real, batch in ((True, real), (False, fake)):
+            own_draws = draws[:, int(is_real)]
+            if is_real not in sides:
+                verdicts[is_real] = self.verdicts(batch, own_draws)
+            elif noise is not None:
+                verdicts[is_real], squares[is_real] = self.differences(batch, own_draws, noise)
+            else:
+                results = [each(*batch, own_draws, self.channels_last) for each in self.input_gradients]
+                verdicts[is_real] = [Verdict(*rest) for _, *rest in results]
+                squares[is_real] = torch.stack([lengths for lengths, *_ in results])
+        return self._d_judged(verdicts[True], verdicts[False], squares)
+
+    def differences(self, batch: Labelled, draws: Tensor, noise: Tensor) -> tuple[list[Verdict], Tensor]:
+        """The verdicts, and ((D(x + σε) − D(x)) / σ)², whose mean over ε is near |∇D|² (Lin et al., 2025)."""
+        loss, seen = self.settings.loss, self.augmented(batch, draws)
+        if loss.penalty_at == "original":
+            moved = self.augmented(Labelled(batch.images + loss.penalty_sigma * noise, batch.labels), draws).images
+        else:
+            moved = self._laid_out(seen.images + loss.penalty_sigma * noise)
+        both = Labelled(torch.cat([moved, seen.images]), torch.cat([seen.labels, seen.labels]))
+        pairs = [_halves(each, both) for each in each_of(self.discriminator)]
+        slopes = [(there.logits - here.logits).reshape(len(noise), -1) / loss.penalty_sigma for there, here in pairs]
+        return [here for _, here in pairs], torch.stack([each.square().mean(1) for each in slopes])
 
     def g_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
         on_fake = self._verdicts(fake, draws[:, 0])
@@ -80,7 +113,7 @@ class Objective:
         fakes = [each.logits.flatten() for each in on_fake]
         reals = [each.logits.flatten() for each in on_real] or [each[:0].detach() for each in fakes]
         loss = torch.stack([self.adversarial.generator(*pair) for pair in zip(fakes, reals, strict=True)]).mean()
-        return loss, loss.detach()[None], on_real, on_fake
+        return Judged(loss, loss.detach()[None], on_real, on_fake, {})
 
     def make_pass(
         self, real: Labelled, fake: Labelled, z: Tensor, judged: Judged, draws: Tensor, group: BatchGroup, step: int
@@ -128,6 +161,17 @@ class Objective:
     def _verdicts(self, batch: Labelled, draws: Tensor) -> list[Verdict]:
         seen = self.augmented(batch, draws)
         return [verdict(each, *seen) for each in each_of(self.discriminator)]
+
+    verdicts = _verdicts  # compiled by itself under this name, and as a part of `g_loss` under the other
+
+    def _d_judged(self, on_real: list[Verdict], on_fake: list[Verdict], squares: dict[bool, Tensor]) -> Judged:
+        rows = []
+        for (real, *_), (fake, *_) in zip(on_real, on_fake, strict=True):
+            loss = self.adversarial.discriminator(real.flatten(), fake.flatten())
+            margin = real - fake if self.adversarial.paired else real
+            rows.append(torch.stack(Statistics(loss, real.mean(), fake.mean(), margin.sign().mean())))
+        statistics = torch.stack(rows, 1)
+        return Judged(statistics[0].mean(), statistics.detach().flatten(), on_real, on_fake, squares)
 
     def _differentiable(self, p: Pass, of_generator: bool) -> Pass:
         """The pass again, uncompiled, from inputs that take a gradient."""

@@ -1,6 +1,7 @@
 """The terms that the settings ask for. A new built-in one takes a line here."""
 
 import re
+from collections.abc import Callable
 
 from torch import nn
 
@@ -10,11 +11,12 @@ from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Head
 from distgan.models.plain import each_of
 from distgan.objectives.regularisers import GradientPenalty, HeadLoss, LeCam, Orthogonal
+from distgan.objectives.schedules import gamma_factor
 from distgan.objectives.terms import FunctionTerm, Statistics, Term
 
 _LOGGED = re.compile(
     "|".join([*Statistics._fields, "[gd]_(loss|grad_norm|sigma_max|lr|loss_scale)", "augment_probability"])
-    + "|step|seconds|images_per_second|data_wait|peak_memory_gb|scoring|best_.*"
+    + "|r[12]_gamma|beta2|ema_half_life|step|seconds|images_per_second|data_wait|peak_memory_gb|scoring|best_.*"
 )
 
 
@@ -23,12 +25,16 @@ def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Modu
     loss, discriminators = settings.loss, each_of(discriminator)
     first = discriminators[0]
     head_has_loss = isinstance(first, Discriminator) and type(first.head).loss is not Head.loss
+
+    def scheduled(gamma: float) -> Callable[[int], float]:
+        return lambda step: gamma * gamma_factor(settings, step)
+
     built_in: dict[str, dict[str, object]] = {
         "d": {
             "d_head": head_has_loss and HeadLoss(of_generator=False),
             "lecam": loss.lecam and LeCam(loss.lecam, loss.lecam_decay, loss.lecam_start, len(discriminators)),
-            "r2": loss.r2 and GradientPenalty(loss.r2, loss.penalty_every, on_real=False),
-            "r1": loss.r1 and GradientPenalty(loss.r1, loss.penalty_every, on_real=True),
+            "r2": loss.r2 and GradientPenalty(scheduled(loss.r2), loss.penalty_every, on_real=False),
+            "r1": loss.r1 and GradientPenalty(scheduled(loss.r1), loss.penalty_every, on_real=True),
         },
         "g": {
             "g_head": head_has_loss and HeadLoss(of_generator=True),

@@ -1,38 +1,34 @@
 """The built-in terms."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Role, Verdict
-from distgan.models.plain import each_of, verdict
+from distgan.models.plain import each_of
 from distgan.models.spectral import as_matrix, weighted_layers
-from distgan.objectives.terms import Labelled, Pass, Statistics, Term
+from distgan.objectives.terms import Pass, Statistics, Term
 from distgan.runtime.precision import full_precision
 
 
 class GradientPenalty(Term):
-    """γ/2·|∇D|²: R1 on real images, R2 on fakes (Mescheder et al., 2018). Several logits count by their mean."""
+    """γ/2·|∇D|²: R1 on real images, R2 on fakes (Mescheder et al., 2018). The pass brings the gradient's length."""
 
-    differentiates = True
+    gamma: Tensor
 
-    def __init__(self, gamma: float, every: int, on_real: bool) -> None:
+    def __init__(self, gamma: Callable[[int], float], every: int, on_real: bool) -> None:
         super().__init__()
-        self.gamma, self.every, self.on_real = gamma, every, on_real
+        self.schedule, self.every, self.on_real = gamma, every, on_real
+        self.register_buffer("gamma", torch.tensor(gamma(0)), persistent=False)
+
+    def begin_step(self, step: int) -> None:
+        self.gamma.fill_(self.schedule(step))
 
     def forward(self, p: Pass) -> Tensor:
-        batch = Labelled(p.real, p.real_labels) if self.on_real else Labelled(p.fake, p.fake_labels)
-        images, labels = p.augmented(batch, self.on_real)
-        images, squares = images.detach().requires_grad_(), []
-        for discriminator in each_of(p.discriminator):
-            logits = verdict(discriminator, images, labels).logits
-            with full_precision(images):
-                (gradient,) = torch.autograd.grad(
-                    logits.reshape(len(images), -1).mean(1).sum(), images, create_graph=True
-                )
-            squares.append(gradient.square().sum((1, 2, 3)).mean())
-        return self.gamma / 2 * torch.stack(squares).mean()
+        return self.gamma / 2 * p.squared_gradients[self.on_real].mean()
 
 
 class LeCam(Term):

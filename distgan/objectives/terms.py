@@ -45,6 +45,8 @@ class Pass:
     discriminator: nn.Module
     on_real: list[Verdict]
     on_fake: list[Verdict]
+    squared_gradients: dict[bool, Tensor]
+    """|∇D|² at the real (True) or the fake images, for each discriminator and image, where R1 or R2 is due."""
     group: BatchGroup
     augmented: Callable[[Labelled, bool], Labelled]
     """Real (True) or fake images as D saw those of this pass."""

@@ -41,7 +41,7 @@ FREE = (
 # These, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
 RECIPE = (
     *("optim.", "loss.", "augment.", "burn_in."),
-    *("train.d_steps", "train.g_batch_multiple", "train.ema_", "train.fake_"),
+    *("train.d_steps", "train.g_", "train.ema_", "train.fake_"),
 )
 EDITED = "the code of "
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints

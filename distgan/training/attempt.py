@@ -90,7 +90,7 @@ class Attempt:
             self.runtime,
             seed=settings.run.seed,
             batch_size=settings.train.batch_size,
-            batches_per_item=settings.train.d_steps,
+            batches_per_item=settings.train.real_batches,
             start=self.start.position.samples,
         )
         if self.runtime.is_main:

@@ -50,13 +50,16 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
 
         return call
 
-    for name in ("generate", "d_loss", "g_loss"):
+    for name in ("generate", "d_loss", "g_loss", "verdicts", "differences"):
         eager = getattr(objective, name)
         fast = compiler(eager)
         if plugin_names(objective.settings):
             what = "The generator" if name == "generate" else "The discriminator"
             fast = or_eagerly(what, fast, eager, functools.partial(setattr, objective, name, eager))
         setattr(objective, name, fast)
+    for each in objective.input_gradients:
+        if each.module.built_in:  # a recording would not notice the Python values that a user's code reads
+            each.compiler = compiler
     for name, term in objective.terms.items():
         if not term.differentiates:
             whole = compiler(term.function if isinstance(term, FunctionTerm) else term.forward, fullgraph=True)
@@ -68,6 +71,7 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
     if runtime.device.type == "cuda":  # there each small kernel costs a launch; on a CPU they cost only compile time
         for replica in (step.g, step.d):
             replica.prepare_all = compiler(replica.prepare_all)  # type: ignore[method-assign]
+            replica.constrain_all = compiler(replica.constrain_all)  # type: ignore[method-assign]
 
 
 def buffers_saved_as_copies(objective: Objective) -> AbstractContextManager[None]:

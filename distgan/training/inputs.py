@@ -16,7 +16,7 @@ from distgan.runtime.ranks import Runtime
 
 
 class Reals(NamedTuple):
-    """Each tensor starts with (D steps, samples on this rank)."""
+    """Each tensor starts with (real batches, samples on this rank)."""
 
     images: Tensor
     conditions: Tensor
@@ -39,6 +39,8 @@ class StepInputs(NamedTuple):
     for_d: Fakes
     for_g: Fakes
     average_weight: Tensor
+    penalty_noise: Tensor | None
+    """For finite differences, (D steps, samples on this rank, C, H, W)."""
 
 
 def stream_seed(seed: int, purpose: str) -> int:
@@ -60,7 +62,7 @@ class InputMaker:
         paired: bool,
         runtime: Runtime,
     ) -> None:
-        self.settings, self.noise_shape, self.runtime = settings, noise_shape, runtime
+        self.settings, self.spec, self.noise_shape, self.runtime = settings, spec, noise_shape, runtime
         self.random = torch.Generator(runtime.device)
         drawn = kind_of(spec.condition).has_classes and settings.train.fake_conditions == "drawn" and not paired
         self.class_weights = (
@@ -72,11 +74,11 @@ class InputMaker:
         self.random.manual_seed(stream_seed(settings.run.seed, "noise") + step)
         for_d = self._fakes(train.d_steps, train.batch_size)
         for_g = self._fakes(1, train.batch_size * train.g_batch_multiple)
-        batch = (train.d_steps, train.batch_size)
+        batch = (train.real_batches, train.batch_size)
         flips = self._uniform(*batch) < 0.5 if settings.augment.flip else None
         dither = self._uniform(*batch, *images.shape[2:]) if settings.augment.dequantise else None
         average_weight = torch.full((), 1 - average_decay(settings, step), device=device)
-        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, average_weight)
+        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, average_weight, self._penalty_noise())
 
     def _fakes(self, updates: int, batch: int) -> Fakes:
         z = torch.randn(updates, batch, *self.noise_shape, generator=self.random, device=self.runtime.device)
@@ -86,6 +88,13 @@ class InputMaker:
             conditions = self._share(classes.view(updates, batch))
         augmentation = self._uniform(updates, batch, 2, len(self.settings.augment.policy), DRAWS_PER_PART)
         return Fakes(self._share(z), conditions, augmentation)
+
+    def _penalty_noise(self) -> Tensor | None:
+        loss, train, side = self.settings.loss, self.settings.train, self.spec.size
+        if loss.penalty == "exact" or not (loss.r1 or loss.r2):
+            return None
+        shape = (train.d_steps, train.batch_size, side, side, self.spec.channels)
+        return self._share(torch.randn(shape, generator=self.random, device=self.runtime.device)).movedim(-1, 2)
 
     def _uniform(self, *shape: int) -> Tensor:
         return self._share(torch.rand(shape, generator=self.random, device=self.runtime.device))

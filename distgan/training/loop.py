@@ -64,7 +64,7 @@ def _take_steps(
 ) -> bool:
     """Until the last step or a request to stop. Returns whether nothing is left to do."""
     settings, runtime, resumed = attempt.settings, attempt.runtime, attempt.start.position
-    flags, meter = SharedFlags(runtime), Meter(resumed.seconds, started)
+    flags, meter = SharedFlags(runtime), Meter(resumed.seconds, started, settings.train)
     with attempt.open_stream() as stream:
         with meter.paused():
             outputs.catch_up(resumed)

@@ -1,5 +1,6 @@
 """The training step. Shapes are fixed, chance is passed in and nothing is read back, so a CUDA graph can replay it."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from distgan.conditions import kind_of
 from distgan.config.batches import BatchPlan
 from distgan.models.plain import PlainGenerator, each_of
 from distgan.objectives.objective import Judged, Objective
+from distgan.objectives.regularisers import GradientPenalty
 from distgan.objectives.terms import Labelled, Pass, Statistics
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.ranks import Runtime
@@ -59,7 +61,7 @@ class Step:
             for part in self.parts:
                 fake = fakes[update] if fakes else self._fakes_for_d(inputs, range(update, update + 1), part)[0]
                 real, draws = self._real(inputs.reals, update, part), inputs.for_d.augmentation[update, part]
-                self._pass(self.d, self.objective.d_loss, real, fake, draws.contiguous(), part)
+                self._pass(self.d, self._d_loss(inputs, update, part), real, fake, draws.contiguous(), part)
             reduced = self.d.reduce()
             if update < d_steps - 1:
                 self._update_d(reduced)
@@ -75,6 +77,13 @@ class Step:
                 real, draws = self._real_for_g(inputs.reals, part), inputs.for_g.augmentation[0, self._wide(part)]
                 self._pass(self.g, self.objective.g_loss, real, fake, draws, part)
         self._update_g(inputs.average_weight)
+
+    def _d_loss(self, inputs: StepInputs, update: int, part: slice) -> Callable[..., Judged]:
+        terms = (term for name, term in self.d.terms.items() if name in self.due)
+        if not (sides := {term.on_real for term in terms if isinstance(term, GradientPenalty)}):
+            return self.objective.d_loss
+        noise = None if inputs.penalty_noise is None else inputs.penalty_noise[update, part]
+        return functools.partial(self.objective.penalised_d_loss, sides, noise)
 
     def _pass(
         self,
@@ -153,7 +162,7 @@ class Step:
         return Labelled(images, self.kind.of_images(images, reals.conditions[update, part]))
 
     def _real_for_g(self, reals: Reals, part: slice) -> Labelled:
-        """Those of D's last update; an empty batch where nothing would read them."""
+        """The step's last batch; an empty batch where nothing would read them."""
         if self.objective.adversarial.paired or self.objective.own_terms:
             return Labelled(*map(self._repeated, self._real(reals, -1, part)))
         return Labelled(reals.images[-1, :0], reals.conditions[-1, :0])

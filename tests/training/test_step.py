@@ -166,6 +166,7 @@ def test_the_step_reads_nothing_back_and_draws_nothing():
 def test_every_preset_takes_a_step(preset):
     size = load_settings(preset).data.size or 32
     narrow = ("generator.width=4" if "deep" in preset else "generator.width=1", "discriminator.width=1")
+    narrow = ("generator.width=4", "discriminator.width=4") if "r3gan" in preset else narrow
     trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec_of(size=size))
     metrics = advanced(trainer).take_metrics()
     assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0

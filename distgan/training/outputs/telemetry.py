@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from distgan.config.settings import Settings
+from distgan.config.training import TrainSettings
 from distgan.core.errors import notify
 from distgan.core.files import write_json
 from distgan.data.loading.stream import Stream
@@ -27,7 +28,8 @@ PRINT_SECONDS = 60  # between lines of progress where there is no terminal
 class Meter:
     """Training time, which leaves out snapshots and scores, and the rates since the last line of the log."""
 
-    def __init__(self, seconds: float, started: float) -> None:
+    def __init__(self, seconds: float, started: float, train: TrainSettings) -> None:
+        self._shown_to_d = train.d_steps / train.real_batches
         self._origin = started - seconds
         self._mark = (seconds, 0, 0.0)
 
@@ -53,7 +55,7 @@ class Meter:
         memory = {"peak_memory_gb": round(torch.cuda.max_memory_reserved(runtime.device) / 1e9, 2)} if on_gpu else {}
         return memory | {
             "seconds": round(self._mark[0], 3),
-            "images_per_second": round((stream.position - samples_then) / elapsed, 3),
+            "images_per_second": round((stream.position - samples_then) * self._shown_to_d / elapsed, 3),
             "data_wait": round(min(1.0, max(runtime.gather((stream.waited - waited_then) / elapsed))), 4),
         }
 

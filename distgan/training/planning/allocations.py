@@ -22,7 +22,6 @@ Key = tuple[str, int]
 class Allocation:
     nbytes: int
     sources: list["Allocation"]
-    compilable: bool
     fused: bool
     """The compiler would compute it from its sources wherever it is needed, and never store it."""
     start: int
@@ -39,8 +38,6 @@ class Allocations(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.recorded: dict[Key, Allocation] = {}
-        self.compilable = True
-        """Whether a compiled run compiles the operations that come now."""
         self.clock = 0
         self._live: dict[int, Allocation] = {}
         self._turns: Counter[str] = Counter()
@@ -59,7 +56,7 @@ class Allocations(TorchDispatchMode):
         """The first and the last operation during which each stored tensor takes memory."""
         ends = {each: self.clock if each.end is None else each.end for each in self.recorded.values()}
         if compiled:  # it frees a tensor after its last use, where Python waits for the last reference to go
-            ends |= {each: each.last_use for each in ends if each.compilable}
+            ends |= {each: each.last_use for each in ends}
             for allocation in reversed(ends):
                 for source in allocation.sources if allocation.fused else ():
                     ends[source] = max(ends[source], ends[allocation])
@@ -68,7 +65,7 @@ class Allocations(TorchDispatchMode):
     def _record(self, name: str, inputs: dict[int, Tensor], outputs: dict[int, Tensor]) -> None:
         self.clock += 1
         sources = [self._live[place] for place in inputs if place in self._live]
-        fuses = self.compilable and not _LIBRARY_CALL.search(name)
+        fuses = not _LIBRARY_CALL.search(name)
         for source in sources:
             source.fused &= fuses
             source.last_use = self.clock
@@ -76,9 +73,7 @@ class Allocations(TorchDispatchMode):
             if place not in inputs and place not in self._live:
                 storage = tensor.untyped_storage()
                 reduces = any(source.nbytes > 2 * storage.nbytes() for source in sources)
-                allocation = Allocation(
-                    storage.nbytes(), sources, self.compilable, fuses and not reduces, self.clock, self.clock
-                )
+                allocation = Allocation(storage.nbytes(), sources, fuses and not reduces, self.clock, self.clock)
                 self._turns[name] += 1
                 self._live[place] = self.recorded[name, self._turns[name]] = allocation
                 weakref.finalize(storage, self._free, place)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from distgan.conditions import kind_of
@@ -12,12 +11,10 @@ from distgan.config.batches import BatchPlan
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.plain import plain_modules
 from distgan.objectives.objective import Objective
-from distgan.objectives.terms import Pass
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import InputMaker
 from distgan.training.planning.allocations import Allocations
 from distgan.training.planning.trials import ROUND, trial_copy
-from distgan.training.replica import Replica
 from distgan.training.step import Step
 
 MAX_ELEMENTS = 2**31 - 1  # cuDNN's fast kernels index with 32 bits
@@ -53,7 +50,7 @@ class Footprint:
     elements: int
     """Of the largest map that a convolution sees, for each sample."""
     traffic: int
-    """Bytes that each sample writes in the passes that could be compiled."""
+    """Bytes that each sample writes."""
 
     def peak(self, plan: BatchPlan, execution: str) -> int:
         copies = 2 if execution == "graph" else 1  # it has input buffers and a stream of its own
@@ -81,10 +78,9 @@ def measure_footprint(objective: Objective, plan: BatchPlan, runtime: Runtime) -
         changes, scratch = np.zeros((more.clock + 2, 2)), np.zeros(more.clock + 2)
         for key, (start, end) in more.lifetimes(compiled).items():
             each = more.recorded[key]
-            eager = not (compiled and each.compilable)
             size = np.array([each.nbytes - second * growth[each], growth[each]])
-            changes[[start, end + 1]] += np.outer([1, -1], size * (EAGER_MARGIN if eager else COMPILED_MARGIN))
-            if on_cuda and eager and key[0] == "sum":
+            changes[[start, end + 1]] += np.outer([1, -1], size * (COMPILED_MARGIN if compiled else EAGER_MARGIN))
+            if on_cuda and not compiled and key[0] == "sum":
                 scratch[start] = SUM_SCRATCH * sum(growth[source] for source in each.sources)
         fixed, per_sample = changes.cumsum(0).T
         return Timeline(fixed, per_sample, scratch)
@@ -97,7 +93,7 @@ def measure_footprint(objective: Objective, plan: BatchPlan, runtime: Runtime) -
         inputs=inputs // second,
         on_cuda=on_cuda,
         elements=max((each.convolved // second for each, grows in growth.items() if grows), default=0),
-        traffic=sum(grows for each, grows in growth.items() if each.compilable),
+        traffic=sum(growth.values()),
     )
 
 
@@ -111,7 +107,7 @@ class _Trial(Step):
 
     def run(self) -> tuple[Allocations, int]:
         """What the step allocates, and the bytes of its inputs."""
-        generator, device, updates = self.objective.generator, self.runtime.device, self.train.d_steps
+        generator, device, updates = self.objective.generator, self.runtime.device, self.train.real_batches
         spec, count = generator.spec, self.plan.local
         settings = self.objective.settings.model_copy(
             update={"train": self.train.model_copy(update={"batch_size": count})}
@@ -123,9 +119,3 @@ class _Trial(Step):
         with self.allocations, torch.autograd.set_multithreading_enabled(False):  # so that each trial frees alike
             self(inputs, 0)
         return self.allocations, sum(leaf.nbytes for leaf in tree_leaves(inputs) if leaf is not None)
-
-    def _term_alone(self, replica: Replica, name: str, p: Pass) -> Tensor:
-        self.allocations.compilable = False
-        value = super()._term_alone(replica, name, p)
-        self.allocations.compilable = True
-        return value
