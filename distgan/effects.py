@@ -148,6 +148,8 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
         "augment": [
             ("target ramp_images", augment.adaptive, "augment.adaptive=true"),
             ("probability", fixed_probability, "an augment.policy, and augment.adaptive=false"),
+            ("part_probability", augment.part_probability.keys() & set(augment.policy), "its parts in augment.policy"),
+            ("paired", augment.policy, "an augment.policy"),
         ],
         "burn_in": [
             ("gamma", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),

@@ -8,6 +8,7 @@ from distgan.config.base import Section
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Factor = Annotated[float, Field(ge=1e-6, le=1)]
+Part = Literal["color", "translation", "cutout", "geometry", "mirror", "ada", "ada-latent"]
 
 
 class TrainSettings(Section):
@@ -128,12 +129,16 @@ class AugmentSettings(Section):
     """Mirror half of the real images. The generator learns the mirrored ones too."""
     dequantise: bool = False
     """Spread each real pixel evenly over its grey level."""
-    policy: tuple[Literal["color", "translation", "cutout", "geometry"], ...] = ()
-    """Differentiable augmentation of all that D sees. DiffAugment is `[color, translation, cutout]`."""
+    policy: tuple[Part, ...] = ()
+    """Differentiable augmentation of all that D sees. DiffAugment is `[color, translation, cutout]`; ADA, `[ada]`."""
     probability: Factor = 1
     """With which each part applies to an image. It rises from 0 over a burn-in."""
+    part_probability: dict[Part, Factor] = Field(default_factory=dict)
+    """A factor of that probability for single parts, as in `{color: 0.5}`."""
+    paired: bool = False
+    """A real image and its fake get the same changes."""
     adaptive: bool = False
-    """Let that probability follow D's overfitting instead."""
+    """Let the probability follow D's overfitting instead."""
     target: Fraction = 0.6
     """The mean sign of D's real logits that the probability steers to."""
     ramp_images: PositiveInt = 500_000

@@ -10,7 +10,7 @@ from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
-from distgan.objectives.augmentation import DRAWS_PER_PART
+from distgan.objectives.augmentation import DRAWS_PER_PART, rows_of_draws
 from distgan.objectives.schedules import average_decay
 from distgan.runtime.ranks import Runtime
 
@@ -86,7 +86,11 @@ class InputMaker:
         if self.class_weights is not None:
             classes = torch.multinomial(self.class_weights, updates * batch, replacement=True, generator=self.random)
             conditions = self._share(classes.view(updates, batch))
-        augmentation = self._uniform(updates, batch, 2, len(self.settings.augment.policy), DRAWS_PER_PART)
+        augmentation = self._uniform(
+            updates, batch, 2, sum(rows_of_draws(self.settings.augment.policy)), DRAWS_PER_PART
+        )
+        if self.settings.augment.paired:
+            augmentation[:, :, 1] = augmentation[:, :, 0]
         return Fakes(self._share(z), conditions, augmentation)
 
     def _penalty_noise(self) -> Tensor | None:

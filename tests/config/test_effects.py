@@ -80,6 +80,8 @@ RECIPE_CHANGES = {
     "augment.target": 0.99,
     "augment.ramp_images": 7,
     "augment.probability": 0.01,
+    "augment.part_probability": {"color": 0.01},
+    "augment.paired": True,
 }
 # These choose other rows of this test, or have tests of their own, of speed, files or data.
 ELSEWHERE = (
