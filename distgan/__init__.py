@@ -9,10 +9,10 @@ from distgan.core.errors import UserError
 from distgan.core.hub import cap_timeouts
 
 if TYPE_CHECKING:
-    from distgan.api import Run, load_discriminator, load_generator, train
+    from distgan.api import Run, average, load_discriminator, load_generator, train
     from distgan.objectives.terms import Pass, Term
 
-__all__ = ["Pass", "Run", "Term", "UserError", "load_discriminator", "load_generator", "train"]
+__all__ = ["Pass", "Run", "Term", "UserError", "average", "load_discriminator", "load_generator", "train"]
 
 cap_timeouts()
 

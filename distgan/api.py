@@ -12,10 +12,11 @@ import torch
 from torch import nn
 
 from distgan.config.data import DataSpec
-from distgan.config.loading import Origin, dotted
+from distgan.config.loading import Origin, Overrides, dotted, load_settings, parse_overrides
 from distgan.config.plugin_code import PLUGIN_KEYS, plugin_names
 from distgan.config.python_objects import provide, provided
 from distgan.config.settings import Settings
+from distgan.config.training import MAX_WIDTH, MIN_WIDTH
 from distgan.core.errors import UserError
 from distgan.data.packing.objects import as_shards
 from distgan.models.decoded import EncodingDiscriminator
@@ -26,9 +27,11 @@ from distgan.runs.folder import RunFolder, read_records
 from distgan.runs.resuming import find_origin, load_for_run, run_folder_of
 from distgan.runtime.randomness import random_state_kept
 from distgan.runtime.ranks import Runtime, start_runtime
-from distgan.snapshots.snapshot import load_snapshot, open_snapshot
+from distgan.snapshots.snapshot import check_new_folder, load_snapshot, open_snapshot
 from distgan.snapshots.truncation import check_picked
 from distgan.training import loop
+from distgan.training.averaging.choosing import WIDTHS_TO_TRY, keep_best
+from distgan.training.averaging.stored import StoredAverages
 from distgan.training.outputs.scores import Evaluator
 from distgan.training.outputs.writer import Callback
 from distgan.training.stored_networks import stored_discriminator
@@ -132,6 +135,34 @@ def load_discriminator(path: Place, discriminator: nn.Module | Sequence[nn.Modul
     return EncodingDiscriminator(network, latents) if latents else network
 
 
+def average(
+    run: Place,
+    out: Place,
+    widths: Sequence[float] | float | None = None,
+    step: int | None = None,
+    settings: Overrides = (),
+    generator: nn.Module | None = None,
+) -> dict[str, Any]:
+    """Write a snapshot of a run's generator, averaged over the best of `widths`. Gives `width`, `step` and `scores`.
+
+    Several widths are scored by the run's `eval.*` settings, which `settings` changes. `generator` is as for loading.
+    """
+    widths = list(dict.fromkeys([widths] if isinstance(widths, int | float) else widths or WIDTHS_TO_TRY))
+    if not all(MIN_WIDTH <= width <= MAX_WIDTH for width in widths):
+        raise UserError(f"A width is a share of the run from {MIN_WIDTH} to {MAX_WIDTH}, and {widths} has another.")
+    for key in parse_overrides(settings):
+        if len(widths) == 1 or not key.startswith(("eval.", "data.path")):
+            raise UserError(f"{key} has no effect here. Only eval.* and data.path do, where several widths are scored.")
+    folder, target, runtime = RunFolder(Path(run)), Path(out).expanduser().resolve(), start_runtime()
+    runtime.on_main(lambda: check_new_folder(target))
+    with random_state_kept(runtime.device):
+        stored = runtime.together(lambda: StoredAverages(folder, step, runtime, generator))
+        if generator is not None:
+            provide(generator, set())  # so that scoring can load each snapshot
+        score = _scorer(load_settings(folder.config, settings), runtime) if len(widths) > 1 else None
+        return keep_best(stored, widths, score, target, runtime)
+
+
 def _discriminator_settings(discriminator: Any) -> dict[str, Any]:
     several = isinstance(discriminator, list | tuple | nn.ModuleList)
     first, *others = discriminator if several and len(discriminator) else [discriminator]
@@ -175,3 +206,11 @@ def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:
     from distgan.evaluation.monitor import Monitor
 
     return Monitor(settings, runtime)
+
+
+def _scorer(settings: Settings, runtime: Runtime) -> Callable[[Path], dict[str, Any]]:
+    from distgan.evaluation.monitor import run_scorer
+    from distgan.evaluation.options import Options
+
+    scorer = run_scorer(settings.eval.reference, settings.data, Options.of(settings.eval), runtime)
+    return lambda snapshot: scorer(snapshot) | {"asked": list(scorer.options.asked)}

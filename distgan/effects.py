@@ -54,11 +54,13 @@ def idle_in_so_few_steps(settings: Settings) -> dict[str, str]:
     train, loss, optim = settings.train, settings.loss, settings.optim
     starts = {
         "train.ema_decay": ("train.ema_start", train.ema_decay and train.ema_start),
+        "train.ema_half_life": ("train.ema_start", train.ema_half_life and train.ema_start),
         "train.ema_ramp": ("train.ema_start", train.ema_start),
         "loss.lecam": ("loss.lecam_start", loss.lecam and loss.lecam_start),
         "optim.schedule": ("optim.decay_start", optim.schedule != "constant" and optim.decay_start),
     }
-    return {key: f"train.steps above {name}={step}" for key, (name, step) in starts.items() if step >= train.steps}
+    late = {key: (name, step) for key, (name, step) in starts.items() if step and step >= train.steps}
+    return {key: f"train.steps above {name}={step}" for key, (name, step) in late.items()}
 
 
 def object_to(idle: Mapping[str, str], settings: Settings, origin: Origin, before: Mapping[str, Any]) -> None:
@@ -125,11 +127,12 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
     named = [name for name in (optim.g_optimizer, optim.d_optimizer) if ":" not in name]
     adam = any("Adam" in name for name in named)
     augment, burn_in = settings.augment, settings.burn_in
+    exponential = train.ema_half_life if train.ema_decay is None else train.ema_decay
     fixed_probability = augment.policy and not augment.adaptive
     return {
         "train": [
-            ("ema_start ema_ramp", train.ema_decay or train.ema_half_life, "train.ema_decay above 0"),
-            ("ema_decay", not train.ema_half_life, "train.ema_half_life=null"),
+            ("ema_start ema_ramp", exponential, "train.ema_decay above 0"),
+            ("ema_half_life", train.ema_decay is None, "train.ema_decay=null"),
             ("fake_conditions", drawable or train.fake_conditions == "copied", "classes, and an unpaired loss"),
         ],
         "optim": [

@@ -17,6 +17,7 @@ COMMANDS = {
     "submit": "distgan.cli.cluster:submit",
     "status": "distgan.cli.runs:status",
     "rollback": "distgan.cli.runs:rollback",
+    "average": "distgan.cli.runs:average",
     "sample": "distgan.cli.models:sample",
     "enlarge": "distgan.cli.models:enlarge",
     "eval": "distgan.evaluation.cli:score",

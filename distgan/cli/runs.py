@@ -1,4 +1,4 @@
-"""The commands on a run folder: `status`, `rollback` and `report`."""
+"""The commands on a run folder: `status`, `rollback`, `average` and `report`."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from distgan.core.entry import comma_list
 from distgan.runs.folder import RunFolder
 
 
@@ -29,6 +30,26 @@ def rollback(
 
     refuge = roll_back(RunFolder(run), step)
     print(f"{run} is back at step {step}, and what came later is in {refuge}. Train or submit with the new settings.")
+
+
+def average(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    out: Annotated[Path, Option(help="A new folder for the snapshot.")],
+    scoring: Annotated[
+        list[str] | None, Argument(metavar="[eval.KEY=VALUE]...", help="Changes to how the run scores.")
+    ] = None,
+    widths: Annotated[
+        str | None, Option(help="Shares of the run, up to 0.28. One alone is not scored. Default: six, 0.02 to 0.25.")
+    ] = None,
+    step: Annotated[int | None, Option(help="One of those in RUN/averages. By default the newest.")] = None,
+) -> None:
+    """Average a run's generator over other lengths, score each, and keep the best as a snapshot."""
+    from distgan import api
+    from distgan.runtime.ranks import start_runtime
+
+    choice = api.average(run, out, comma_list(widths, float, "--widths"), step, scoring or ())
+    if start_runtime().is_main:
+        echo(f"Wrote the average of width {choice['width']} at step {choice['step']} to {out}")
 
 
 def report(

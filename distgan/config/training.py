@@ -7,7 +7,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from distgan.config.base import Section
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 Factor = Annotated[float, Field(ge=1e-6, le=1)]
+MIN_WIDTH, MAX_WIDTH = 0.001, 0.28  # equal weights for all steps have 0.289
+Width = Annotated[float, Field(ge=MIN_WIDTH, le=MAX_WIDTH)]
 Part = Literal["color", "translation", "cutout", "geometry", "mirror", "ada", "ada-latent"]
 
 
@@ -30,14 +33,16 @@ class TrainSettings(Section):
     """Activation checkpointing. By default only where nothing else fits."""
     fake_conditions: Literal["drawn", "copied"] = "drawn"
     """Classes of fakes: drawn at the data's frequencies, or copied from the real batch, as other conditions are."""
-    ema_decay: Fraction = 0.9999
-    """Decay of the averaged generator at each step."""
+    ema_widths: tuple[Width, ...] = Field((), max_length=8)
+    """Of power-function averages of G, as shares of the run so far. `0.05,0.1` unless a decay or half-life is set."""
+    ema_decay: Fraction | None = None
+    """If set, snapshots take an exponential average with this decay at each step, and not the first of the widths."""
     ema_half_life: PositiveInt | None = None
-    """Its half-life in real images, in place of a decay. It rises from 0 over a burn-in."""
+    """In place of that decay, a half-life in real images. It rises from 0 over a burn-in."""
     ema_start: NonNegativeInt = 1000
-    """Until this step the average is a copy."""
+    """Until this step the exponential average is a copy."""
     ema_ramp: NonNegativeFloat = 0
-    """If above 0, the average's half-life is at most this share of the steps so far."""
+    """If above 0, its half-life is at most this share of the steps so far."""
     max_loss: PositiveFloat = 1e4
     """A loss beyond this stops the run as diverged, like one that is not finite."""
     init_from: str | None = None
@@ -131,9 +136,9 @@ class AugmentSettings(Section):
     """Spread each real pixel evenly over its grey level."""
     policy: tuple[Part, ...] = ()
     """Differentiable augmentation of all that D sees. DiffAugment is `[color, translation, cutout]`; ADA, `[ada]`."""
-    probability: Factor = 1
+    probability: Probability = 1
     """With which each part applies to an image. It rises from 0 over a burn-in."""
-    part_probability: dict[Part, Factor] = Field(default_factory=dict)
+    part_probability: dict[Part, Probability] = Field(default_factory=dict)
     """A factor of that probability for single parts, as in `{color: 0.5}`."""
     paired: bool = False
     """A real image and its fake get the same changes."""

@@ -44,9 +44,10 @@ def rise(settings: Settings, step: int) -> float:
 
 
 def average_decay(settings: Settings, step: int) -> float:
+    """Of the exponential average."""
     train, decay = settings.train, settings.train.ema_decay
-    if train.ema_half_life:
-        half_life = train.ema_half_life * rise(settings, step)
+    if decay is None:
+        half_life = (train.ema_half_life or 0) * rise(settings, step)
         decay = 0.5 ** (images_per_step(settings) / half_life) if half_life else 0.0
     if step < train.ema_start:
         return 0.0
@@ -62,7 +63,7 @@ def burn_in_values(settings: Settings, step: int) -> dict[str, float]:
     values = {name: gamma * gamma_factor(settings, step) for name, gamma in gammas.items() if gamma}
     if burn_in.beta2_gap < 1:
         values["beta2"] = beta2(settings, step)
-    if train.ema_half_life:
+    if train.ema_half_life and train.ema_decay is None:
         values["ema_half_life"] = train.ema_half_life * rise(settings, step)
     return values
 

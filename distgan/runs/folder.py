@@ -23,6 +23,7 @@ class RunFolder:
         self.ledger = self.root / "written.jsonl"
         self.checkpoints = self.root / "checkpoints"
         self.snapshots = self.root / "snapshots"
+        self.averages = self.root / "averages"
         self.samples = self.root / "samples"
         self.eval = self.root / "eval"
         self.logs = self.root / "logs"
@@ -45,6 +46,9 @@ class RunFolder:
     def snapshot(self, step: int) -> Path:
         return self.snapshots / str(step)
 
+    def average_file(self, step: int) -> Path:
+        return self.averages / f"{step}.safetensors"
+
     def grid(self, step: int) -> Path:
         return self.samples / f"{step}.png"
 
@@ -66,6 +70,9 @@ class RunFolder:
 
     def snapshot_folders(self) -> dict[int, Path]:
         return _holding(self.snapshots, "generator.safetensors", "prior.safetensors")
+
+    def average_files(self) -> dict[int, Path]:
+        return numbered(self.averages, ".safetensors")
 
     def grids(self) -> dict[int, Path]:
         return numbered(self.samples, ".png")

@@ -36,8 +36,8 @@ def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
     ledger = Ledger(folder)
     remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
     remove_partials(folder.frozen, ".*")
-    for parent in (folder.checkpoints, folder.snapshots, folder.samples):
-        remove_partials(parent, rf"({NUMBER})(\.png)?")
+    for parent in (folder.checkpoints, folder.snapshots, folder.averages, folder.samples):
+        remove_partials(parent, rf"({NUMBER})(\.png|\.safetensors)?")
     for note in folder.failures():
         note.unlink(missing_ok=True)
     for path in _outputs_after(folder, step, ledger):
@@ -62,7 +62,7 @@ def _outputs_after(folder: RunFolder, step: int, ledger: Ledger) -> list[Path]:
     reach = max((number for number, _ in stored), default=0)
     for files in (folder.grids(), folder.results(), folder.memorisation_pictures()):
         stored += [(number, path) for number, path in files.items() if number <= reach or ledger.owns(path)]
-    return [path for number, path in stored if number > step]
+    return [path for number, path in (*stored, *folder.average_files().items()) if number > step]
 
 
 def roll_back(folder: RunFolder, step: int) -> Path | None:

@@ -38,7 +38,12 @@ def size_of(tensors: dict[str, Tensor]) -> int:
 
 
 def describe_disk_need(
-    settings: Settings, folder: RunFolder, checkpoint_bytes: int, snapshot_bytes: int, grid_bytes: int
+    settings: Settings,
+    folder: RunFolder,
+    checkpoint_bytes: int,
+    snapshot_bytes: int,
+    grid_bytes: int,
+    average_bytes: int = 0,
 ) -> str:
     def written(policy: Policy) -> int:
         return 1 + sum(settings.train.steps // every for every in (policy.every, settings.eval.every) if every)
@@ -49,13 +54,16 @@ def describe_disk_need(
 
     checkpoints = most_at_once(settings.checkpoint, timed=settings.checkpoint.minutes > 0)
     snapshots = most_at_once(settings.snapshot, timed=False)
-    need = checkpoints * checkpoint_bytes + snapshots * snapshot_bytes
+    averages = min(most_at_once(settings.snapshot, timed=True), settings.train.steps)
+    need = checkpoints * checkpoint_bytes + snapshots * snapshot_bytes + averages * average_bytes
     need += written(settings.snapshot) * grid_bytes + settings.train.steps // settings.log.every * LINE_BYTES
     free = shutil.disk_usage(folder.root).free
     used = len(folder.checkpoint_folders()) * checkpoint_bytes + len(folder.snapshot_folders()) * snapshot_bytes
+    used += len(folder.average_files()) * average_bytes
+    more = f"{averages} sets of averages of {_bytes(average_bytes)}, " if average_bytes else ""
     text = (
         f"The run needs up to {_bytes(need)} of disk ({checkpoints} checkpoints of {_bytes(checkpoint_bytes)}, "
-        f"{snapshots} snapshots of {_bytes(snapshot_bytes)}, grids and logs), and {_bytes(free)} is free."
+        f"{snapshots} snapshots of {_bytes(snapshot_bytes)}, {more}grids and logs), and {_bytes(free)} is free."
     )
     if need - used > free:
         text += " That is too little: make room, or lower checkpoint.milestones and snapshot.milestones."

@@ -1,4 +1,4 @@
-"""All that differs from step to step, as tensors: the real batch, the noise and the average's weight."""
+"""All that differs from step to step, as tensors: the real batch, the noise and the averages' weights."""
 
 import hashlib
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from distgan.config.data import DataSpec
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.objectives.augmentation import DRAWS_PER_PART, rows_of_draws
-from distgan.objectives.schedules import average_decay
 from distgan.runtime.ranks import Runtime
+from distgan.training.averaging.profiles import newest_shares
 
 
 class Reals(NamedTuple):
@@ -38,7 +38,8 @@ class StepInputs(NamedTuple):
     reals: Reals
     for_d: Fakes
     for_g: Fakes
-    average_weight: Tensor
+    average_weights: Tensor
+    """(averages, 1): the share of the new weights in each."""
     penalty_noise: Tensor | None
     """For finite differences, (D steps, samples on this rank, C, H, W)."""
 
@@ -77,8 +78,13 @@ class InputMaker:
         batch = (train.real_batches, train.batch_size)
         flips = self._uniform(*batch) < 0.5 if settings.augment.flip else None
         dither = self._uniform(*batch, *images.shape[2:]) if settings.augment.dequantise else None
-        average_weight = torch.full((), 1 - average_decay(settings, step), device=device)
-        return StepInputs(Reals(images, conditions, flips, dither), for_d, for_g, average_weight, self._penalty_noise())
+        shares = newest_shares(settings, step)
+        average_weights = torch.empty(len(shares), 1, device=device)
+        for row, share in zip(average_weights, shares, strict=True):
+            row.fill_(share)  # a copy from the host would wait for the device
+        return StepInputs(
+            Reals(images, conditions, flips, dither), for_d, for_g, average_weights, self._penalty_noise()
+        )
 
     def _fakes(self, updates: int, batch: int) -> Fakes:
         z = torch.randn(updates, batch, *self.noise_shape, generator=self.random, device=self.runtime.device)

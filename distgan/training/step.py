@@ -15,6 +15,7 @@ from distgan.objectives.regularisers import GradientPenalty
 from distgan.objectives.terms import Labelled, Pass, Statistics
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.ranks import Runtime
+from distgan.training.averaging.profiles import kept_averages
 from distgan.training.inputs import Reals, StepInputs
 from distgan.training.replica import Replica
 
@@ -33,7 +34,8 @@ class Step:
         self.statistics = len(Statistics._fields) * len(each_of(objective.discriminator))
         self.g = Replica("g", objective, plan.passes, 1 + len(objective.g_terms), runtime)
         self.d = Replica("d", objective, plan.passes, self.statistics + len(objective.d_terms), runtime)
-        self.average = self.g.flat.clone()
+        self.averages = self.g.flat.repeat(len(kept_averages(objective.settings)), 1)
+        self.average = self.averages[0]
         d_names, g_names = [*Statistics._fields, *self.d.terms, "d_grad_norm"], ["g_loss", *self.g.terms, "g_grad_norm"]
         self.metric_names, self.metric_sums = d_names + g_names, self.g.flat.new_zeros(len(d_names + g_names))
         self._d_sums, self._g_sums = self.metric_sums.split([len(d_names), len(g_names)])
@@ -76,7 +78,7 @@ class Step:
                 fake = self._fakes_for_g(inputs, part) if part.start else first
                 real, draws = self._real_for_g(inputs.reals, part), inputs.for_g.augmentation[0, self._wide(part)]
                 self._pass(self.g, self.objective.g_loss, real, fake, draws, part)
-        self._update_g(inputs.average_weight)
+        self._update_g(inputs.average_weights)
 
     def _d_loss(self, inputs: StepInputs, update: int, part: slice) -> Callable[..., Judged]:
         terms = (term for name, term in self.d.terms.items() if name in self.due)
@@ -126,10 +128,10 @@ class Step:
         values = torch.cat([statistics.view(len(Statistics._fields), -1).mean(1), terms, norm[None]])
         self._d_sums.add_(values, alpha=1 / self.train.d_steps)
 
-    def _update_g(self, average_weight: Tensor) -> None:
+    def _update_g(self, average_weights: Tensor) -> None:
         self.g.reduce()()
         norm = self.g.update()
-        self.average.lerp_(self.g.flat, average_weight)
+        self.averages.lerp_(self.g.flat, average_weights)
         self._g_sums.add_(torch.cat([self.g.report, norm[None]]))
 
     @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -19,14 +19,14 @@ from distgan.core.errors import UserError, notify
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.families import model_spec
 from distgan.models.generator import Generator
-from distgan.models.normalisation import take_standing_statistics
-from distgan.models.plain import PlainGenerator, bare, copy_of, torch_statistics_retaken
-from distgan.models.spectral import converge_spectral_vectors
+from distgan.models.plain import bare, copy_of
 from distgan.objectives import schedules
 from distgan.runtime.groups import neighbours
 from distgan.runtime.randomness import seed_all
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import tune_device
+from distgan.training.averaging.profiles import kept_averages
+from distgan.training.averaging.statistics import Conditions, refit
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, buffers_saved_as_copies, compile_step
 from distgan.training.inputs import InputMaker, StepInputs, stream_seed
 from distgan.training.networks import build_objective, share_buffers
@@ -35,7 +35,6 @@ from distgan.training.planning.choices import choose
 from distgan.training.planning.trials import takes_channels_last
 from distgan.training.step import Step
 
-MAX_STANDING_BATCH = 64
 KEPT_SMALL_IMAGES = 256
 
 
@@ -136,7 +135,7 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """All that a resume needs but the `frozen` weights. The main rank's serves them all."""
         optimisers = {"g_optimiser": self.core.g.optimisers.state(), "d_optimiser": self.core.d.optimisers.state()}
-        return {name: value.detach() for name, value in self._live().items() if not _is_frozen(value)} | _prefixed(
+        return {name: value.detach() for name, value in self._live().items() if not _is_frozen(value)} | prefixed(
             optimisers
         )
 
@@ -149,13 +148,15 @@ class Trainer:
         for prefix, module in self._modules().items():
             _take_stored_shapes(module, prefix, tensors, self.runtime.device)
         for name, live in self._live().items():
-            if name.startswith("average.") and name not in tensors:  # a weight that was frozen so far
-                name = name.replace("average", "generator", 1)
             fits = name in tensors and tensors[name].shape == live.shape
             if fits:
                 live.copy_(tensors[name])
-            elif name.startswith(("generator.", "discriminator.", "average.")):
+            elif name.startswith(("generator.", "discriminator.")):
                 raise UserError(f"The checkpoint's {name} does not fit the networks. Has a plug-in been edited?")
+        for label, weights in self.averages().items():
+            for name, value in weights.items():
+                if f"{label}.{name}" not in tensors:  # a new average, or a weight that was frozen so far
+                    value.copy_(self.core.g.parameters[name])
         self.core.g.optimisers.load_state(part_of(tensors, "g_optimiser"))
         self.core.d.optimisers.load_state(part_of(tensors, "d_optimiser"))
         self.step = step
@@ -172,6 +173,13 @@ class Trainer:
                 "faulty or unlike hardware. Run the same command on other nodes to go on from the last checkpoint."
             )
 
+    @property
+    def standing_conditions(self) -> Conditions:
+        return self.prior if self._small_images is None else self._small_images
+
+    def averages(self) -> dict[str, dict[str, Tensor]]:
+        return dict(zip(kept_averages(self.settings), map(self.core.g.views, self.core.averages), strict=True))
+
     def averaged_generator(self) -> Generator:
         """A frozen copy with the averaged weights, and with spectral vectors and BN statistics that fit them."""
         generator, averaged = copy_of(self.generator), self.core.g.views(self.core.average)
@@ -179,10 +187,8 @@ class Trainer:
         with torch.no_grad():
             for name, value in bare(generator).named_parameters():
                 value.copy_(averaged.get(name, value))
-        converge_spectral_vectors(generator)
         stale = not torch.equal(self.core.average, self.core.g.flat)
-        with self.runtime.autocast(), torch_statistics_retaken(generator, stale):
-            take_standing_statistics(generator, self._standing_batches())
+        refit(generator, self.settings, self.standing_conditions, self.runtime, stale)
         return generator
 
     def _follow_schedules(self) -> None:
@@ -201,10 +207,10 @@ class Trainer:
     def _live(self) -> dict[str, Tensor]:
         core, objective = self.core, self.objective
         sums = {f"sum.{name}": total for name, total in zip(core.metric_names, core.metric_sums, strict=True)}
-        return _prefixed(
+        return prefixed(
             {
                 **{name: module.state_dict(keep_vars=True) for name, module in self._modules().items()},
-                "average": core.g.views(core.average),
+                **self.averages(),
                 "g_optimiser": core.g.state(),
                 "d_optimiser": core.d.state(),
                 "augment": objective.augment.state_dict(),
@@ -213,20 +219,8 @@ class Trainer:
             }
         )
 
-    def _standing_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        random = torch.Generator().manual_seed(stream_seed(self.settings.run.seed, "standing"))
-        together = self.settings.train.batch_size if isinstance(self.generator, PlainGenerator) else self.plan.bn_group
-        count, small = min(together, MAX_STANDING_BATCH), self._small_images
-        for _ in range(self.settings.snapshot.standing_batches):
-            if small is None:
-                conditions = self.prior.draw(count, random)
-            else:
-                conditions = small[torch.randperm(len(small), generator=random)[:count]]
-            z = torch.randn(len(conditions), *self.generator.noise_shape(conditions), generator=random)
-            yield z.to(self.runtime.device), conditions.to(self.runtime.device)
 
-
-def _prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+def prefixed(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 
 

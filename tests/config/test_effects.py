@@ -90,7 +90,7 @@ ELSEWHERE = (
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss", "train.init_from"),
     *("discriminator.others", "loss.d_terms", "loss.g_terms"),
     *(key for key in setting_fields() if key.startswith("burn_in.")),
-    "train.ema_half_life",
+    *("train.ema_half_life", "train.ema_widths"),
 )
 SUPERRES = "generator.architecture=superres discriminator.architecture=superres"
 

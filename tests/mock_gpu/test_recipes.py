@@ -10,7 +10,13 @@ from tests.training.test_schedules import SHORT_BURN_IN
 
 @pytest.mark.parametrize("more", ["run.deterministic=true", "run.precision=fp16"])
 def test_all_that_moves_is_captured(more, capfd):
-    recipe = (*SHORT_BURN_IN, "augment.policy=ada", "augment.probability=0.5", "augment.paired=true")
+    recipe = (
+        *SHORT_BURN_IN,
+        "augment.policy=ada",
+        "augment.probability=0.5",
+        "augment.paired=true",
+        "train.ema_widths=0.05,0.1",
+    )
     trainer = advanced(on_the_mock(*recipe, more), 3)
     assert len(captures(capfd.readouterr().err)) == 1
     batch = batch_for(trainer)

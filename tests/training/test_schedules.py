@@ -60,7 +60,9 @@ def test_the_rate_never_rises_after_the_warm_up(more):
 
 
 def test_the_half_life_counts_images():
-    settings = load_settings("small-data", [*R3GAN.split(), "train.ema_half_life=5e6", "train.ema_ramp=0"])
+    settings = load_settings(
+        "small-data", [*R3GAN.split(), "train.ema_half_life=5e6", "train.ema_ramp=0", "train.ema_decay=null"]
+    )
     assert schedules.average_decay(settings, 0) == 0
     assert schedules.average_decay(settings, 100_000) ** (5e6 / 1024) == pytest.approx(0.5)
 

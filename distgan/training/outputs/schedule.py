@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from distgan.config.settings import Settings
+from distgan.training.averaging.profiles import kept_averages
 
 
 class Due(NamedTuple):
@@ -11,6 +12,8 @@ class Due(NamedTuple):
     line: bool
     score: bool
     snapshot: bool
+    averages: bool
+    """Besides those of each snapshot, so that a short run too fills all the places that retention has for them."""
     checkpoint: bool
 
 
@@ -21,10 +24,12 @@ def due_after(step: int, settings: Settings) -> Due:
     last = step == settings.train.steps
     regular = falls_on(settings.log.every)
     score = falls_on(settings.eval.every) or (last and settings.eval.every > 0)
+    places = settings.snapshot.keep + settings.snapshot.milestones
     return Due(
         fresh_means=regular,
         line=regular or score or last,
         score=score,
         snapshot=falls_on(settings.snapshot.every) or score or last,
+        averages=falls_on(-(-settings.train.steps // places)) and any(kept_averages(settings).values()),
         checkpoint=falls_on(settings.checkpoint.every) or score or last,  # any scored step may be the best
     )

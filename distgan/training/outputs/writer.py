@@ -23,6 +23,8 @@ from distgan.sampling.generation import NotFinite
 from distgan.sampling.grids import overview_shape, save_sample_grid
 from distgan.snapshots.snapshot import save_snapshot
 from distgan.training.attempt import Attempt
+from distgan.training.averaging.profiles import kept_averages
+from distgan.training.averaging.stored import averages_of, write_averages
 from distgan.training.outputs.checkpoint import Position, write_checkpoint, write_frozen
 from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.saving import BackgroundSaver
@@ -83,6 +85,9 @@ class Outputs:
     def publish(self, due: Due, line: dict[str, float] | None) -> None:
         if due.snapshot:
             self.snapshot()
+        elif due.averages:
+            self._begin("saving")
+            self._on_main(self._write_averages)
         if line is None:
             return
         scores = None
@@ -121,7 +126,14 @@ class Outputs:
         snapshot_bytes = sum(size_of(network.state_dict()) for network in self._snapshot_networks(trainer.generator))
         images = trainer.spec.in_pixels()
         grid_bytes = math.prod(overview_shape(images.size)) * images.size**2 * images.channels
-        notify(describe_disk_need(self._settings, self._folder, size_of(state), snapshot_bytes, grid_bytes))
+        self._stores_averages = any(kept_averages(self._settings).values())
+        sizes = (
+            size_of(state),
+            snapshot_bytes,
+            grid_bytes,
+            size_of(averages_of(trainer)) if self._stores_averages else 0,
+        )
+        notify(describe_disk_need(self._settings, self._folder, *sizes))
 
     def _snapshot_networks(self, averaged: nn.Module) -> list[nn.Module]:
         trainable = [self._trainer.generator, self._trainer.discriminator]
@@ -148,8 +160,19 @@ class Outputs:
         prune(self._folder.checkpoint_folders(), self._settings.checkpoint, best, self._ledger)
         prune(self._folder.snapshot_folders(), self._settings.snapshot, best, self._ledger)
 
+    def _write_averages(self) -> None:
+        step = self._trainer.step
+        if not self._stores_averages or not step or step in self._folder.average_files():
+            return
+        check_tensors(tensors := averages_of(self._trainer))
+        self._attempt.claim.check()
+        with self._ledger.writing(self._folder.average_file(step)) as path:
+            write_averages(tensors, self._trainer, path)
+        prune(self._folder.average_files(), self._settings.snapshot, self._scoreboard.best_steps(), self._ledger)
+
     def _write_snapshot(self) -> None:
         trainer, settings, step = self._trainer, self._settings, self._trainer.step
+        self._write_averages()
         if step in self._folder.snapshot_folders():
             return
         generator = trainer.averaged_generator()

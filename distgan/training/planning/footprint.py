@@ -88,7 +88,7 @@ def measure_footprint(objective: Objective, plan: BatchPlan, runtime: Runtime) -
     return Footprint(
         timeline(compiled=False),
         timeline(compiled=True),
-        state=trial.average.nbytes + trial.g.nbytes + trial.d.nbytes,
+        state=trial.averages.nbytes + trial.g.nbytes + trial.d.nbytes,
         gradient=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
         inputs=inputs // second,
         on_cuda=on_cuda,
