@@ -129,6 +129,9 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
     augment, burn_in = settings.augment, settings.burn_in
     exponential = train.ema_half_life if train.ema_decay is None else train.ema_decay
     fixed_probability = augment.policy and not augment.adaptive
+    g, d = settings.generator, settings.discriminator  # a plug-in may be a subclass
+    makes_drafts = (g.architecture == "transformer" and g.depth > 1) or ":" in g.architecture
+    has_tokens = d.architecture == "transformer" or ":" in d.architecture
     return {
         "train": [
             ("ema_start ema_ramp", exponential, "train.ema_decay above 0"),
@@ -146,6 +149,9 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
             ("penalty_sigma", loss.penalty == "difference", "loss.penalty=difference"),
             ("penalty_at", augment.policy, "an augment.policy"),
             ("penalty_every penalty penalty_sigma penalty_at", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
+            ("consistency", makes_drafts, "generator.architecture=transformer, with a depth of 2 or more"),
+            ("alignment", has_tokens, "discriminator.architecture=transformer"),
+            ("alignment_network", has_tokens and loss.alignment, "loss.alignment above 0, and a `transformer` as D"),
             ("lecam_decay lecam_start", loss.lecam, "loss.lecam above 0"),
         ],
         "augment": [

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from distgan.config.base import Section
+from distgan.core.pretrained import ALIGNMENT_MODEL
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -104,6 +105,12 @@ class LossSettings(Section):
     """The step from which it applies."""
     orthogonal: NonNegativeFloat = 0
     """Weight of orthogonal regularisation on G; BigGAN's is 1e-4."""
+    consistency: NonNegativeFloat = 0
+    """Weight of the distance of a `transformer` G's drafts from its image; CAT's is 0.1."""
+    alignment: NonNegativeFloat = 0
+    """Weight of the distance of a `transformer` D's last tokens from those of a frozen DINOv2; GAT's is 1."""
+    alignment_network: str = ALIGNMENT_MODEL
+    """That DINOv2: a name on the Hugging Face Hub, or a folder."""
     d_terms: dict[str, str] = Field(default_factory=dict)
     """Your own terms of D's loss, as `name: file.py:function`. Each is logged under its name."""
     g_terms: dict[str, str] = Field(default_factory=dict)

@@ -24,6 +24,8 @@ class Verdict(NamedTuple):
     """(N,), or (N, scales)."""
     extra: Tensor | None = None
     """(N, …), for the head's own loss."""
+    tokens: Tensor | None = None
+    """What `Trunk.tokens` gives."""
 
 
 class Trunk(nn.Module):
@@ -48,6 +50,10 @@ class Trunk(nn.Module):
     def pool(self, x: Tensor) -> Tensor:
         """(N, width); or (N, scales, width), with the finest last, for the head to judge one by one."""
         return widen(F.relu(x)).sum((2, 3))
+
+    def tokens(self, x: Tensor) -> Tensor | None:
+        """A transformer's last tokens at the finest scale, (N, 1 + patches, width)."""
+        return None
 
 
 class Head(nn.Module):
@@ -103,14 +109,14 @@ class Discriminator(nn.Module):
     def judge(self, images: Tensor, labels: Tensor) -> Verdict:
         """The logits, and what the head's own loss needs."""
         y = self.encode(labels)
-        features, term = self._through_trunk(images, y)
+        features, term, tokens = self._through_trunk(images, y)
         with full_precision(features):
             if features.ndim == 2:
                 logits, extra, *_ = self.head(features, y)
             else:
                 scales = [self.head(each, y) for each in features.unbind(1)]
                 logits, extra = torch.stack([each.logits for each in scales], 1), scales[-1].extra
-        return Verdict(logits if term is None else logits + term, extra)
+        return Verdict(logits if term is None else logits + term, extra, tokens)
 
     def features(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
         """What the head sees, (N, width). Only a head that joins the labels to the trunk's maps needs them."""
@@ -119,7 +125,7 @@ class Discriminator(nn.Module):
         features = self._through_trunk(images, None if labels is None else self.encode(labels))[0]
         return features if features.ndim == 2 else features[:, -1]
 
-    def _through_trunk(self, images: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _through_trunk(self, images: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
         x, term = images, None
         if not self.trunk.takes_drafts:
             x = last_draft(images).contiguous(memory_format=torch.channels_last)
@@ -128,4 +134,4 @@ class Discriminator(nn.Module):
                 x, term = self.head.visit(x, y)
             x = stage(x)
         with full_precision(x):
-            return self.trunk.pool(x), term
+            return self.trunk.pool(x), term, self.trunk.tokens(x)

@@ -15,7 +15,7 @@ from distgan.config.plugins import resolve
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
-from distgan.models.generator import Generator
+from distgan.models.generator import Generator, last_draft
 from distgan.models.plain import bare, each_of, verdict
 from distgan.objectives.adversarial import LOSSES, AdversarialLoss
 from distgan.objectives.augmentation import Augmentation
@@ -67,13 +67,12 @@ class Objective:
         return [*self.settings.loss.d_terms, *self.settings.loss.g_terms]
 
     def generate(self, z: Tensor, labels: Tensor, group: BatchGroup) -> Tensor:
-        return self._laid_out(self.generator(z, labels, group))
+        return self._laid_out(self.generator.drafts(z, labels, group))
 
     def d_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
         """Several discriminators, and several logits of one, count by their mean."""
-        both = self.augmented(
-            Labelled(*map(torch.cat, zip(fake, real, strict=True))), draws.transpose(0, 1).flatten(0, 1)
-        )
+        pairs = zip(fake, _against_each_draft(real, fake), strict=True)
+        both = self.augmented(Labelled(*map(torch.cat, pairs)), draws.transpose(0, 1).flatten(0, 1))
         on_fake, on_real = zip(*(_halves(each, both) for each in each_of(self.discriminator)), strict=True)
         return self._d_judged(list(on_real), list(on_fake), {})
 
@@ -82,7 +81,7 @@ class Objective:
     ) -> Judged:
         """`d_loss`, with |∇D|² at the real (True) or the fake images or both. Given `noise`, that is an estimate."""
         verdicts, squares = {}, {}
-        for is_real, batch in ((True, real), (False, fake)):
+        for is_real, batch in ((True, _against_each_draft(real, fake)), (False, fake)):
             own_draws = draws[:, int(is_real)]
             if is_real not in sides:
                 verdicts[is_real] = self.verdicts(batch, own_draws)
@@ -97,6 +96,7 @@ class Objective:
     def differences(self, batch: Labelled, draws: Tensor, noise: Tensor) -> tuple[list[Verdict], Tensor]:
         """The verdicts, and ((D(x + σε) − D(x)) / σ)², whose mean over ε is near |∇D|² (Lin et al., 2025)."""
         loss, seen = self.settings.loss, self.augmented(batch, draws)
+        noise = noise[:, None] if batch.images.ndim == 5 else noise  # no logit sees two drafts, so they may share it
         if loss.penalty_at == "original":
             moved = self.augmented(Labelled(batch.images + loss.penalty_sigma * noise, batch.labels), draws).images
         else:
@@ -116,12 +116,23 @@ class Objective:
         return Judged(loss, loss.detach()[None], on_real, on_fake, {})
 
     def make_pass(
-        self, real: Labelled, fake: Labelled, z: Tensor, judged: Judged, draws: Tensor, group: BatchGroup, step: int
+        self,
+        real: Labelled,
+        fake: Labelled,
+        z: Tensor,
+        judged: Judged,
+        draws: Tensor,
+        group: BatchGroup,
+        step: int,
+        pixels: Tensor | None = None,
     ) -> Pass:
+        """`pixels` are those of real latents, as uint8 NHWC."""
         images = self._laid_out(real.images) if self.own_terms else real.images
         networks = bare(self.generator), self.discriminator
         augmented = functools.partial(self._augmented_side, draws)
-        return Pass(images, real.labels, *fake, z, *networks, *judged[2:], group, augmented, step)
+        seen_pixels = functools.partial(self._seen_pixels, images, pixels, draws)
+        fakes = self._laid_out(last_draft(fake.images)), *fake
+        return Pass(images, real.labels, *fakes, z, *networks, *judged[2:], group, augmented, seen_pixels, step)
 
     def term(self, name: str, p: Pass) -> Tensor:
         value = self.compiled_terms.get(name, functools.partial(self.eager_term, name))(p)
@@ -158,6 +169,10 @@ class Objective:
     def _augmented_side(self, draws: Tensor, batch: Labelled, real: bool) -> Labelled:
         return self.augmented(batch, draws[:, int(real)])
 
+    def _seen_pixels(self, real: Tensor, pixels: Tensor | None, draws: Tensor) -> Tensor:
+        pictures = real if pixels is None else pixels.permute(0, 3, 1, 2) / 127.5 - 1
+        return self.augment.moved(pictures, draws[:, 1], real.shape[-1])
+
     def _verdicts(self, batch: Labelled, draws: Tensor) -> list[Verdict]:
         seen = self.augmented(batch, draws)
         return [verdict(each, *seen) for each in each_of(self.discriminator)]
@@ -176,11 +191,14 @@ class Objective:
     def _differentiable(self, p: Pass, of_generator: bool) -> Pass:
         """The pass again, uncompiled, from inputs that take a gradient."""
         z, real, fake = (tensor.detach().requires_grad_() for tensor in (p.z, p.real, p.fake))
+        drafts = p.drafts
         if of_generator:
-            fake = Objective.generate(self, z, p.fake_labels, p.group)
-        seen = p.augmented(Labelled(real, p.real_labels), True), p.augmented(Labelled(fake, p.fake_labels), False)
+            drafts = Objective.generate(self, z, p.fake_labels, p.group)
+            fake = last_draft(drafts)
+        drafts = torch.cat([drafts[:, :-1], fake[:, None]], 1) if drafts.ndim == 5 else fake  # so that D reads `fake`
+        seen = p.augmented(Labelled(real, p.real_labels), True), p.augmented(Labelled(drafts, p.fake_labels), False)
         on_real, on_fake = ([verdict(each, *batch) for each in each_of(self.discriminator)] for batch in seen)
-        return dataclasses.replace(p, z=z, real=real, fake=fake, on_real=on_real, on_fake=on_fake)
+        return dataclasses.replace(p, z=z, real=real, fake=fake, drafts=drafts, on_real=on_real, on_fake=on_fake)
 
     def _laid_out(self, images: Tensor) -> Tensor:
         return images if self.channels_last else images.contiguous()
@@ -194,10 +212,17 @@ def _not_differentiated(p: Pass) -> Iterator[None]:
         raise RuntimeError("double backward")
 
     with ExitStack() as hooks:
-        for tensor in (p.fake, *(each.logits for each in (*p.on_real, *p.on_fake))):
+        for tensor in (p.fake, p.drafts, *(each.logits for each in (*p.on_real, *p.on_fake))):
             if tensor.grad_fn:
                 hooks.callback(tensor.register_hook(refuse).remove)
         yield
+
+
+def _against_each_draft(real: Labelled, fake: Labelled) -> Labelled:
+    """In the fakes' shape and layout, so that the two can share a batch, or compiled code."""
+    if fake.images.ndim == 4:
+        return real
+    return Labelled(real.images[:, None].expand_as(fake.images).contiguous(), real.labels)
 
 
 def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]:
@@ -206,7 +231,6 @@ def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]
         fake, real = zip(both.images.chunk(2), both.labels.chunk(2), strict=True)
         on_real = verdict(discriminator, *real)
         return verdict(discriminator, *fake), on_real
-    logits, extra = discriminator.judge(*both)
-    extras = (None, None) if extra is None else extra.chunk(2)
-    on_fake, on_real = (Verdict(*half) for half in zip(logits.chunk(2), extras, strict=True))
+    parts = [(None, None) if part is None else part.chunk(2) for part in discriminator.judge(*both)]
+    on_fake, on_real = (Verdict(*half) for half in zip(*parts, strict=True))
     return on_fake, on_real

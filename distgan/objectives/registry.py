@@ -9,9 +9,12 @@ from distgan.config.plugins import resolve
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Head
+from distgan.models.families.transformer.discriminator import TransformerTrunk
+from distgan.models.families.transformer.generator import TransformerGenerator
 from distgan.models.plain import each_of
 from distgan.objectives.regularisers import GradientPenalty, HeadLoss, LeCam, Orthogonal
 from distgan.objectives.schedules import gamma_factor
+from distgan.objectives.supervision import Alignment, Consistency
 from distgan.objectives.terms import FunctionTerm, Statistics, Term
 
 _LOGGED = re.compile(
@@ -29,16 +32,20 @@ def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Modu
     def scheduled(gamma: float) -> Callable[[int], float]:
         return lambda step: gamma * gamma_factor(settings, step)
 
+    trunk = getattr(first, "trunk", None)
+    makes_drafts = isinstance(generator, TransformerGenerator) and len(generator.outputs) > 1
     built_in: dict[str, dict[str, object]] = {
         "d": {
             "d_head": head_has_loss and HeadLoss(of_generator=False),
             "lecam": loss.lecam and LeCam(loss.lecam, loss.lecam_decay, loss.lecam_start, len(discriminators)),
             "r2": loss.r2 and GradientPenalty(scheduled(loss.r2), loss.penalty_every, on_real=False),
             "r1": loss.r1 and GradientPenalty(scheduled(loss.r1), loss.penalty_every, on_real=True),
+            "alignment": loss.alignment and isinstance(trunk, TransformerTrunk) and Alignment(loss, trunk),
         },
         "g": {
             "g_head": head_has_loss and HeadLoss(of_generator=True),
             "orthogonal": loss.orthogonal and Orthogonal(loss.orthogonal, generator),
+            "consistency": loss.consistency and makes_drafts and Consistency(loss.consistency),
         },
     }
     terms = {

@@ -39,6 +39,8 @@ class Pass:
     real_labels: Tensor
     fake: Tensor
     """It carries a gradient to G only in G's pass."""
+    drafts: Tensor
+    """What D got: `fake`, or (N, K, C, H, W) from a generator that makes drafts, of which `fake` is the last."""
     fake_labels: Tensor
     z: Tensor
     generator: nn.Module
@@ -50,6 +52,8 @@ class Pass:
     group: BatchGroup
     augmented: Callable[[Labelled, bool], Labelled]
     """Real (True) or fake images as D saw those of this pass."""
+    seen_pixels: Callable[[], Tensor]
+    """The real images, mirrored and shifted as D saw them. Latents have their pixels only for the alignment term."""
     _step: int
 
     @property

@@ -67,7 +67,7 @@ class TransformerGenerator(Generator):
         return self._running_sums(z, y)[-1]
 
     def drafts(self, z: Tensor, labels: Tensor, group: BatchGroup | None = None) -> Tensor:
-        return torch.stack(self._running_sums(z, self.encode(labels)), 1)
+        return torch.stack(self._running_sums(z, self.encode(labels)), 1).contiguous()
 
     def _running_sums(self, z: Tensor, y: Tensor) -> list[Tensor]:
         if self.embedding is not None:
