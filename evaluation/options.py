@@ -59,7 +59,10 @@ class Options:
     count: Annotated[int | None, Option(help="Samples of a model (50,000), or a random subset of images.")] = None
     real_count: Annotated[int | None, Option(help="Use a random subset of the real images.")] = None
     seed: Annotated[int, Option(help="Of a model's samples, and of the images that a count picks.")] = 0
-    truncation: Annotated[float | None, Option(help="Cut a model's noise off at this many deviations.")] = None
+    truncation: Annotated[
+        float | None,
+        Option(help="Cut a model's noise off at this many deviations; for DeepMind's BigGAN-deep, its own t up to 1."),
+    ] = None
     model_frequencies: Annotated[
         bool, Option("--model-frequencies", help="Draw conditions as the training data had them, not the reference.")
     ] = False

@@ -26,6 +26,7 @@ from distgan.evaluation.options import DEFAULT_COUNT, Options
 from distgan.evaluation.statistics.extraction import cached_statistics, extract
 from distgan.evaluation.statistics.summary import REVISIONS, Provenance, Statistics, write_statistics
 from distgan.runtime.ranks import Runtime, start_runtime
+from distgan.snapshots.truncation import picked_truncation
 
 RESULT_VERSION = 1
 _PICTURES = (".png", ".jpg", ".jpeg")
@@ -112,6 +113,11 @@ class Scorer:
             "user_metrics": self.user_metrics,
             "version": RESULT_VERSION,
         }
+        generator = (
+            generated.snapshot.generator if generated.snapshot else generated.sampler and generated.sampler.function
+        )
+        if (picked := picked_truncation(generator)) is not None:
+            method["truncation"] = picked
         if generated.snapshot:
             identity = self.identity(generated.fingerprint)
             method |= {"step": generated.snapshot.step, "identity": identity, "method": self._options_digest()}

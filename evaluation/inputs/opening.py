@@ -132,7 +132,7 @@ class Input:
                 with np.load(fetch_published(text, with_features=True)) as file:
                     self.stored.features = torch.from_numpy(file["feats"]).float()
         elif is_model(path) or (not self.is_real and not path.exists() and hub.name_in(target)):
-            self.snapshot = load_snapshot(target, self.device)
+            self.snapshot = load_snapshot(target, self.device, truncation=self.options.truncation)
             # The fingerprint is taken now, since a live run may prune the snapshot.
             self.spec, self.fingerprint = self.snapshot.spec, model_fingerprint(self.snapshot.folder)
         elif (arrays := array_names(path)) & {"distgan", "mu", "sigma"}:

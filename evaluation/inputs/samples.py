@@ -26,7 +26,7 @@ from distgan.evaluation.statistics.summary import Provenance
 from distgan.evaluation.tables import listed
 from distgan.runtime.precision import plain_float32
 from distgan.runtime.ranks import Runtime
-from distgan.sampling.generation import Renderer, noise, to_uint8, truncate
+from distgan.sampling.generation import Renderer, fitting_noise, noise, threshold_for, to_uint8, truncate
 from distgan.sampling.plans import make_plan
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class SamplerRenderer:
 
     def __init__(self, model: "Input", sampler: Sampler) -> None:
         self.name, self.sampler, self.takes_labels = model.name, sampler, bool(sampler.classes or model.spec)
-        self.range = sampler.intensity_range or model.options.intensity_range
+        self.generator, self.range = sampler.function, sampler.intensity_range or model.options.intensity_range
         weights = sampler.function.parameters() if isinstance(sampler.function, torch.nn.Module) else ()
         self.device = next((weight.device for weight in weights), model.device)
         self.noise_shape = (sampler.z_dim,) if isinstance(sampler.z_dim, int) else tuple(sampler.z_dim or ())
@@ -74,7 +74,7 @@ class SamplerRenderer:
 
     @torch.no_grad()
     def _call(self, z: Tensor, labels: Tensor) -> Tensor:
-        first = z.to(self.device) if self.noise_shape else len(z)
+        first = fitting_noise(self.generator, z).to(self.device) if self.noise_shape else len(z)
         images = self.sampler.function(first, *[labels.to(self.device)] * self.takes_labels)
         images = channels_last(torch.as_tensor(images), self.name)
         if len(images) != len(z):
@@ -156,7 +156,8 @@ class Samples(ImageSet):
         return images if fits else np.stack([self.preprocessing(image) for image in images])
 
     def _plan(self, subsets: list[Subset]) -> None:
-        self.plan = make_plan(subsets, self.count, self.options.seed, self.options.truncation)
+        threshold = threshold_for(self.render.generator, self.options.truncation)
+        self.plan = make_plan(subsets, self.count, self.options.seed, threshold)
         self.conditions = self.plan.conditions()
 
     def _note(self, text: str) -> None:
