@@ -8,6 +8,9 @@ from distgan.config.data import Latents
 from distgan.data.packing.latents import pack_latents
 from tests.networks import spec_of
 
+# Of encoded latents. A CPU with instructions for bf16 encodes in it.
+TOLERANCE = 0.1 if torch.cpu._is_avx512_bf16_supported() else 5e-3
+
 
 def latent_spec(size=8, channels=4, factor=2, **options):
     """For `make_trainer`, with no files. `size` and `channels` are the latents'."""

@@ -19,9 +19,12 @@ class Reals(NamedTuple):
     """Each tensor starts with (real batches, samples on this rank)."""
 
     images: Tensor
+    """uint8 NHWC, or latents that are drawn and mirrored already."""
     conditions: Tensor
     flips: Tensor | None
     dither: Tensor | None
+    pixels: Tensor | None = None
+    """The latents' images, mirrored alike, if the stream was asked for them."""
 
 
 class Fakes(NamedTuple):
@@ -70,7 +73,7 @@ class InputMaker:
             prior.class_weights.to(runtime.device) if drawn and prior.class_weights is not None else None
         )
 
-    def __call__(self, step: int, images: Tensor, conditions: Tensor) -> StepInputs:
+    def __call__(self, step: int, images: Tensor, conditions: Tensor, pixels: Tensor | None = None) -> StepInputs:
         settings, train, device = self.settings, self.settings.train, self.runtime.device
         self.random.manual_seed(stream_seed(settings.run.seed, "noise") + step)
         for_d = self._fakes(train.d_steps, train.batch_size)
@@ -82,9 +85,21 @@ class InputMaker:
         average_weights = torch.empty(len(shares), 1, device=device)
         for row, share in zip(average_weights, shares, strict=True):
             row.fill_(share)  # a copy from the host would wait for the device
-        return StepInputs(
-            Reals(images, conditions, flips, dither), for_d, for_g, average_weights, self._penalty_noise()
-        )
+        reals = Reals(images, conditions, flips, dither, pixels)
+        reals = self._drawn(reals) if self.spec.latents else reals
+        return StepInputs(reals, for_d, for_g, average_weights, self._penalty_noise())
+
+    def _drawn(self, reals: Reals) -> Reals:
+        """A fresh latent of each image, or of its mirror image: that is another than the mirrored latent."""
+        moments, pixels = reals.images[:, :, 0], reals.pixels
+        if reals.flips is not None:
+            flips = reals.flips[..., None, None, None]
+            moments = torch.where(flips, reals.images[:, :, 1], moments)
+            pixels = None if pixels is None else torch.where(flips, pixels.flip(3), pixels)
+        mean, std = moments.chunk(2, -1)
+        shape = (len(mean), self.settings.train.batch_size, *mean.shape[2:])
+        noise = self._share(torch.randn(shape, generator=self.random, device=self.runtime.device))
+        return Reals(torch.addcmul(mean, std, noise), reals.conditions, None, None, pixels)
 
     def _fakes(self, updates: int, batch: int) -> Fakes:
         z = torch.randn(updates, batch, *self.noise_shape, generator=self.random, device=self.runtime.device)

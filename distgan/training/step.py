@@ -157,6 +157,8 @@ class Step:
 
     def _real(self, reals: Reals, update: int, part: slice) -> Labelled:
         pixels = reals.images[update, part]
+        if pixels.is_floating_point():  # latents
+            return Labelled(pixels.permute(0, 3, 1, 2), reals.conditions[update, part])
         if reals.flips is not None:
             pixels = torch.where(reals.flips[update, part, None, None, None], pixels.flip(2), pixels)
         images = pixels / 127.5 - 1 if reals.dither is None else (pixels + reals.dither[update, part]) / 128 - 1

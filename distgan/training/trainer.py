@@ -90,8 +90,8 @@ class Trainer:
         """The next step may compile, search for kernels or capture."""
         return self._calls[self.core.due_terms(self.step)] <= STEPS_BEFORE_CAPTURE
 
-    def advance(self, images: Tensor, conditions: Tensor) -> None:
-        """One step on this rank's uint8 images, (D steps, samples, H, W, C), and their conditions."""
+    def advance(self, images: Tensor, conditions: Tensor, pixels: Tensor | None = None) -> None:
+        """One step on this rank's item of the stream: uint8 (D steps, samples, H, W, C) or latents, and conditions."""
         self._follow_schedules()
         if self.has_own_code:  # so that dropout and the like need no stored state
             seed_all(
@@ -100,7 +100,7 @@ class Trainer:
         for term in self.objective.terms.values():
             term.begin_step(self.step)
         with nullcontext() if self.choices["execution"] == "eager" else buffers_saved_as_copies(self.objective):
-            self._run(self.make_inputs(self.step, images, conditions), self.step)
+            self._run(self.make_inputs(self.step, images, conditions, pixels), self.step)
         if self.has_own_code:
             share_buffers(self.objective, self.runtime)
         if self._small_images is not None:

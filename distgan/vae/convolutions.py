@@ -1,6 +1,7 @@
 """Cheaper forms of a frozen autoencoder's 3×3 convolutions, which are nearly all of its work."""
 
 import functools
+from typing import TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -18,18 +19,17 @@ def speed_up(model: nn.Module) -> None:
 
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
-            if type(layer) is Upsample2D and layer.interpolate and not layer.norm and _is_wide_3x3(layer.conv):
+            if type(layer) is Upsample2D and layer.interpolate and not layer.norm and _is_3x3(layer.conv):
                 setattr(parent, name, _Upsampling(layer.conv))
-            elif _is_wide_3x3(layer):
+            elif _is_3x3(layer) and min(layer.in_channels, layer.out_channels) >= _NARROWEST:
                 layer.__class__ = _Conv
 
 
-def _is_wide_3x3(layer: nn.Module | None) -> bool:
+def _is_3x3(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
     return (
         type(layer) is nn.Conv2d
         and (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
         and (layer.groups, layer.padding_mode) == (1, "zeros")
-        and min(layer.in_channels, layer.out_channels) >= _NARROWEST
     )
 
 

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from distgan.conditions import kind_of
 from distgan.config.batches import BatchPlan
 from distgan.data.loading.prior import ConditionPrior
+from distgan.data.loading.stream import blank_images
 from distgan.models.plain import plain_modules
 from distgan.objectives.objective import Objective
 from distgan.runtime.ranks import Runtime
@@ -112,7 +113,7 @@ class _Trial(Step):
         settings = self.objective.settings.model_copy(
             update={"train": self.train.model_copy(update={"batch_size": count})}
         )
-        images = torch.zeros(updates, count, spec.size, spec.size, spec.channels, dtype=torch.uint8)
+        images = blank_images(spec, updates, count)
         conditions = kind_of(spec.condition).blank(spec, count).to(device)
         maker = InputMaker(settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, self.runtime)
         inputs = maker(0, images.to(device), conditions.expand(updates, *conditions.shape))
