@@ -14,6 +14,8 @@ class NetworkSettings(Section):
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """Of the width, stage by stage; by default BigGAN's, or 1 in R3GAN. The 4×4 end stretches to fit the size."""
+    base_size: int | None = Field(None, ge=4, le=1024)
+    """The side that these settings describe. Another adds or drops stages at the image's end. Fine-tuning sets it."""
     depth: PositiveInt = 2
     """Blocks in each stage of `deep`, `r3gan` and `r3gan2`, or in all of a `transformer`."""
     group_width: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = 16

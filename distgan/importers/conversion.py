@@ -1,5 +1,6 @@
 """From another tool's checkpoint to a snapshot."""
 
+import shlex
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from distgan.importers import biggan, deepmind, r3gan, shapes, studiogan
 from distgan.importers.checkpoint import CIFAR10, PeerCheckpoint, reading_shapes
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.normalisation import take_standing_statistics
+from distgan.runs.sources import suited_preset
 from distgan.snapshots.snapshot import check_new_folder, save_snapshot
 from distgan.snapshots.truncation import pick_statistics
 
@@ -83,6 +85,8 @@ def import_checkpoint(
     save_snapshot(out.resolve(), generator_settings=g_settings, spec=spec, prior=prior, step=peer.step, **others)
     kind = f"{len(spec.condition.names)} classes" if spec.condition.names else "unconditional"
     sources = [f"  {role.replace('_', ' ')}: {path.name}" for role, path in peer.files.items()]
+    preset, start = suited_preset(g_settings.architecture), shlex.quote(f"train.init_from={out}")
+    peer.notes.append(f"To fine-tune it: distgan train {preset} data.path=SHARDS run.dir=RUN {start}")
     return "\n".join([f"Imported {tool.TOOL}'s model ({size} pixels, {kind}) to {out}", *sources, *peer.notes])
 
 

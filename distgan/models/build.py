@@ -10,6 +10,7 @@ from distgan.config.plugins import resolve
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Trunk
 from distgan.models.families import GENERATORS, HEADS, TRUNKS
+from distgan.models.families.resizing import laid_out
 from distgan.models.generator import Generator
 from distgan.models.plain import Discriminators, PlainGenerator, copy_of
 from distgan.models.spectral import weighted_layers
@@ -25,7 +26,7 @@ def build_generator(
     family, spec = resolve("generator.architecture", settings.architecture, GENERATORS), spec.for_networks()
     if not (isinstance(family, type) and issubclass(family, Generator)):
         return PlainGenerator(_plain("generator.architecture", family, settings.options, copy), settings, spec)
-    generator = family(settings, spec)
+    generator = family(laid_out(settings, spec.size), spec)
     if initialise:
         _initialise(generator, settings)
     return generator
@@ -36,6 +37,7 @@ def build_discriminator(
 ) -> nn.Module:
     trunk, spec = resolve("discriminator.architecture", settings.architecture, TRUNKS), spec.for_networks()
     if isinstance(trunk, type) and issubclass(trunk, Trunk):
+        settings = laid_out(settings, spec.size)
         first: nn.Module = Discriminator(settings, spec, trunk, resolve("discriminator.head", settings.head, HEADS))
         if initialise:
             _initialise(first, settings)

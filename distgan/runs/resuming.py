@@ -17,19 +17,19 @@ from distgan.config.loading import (
     parse_overrides,
     preset_names,
     read_config,
-    setting_fields,
     setting_of,
     to_yaml,
     validate,
     with_values,
 )
-from distgan.config.plugin_code import PLUGIN_KEYS, code_digests, plugin_names
+from distgan.config.plugin_code import code_digests, plugin_names
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_writable
 from distgan.runs.folder import RunFolder, numbered, read_object
 from distgan.runs.ledger import Ledger
+from distgan.runs.sources import RECIPE, fine_tuning_values
 
 # These leave the mathematics alone. The data is compared by its content, not by its path.
 FREE = (
@@ -38,11 +38,7 @@ FREE = (
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
 )
-# These, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
-RECIPE = (
-    *("optim.", "loss.", "augment.", "burn_in."),
-    *("train.d_steps", "train.g_", "train.ema_", "train.fake_"),
-)
+# `RECIPE`, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
 EDITED = "the code of "
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
 CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"
@@ -61,7 +57,7 @@ def load_for_run(config: str | Path, overrides: Overrides = ()) -> Settings:
     is_own = Path(config).expanduser() == beside.config and _is_resolved(beside.config)
     is_own = is_own and (beside.attempts.exists() or _shows_training(beside))
     own = file.own | ({"run.dir": str(beside.root.absolute())} if is_own else {}) | parse_overrides(overrides)
-    return validate(file.inherited | _networks_of(own.get("train.init_from")) | own)
+    return validate(fine_tuning_values(file.inherited, own) | own)
 
 
 def find_origin(config: str | Path, overrides: Overrides = ()) -> Origin:
@@ -69,20 +65,6 @@ def find_origin(config: str | Path, overrides: Overrides = ()) -> Origin:
     keys = dotted(overrides) if isinstance(overrides, Mapping) else (word.partition("=")[0] for word in overrides)
     file, typed = read_config(str(config)), frozenset(map(setting_of, keys))
     return Origin(_stored_preset(Path(config)) or file.preset, typed | set(map(setting_of, file.own)), typed)
-
-
-def _networks_of(model: object) -> dict[str, Any]:
-    """Fine-tuning takes the networks' settings from its source, except plug-ins, which only the user may name."""
-    if not isinstance(model, str):
-        return {}
-    run = RunFolder(model)
-    stored = read_object([run.root, *run.snapshot_folders().values()][-1] / "config.json")
-    # A run's D lies in its checkpoints, so its snapshots need not describe it.
-    recorded = run.last_attempt().get("settings", {})
-    values = {key: value for key, value in recorded.items() if key.startswith("discriminator.")}
-    values |= dotted({name: stored.get(name) for name in ("generator", "discriminator")})
-    code = {key for key in PLUGIN_KEYS if ":" in str(values.get(key))}
-    return {key: value for key, value in values.items() if key in setting_fields().keys() - code}
 
 
 def run_folder_of(settings: Settings) -> RunFolder:

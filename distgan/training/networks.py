@@ -38,7 +38,7 @@ def build_objective(settings: Settings, spec: DataSpec, runtime: Runtime, fresh:
             discriminator.cpu()(generator.cpu()(torch.zeros(ROUND, *generator.noise_shape(blank)), blank), blank)
         objective = Objective(generator, discriminator, settings, runtime.device)
     if fresh and settings.train.init_from:
-        runtime.on_main(lambda: take_over_weights(generator, discriminator, settings))
+        runtime.on_main(lambda: take_over_weights(generator, discriminator, settings, runtime.device))
     for tensor in _everything(objective).to(runtime.device).state_dict().values():
         if not torch.is_tensor(tensor):
             raise UserError("A checkpoint cannot hold what get_extra_state gives. Keep that state in a buffer.")

@@ -28,6 +28,7 @@ from distgan.runtime.tuning import tune_device
 from distgan.training.averaging.profiles import kept_averages
 from distgan.training.averaging.statistics import Conditions, refit
 from distgan.training.compilation import STEPS_BEFORE_CAPTURE, GraphedStep, buffers_saved_as_copies, compile_step
+from distgan.training.fine_tuning import g_warmup_factor
 from distgan.training.inputs import InputMaker, StepInputs, stream_seed
 from distgan.training.networks import build_objective, share_buffers
 from distgan.training.outputs.checkpoint import part_of
@@ -194,7 +195,8 @@ class Trainer:
     def _follow_schedules(self) -> None:
         settings, last_beta2 = self.settings, schedules.last_beta2(self.settings)
         for replica in (self.core.g, self.core.d):
-            replica.optimisers.begin_step(self.step, schedules.rate_factor(settings, self.step))
+            waiting = g_warmup_factor(settings, self.step) if replica is self.core.g else 1
+            replica.optimisers.begin_step(self.step, waiting * schedules.rate_factor(settings, self.step))
             if last_beta2 != settings.optim.betas[1]:
                 replica.optimisers.set_beta2(schedules.beta2(settings, self.step), last_beta2)
         if settings.burn_in.images and not settings.augment.adaptive:

@@ -91,6 +91,7 @@ ELSEWHERE = (
     *("generator.architecture", "discriminator.architecture", "discriminator.head", "augment.adaptive"),
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
     *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss", "train.init_from"),
+    *("generator.base_size", "discriminator.base_size", "optim.g_warmup"),
     *("discriminator.others", "loss.d_terms", "loss.g_terms"),
     *(key for key in setting_fields() if key.startswith("burn_in.")),
     *("train.ema_half_life", "train.ema_widths"),

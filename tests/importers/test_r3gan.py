@@ -8,6 +8,7 @@ import struct
 
 import pytest
 import torch
+import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -16,6 +17,7 @@ from distgan.core.errors import UserError
 from distgan.importers.conversion import import_checkpoint
 from distgan.importers.records import read_records, state_dict
 from distgan.snapshots.snapshot import open_snapshot
+from tests.importers.test_numbers import gradient_norm
 
 NAME = "network-snapshot-000000001.pkl"
 
@@ -112,3 +114,18 @@ def test_damage_and_absurd_claims_are_refused(peer, tmp_path):
 def test_other_models_are_named(peer, tmp_path, words, message):
     path = rewritten(peer, tmp_path / NAME, words)
     refused(path, path.read_bytes(), message)
+
+
+def test_losses_and_gradient_norms_are_those_of_its_trainer(peer, tmp_path):
+    """R3GAN's own code gave these numbers for the fixture's z and real images, with γ = 0.05, in float32."""
+    import_checkpoint(peer, tmp_path)
+    g, d = load_generator(tmp_path).train(), load_discriminator(tmp_path).requires_grad_(True)
+    g.load_state_dict(open_snapshot(tmp_path).weights("raw_generator"))
+    inputs = load_file(peer / "expected.safetensors")
+    images = [inputs["real_images"].requires_grad_(), g(inputs["z"], inputs["real_labels"])]
+    real, fake = (d(each, inputs["real_labels"]) for each in images)
+    slopes = torch.autograd.grad((real + fake).sum(), images, create_graph=True)
+    d_loss = F.softplus(fake - real).mean() + 0.025 * sum(slope.square().sum() / len(slope) for slope in slopes)
+    g_loss = F.softplus(real - fake).mean()
+    numbers = [d_loss, gradient_norm(d_loss, d), g_loss, gradient_norm(g_loss, g)]
+    assert [each.item() for each in numbers] == pytest.approx([0.4425104, 1.0992699, 1.0697149, 1.8207700], rel=1e-4)

@@ -1,16 +1,39 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 from distgan.config.data import Condition
 from distgan.core.errors import UserError
+from distgan.data.loading.prior import ConditionPrior
+from distgan.importers.conversion import import_checkpoint
 from distgan.runs.resuming import load_for_run
-from distgan.snapshots.snapshot import save_snapshot
+from distgan.snapshots.snapshot import load_snapshot, save_snapshot
+from distgan.training import refitting
+from distgan.training.networks import build_objective
 from distgan.training.outputs.checkpoint import Position, write_checkpoint
 from tests.helpers import distgan
-from tests.networks import advanced, make_trainer, spec_of
+from tests.networks import CPU, NARROW, advanced, make_trainer, spec_of
 
 OTHER_CLASSES = spec_of().model_copy(update={"condition": Condition(kind="class", names=("7", "new", "2"))})
+FAMILIES = {
+    "resnet": ["generator.spectral_norm=true", "generator.attention=8"],
+    "deep": [],
+    "r3gan": [],
+    "r3gan2": [],
+    "transformer": ["generator.depth=4", "discriminator.depth=4"],
+}
+
+
+def start(*overrides, spec=None):
+    """The networks before the first step."""
+    return build_objective(load_for_run("tiny", overrides), spec or spec_of(), CPU, fresh=True)
+
+
+def save(networks, folder):
+    g, settings = networks.generator, networks.settings
+    prior = ConditionPrior.uniform(len(g.spec.condition.names))
+    save_snapshot(folder, g, settings.generator, g.spec, prior, 0, networks.discriminator, settings.discriminator)
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +44,18 @@ def source(tmp_path_factory):
     save_snapshot(run / "snapshots/3", generator, trainer.settings.generator, trainer.spec, trainer.prior, 3)
     write_checkpoint(run / "checkpoints/3", {k: v.clone() for k, v in trainer.state().items()}, Position(3), {})
     return run, trainer
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, tmp_path_factory):
+    """A snapshot of 16 pixels whose widths differ from stage to stage, and in which every block does something."""
+    words = [f"{network}.architecture={request.param}" for network in ("generator", "discriminator")]
+    networks = start(*NARROW, *words, *FAMILIES[request.param])
+    random = torch.Generator()
+    for value in networks.generator.parameters():
+        value.data += 0.05 * torch.randn(value.shape, generator=random)
+    save(networks, folder := tmp_path_factory.mktemp(request.param))
+    return folder, networks
 
 
 def test_a_run_gives_both_networks_and_classes_carry_over_by_name(source, capsys):
@@ -34,6 +69,16 @@ def test_a_run_gives_both_networks_and_classes_carry_over_by_name(source, capsys
     assert torch.equal(new.core.average, new.core.g.flat)
 
 
+def test_classes_that_are_only_counted_start_near_the_mean_of_the_old(source, capsys):
+    new, old = (
+        make_trainer(f"train.init_from={source[0]}").generator.embedding.weight,
+        source[1].generator.embedding.weight,
+    )
+    assert "G's embedding (3 of 3 rows)" in capsys.readouterr().err
+    distances = (new - old.mean(0)).norm(dim=1)
+    assert 0 < distances.min() < distances.max() < 0.3 * (old - old.mean(0)).norm(dim=1).max()
+
+
 def test_frozen_stages_stay_as_they_are(source):
     run, old = source
     new = advanced(make_trainer(f"train.init_from={run}", "train.freeze_d_stages=2", spec=OTHER_CLASSES), 2)
@@ -41,17 +86,68 @@ def test_frozen_stages_stay_as_they_are(source):
     assert [torch.equal(a[0].conv1.weight, b[0].conv1.weight) for a, b in stages] == [True, True, False]
 
 
-def test_a_snapshot_without_d_says_so(source, capsys):
-    make_trainer(f"train.init_from={source[0]}/snapshots/3", spec=spec_of(width=10))
+def test_without_its_d_a_generator_waits_for_a_new_one(source, capsys):
+    new = make_trainer(f"train.init_from={source[0]}/snapshots/3", spec=spec_of(width=10))
     assert "anew: the whole discriminator, which it does not hold." in capsys.readouterr().err
+    g, d = new.core.g.flat.clone(), new.core.d.flat.clone()
+    advanced(new, 2)
+    assert (new.core.g.flat - g).abs().max() < 1e-3 * (new.core.d.flat - d).abs().max()
 
 
-@pytest.mark.parametrize(
-    ("override", "size", "message"), [("generator.width=8", 16, "do not fit"), ("run.seed=0", 32, "data.size=16")]
-)
-def test_networks_that_do_not_fit_are_refused(source, override, size, message):
-    with pytest.raises(UserError, match=message):
-        make_trainer(f"train.init_from={source[0]}", override, spec=spec_of(size=size))
+def test_networks_that_do_not_fit_are_refused(source):
+    with pytest.raises(UserError, match="do not fit"):
+        make_trainer(f"train.init_from={source[0]}", "generator.width=8")
+
+
+def relative_error(new, old):
+    """Of the images for the same noise, at a coarse scale. Unrelated images give about 2."""
+    z, labels = torch.randn(16, 2**13, generator=torch.Generator()), torch.arange(16) % 3
+    with torch.no_grad():
+        now, before = (F.adaptive_avg_pool2d(each(z[:, : each.z_dim], labels), 4) for each in (new, old))
+    return (now - before).square().mean() / before.var()
+
+
+@pytest.mark.parametrize("size", [12, 32])
+def test_at_another_size_g_starts_from_its_old_images(family, size, tmp_path, monkeypatch):
+    monkeypatch.setattr(refitting, "PIXELS", 2**12)
+    monkeypatch.setattr(refitting, "ITERATIONS", 10)
+    folder, old = family
+    new = start(f"train.init_from={folder}", spec=spec_of(size=size))
+    assert relative_error(new.generator, old.generator) < (1 if size < 16 else 0.3)
+    save(new, tmp_path)
+    images = load_snapshot(tmp_path).generator(torch.zeros(1, new.generator.z_dim), torch.tensor([0]))
+    assert images.shape == (1, 3, size, size) and new.discriminator(images, torch.tensor([0])).isfinite().all()
+
+
+def test_a_condition_can_go_and_come_back(family, tmp_path):
+    plain = start(f"train.init_from={family[0]}", spec=spec_of("none"))
+    save(plain, tmp_path)
+    assert relative_error(start(f"train.init_from={tmp_path}").generator, plain.generator) < 0.02
+
+
+def test_a_larger_r3gan_is_the_old_one_between_two_resamplings(shared, tmp_path, capsys):
+    import_checkpoint(shared / "peers/r3gan-32", tmp_path)
+    old, new = (start(f"train.init_from={tmp_path}", spec=spec_of(size=size, width=10)) for size in (32, 64))
+    assert "anew: G's stages.4.blocks, D's trunk.stages.0.blocks." in capsys.readouterr().err
+    z, labels = torch.randn(2, 8), torch.arange(2)
+    large = new.generator(z, labels)
+    resized = F.interpolate(old.generator(z, labels), scale_factor=2, mode="bilinear")
+    assert_close(large[..., 1:-1, 1:-1], resized[..., 1:-1, 1:-1], atol=1e-4, rtol=0)
+    taps = torch.tensor([1, 3, 3, 1]) / 8
+    small = F.conv2d(large, taps.outer(taps).expand(3, 1, 4, 4), stride=2, padding=1, groups=3)
+    assert_close(new.discriminator(large, labels), old.discriminator(small, labels), atol=1e-4, rtol=0)
+
+
+def test_a_source_brings_a_recipe_and_a_discriminator_that_suit_it(shared, tmp_path):
+    import_checkpoint(shared / "peers/r3gan-32", tmp_path / "r3gan", generator_only=True)
+    settings = load_for_run("tiny", [f"train.init_from={tmp_path}/r3gan", "optim.d_lr=0.5"])
+    assert settings.loss == load_for_run("r3gan-cifar10").loss and settings.optim.d_lr == 0.5
+    assert (settings.discriminator.architecture, settings.train.batch_size) == ("r3gan", 32)
+    import_checkpoint(shared / "peers/pretrained-biggan-deep-128", tmp_path / "deep")
+    settings = load_for_run("r3gan-cifar10", [f"train.init_from={tmp_path}/deep"])
+    assert (settings.loss.adversarial, settings.train.bn_group) == ("hinge", None)
+    d = settings.discriminator
+    assert (d.architecture, d.width, d.multipliers, d.spectral_norm) == ("deep", 8, (1, 2, 4, 8, 16, 16), True)
 
 
 def test_a_snapshot_cannot_name_code_to_run(tmp_path):

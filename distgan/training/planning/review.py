@@ -7,14 +7,16 @@ from typing import Any
 import torch
 
 from distgan.config.data import DataSpec, Latents
-from distgan.config.loading import Origin
+from distgan.config.loading import Origin, read_config
 from distgan.config.settings import Settings
 from distgan.core.errors import VERDICT_FILE, UserError, notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
 from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
 from distgan.models.families import GENERATORS, TRUNKS, model_spec, own_condition
+from distgan.models.families.resizing import laid_out
 from distgan.objectives.schedules import describe_burn_in
+from distgan.runs.sources import other_recipe
 
 
 def review_settings(
@@ -33,6 +35,8 @@ def review_settings(
     object_to(here, settings, replace(origin, typed=frozenset()), earlier.get("settings", {}))
     for key in () if earlier else sorted(missed.keys() - origin.given):
         notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")
+    if settings.train.init_from and not earlier:
+        _name_other_recipe(origin.preset, settings.generator.architecture)
     if settings.burn_in.images:
         notify(describe_burn_in(settings))
 
@@ -52,6 +56,14 @@ def _refuse_in_latents(settings: Settings, latents: Latents) -> None:
         )
 
 
+def _name_other_recipe(preset: str | None, family: str) -> None:
+    if other := other_recipe(read_config(preset).inherited if preset else {}, family):
+        notify(
+            f"The recipe of {preset or 'the defaults'} does not suit `{family}` networks, so the losses, optimisers, "
+            f"augmentation and average are those of {other}, where you have set no others."
+        )
+
+
 def _idle_reading(shards: ShardSet) -> dict[str, str]:
     idle = {}
     if shards.packed:
@@ -64,7 +76,7 @@ def _idle_reading(shards: ShardSet) -> dict[str, str]:
 def _missed_attention(settings: Settings, spec: DataSpec) -> dict[str, str]:
     missed = {}
     for section, families, joined in (("generator", GENERATORS, ()), ("discriminator", TRUNKS, (0, 0))):
-        network = getattr(settings, section)
+        network = laid_out(getattr(settings, section), spec.size)
         if not (network.attention or network.attention_stages) or network.architecture not in families:
             continue
         with torch.device("meta"):
