@@ -80,40 +80,46 @@ def discriminator_stage(x: Tensor, blocks: Sequence[Kernels], enter: Tensor | No
 
 def upsample(x: Tensor) -> Tensor:
     """Bilinear, with zeros beyond the border."""
-    return _Upsample.apply(x, 2 * x.shape[2], 2 * x.shape[3])
+    return _Upsample.apply(x, 2 * x.shape[2], 2 * x.shape[3], 1.0)
 
 
 def downsample(x: Tensor) -> Tensor:
     """The filter (1, 3, 3, 1) at a stride of 2, with zeros beyond the border."""
-    return _Downsample.apply(x)
+    return _Downsample.apply(x, 1.0)
 
 
 class _Upsample(torch.autograd.Function):
-    """It and `_Downsample` are each other's gradient. torch's own are slow, and on CUDA not repeatable."""
+    """It and `_Downsample` are each other's gradient, but for a factor. torch's own are slow, or not repeatable."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, height: int, width: int) -> Tensor:
+    def forward(context: Any, x: Tensor, height: int, width: int, gain: float) -> Tensor:
+        context.gain = gain
+        if height % 2 or width % 2:
+            x = F.pad(x, (0, width % 2, 0, height % 2))
         with full_precision(x):
-            wide = F.interpolate(F.pad(x, (1, 1, 1, 1)), scale_factor=2, mode="bilinear")
-        return wide[..., 2 : 2 + height, 2 : 2 + width].clone(memory_format=torch.channels_last)
+            x = F.interpolate(x, scale_factor=2, mode="bilinear")
+        # That repeats the border, so with zeros a quarter of the outermost pixels is missing.
+        rows, columns = (1 - 0.25 * (torch.arange(n, device=x.device) % (n - 1) == 0) for n in x.shape[2:])
+        x = x.mul_((gain * torch.outer(rows, columns)).to(x.dtype))
+        return x[..., :height, :width].clone() if height % 2 or width % 2 else x
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return 4 * downsample(gradient), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Downsample.apply(gradient, context.gain * 4), None, None, None
 
 
 class _Downsample(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.size = x.shape[2:]
+    def forward(context: Any, x: Tensor, gain: float) -> Tensor:
+        context.size, context.gain = x.shape[2:], gain
         taps = (2 - (torch.arange(4, device=x.device, dtype=x.dtype) - 1.5).abs()) / 4
-        kernel = torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
+        kernel = (gain * torch.outer(taps, taps)).repeat(x.shape[1], 1, 1, 1)
         with full_precision(x):
             return F.conv2d(x, kernel, stride=2, padding=1, groups=x.shape[1])
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return _Upsample.apply(gradient / 4, *context.size)
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Upsample.apply(gradient, *context.size, context.gain / 4), None
 
 
 def _middle(hidden: Tensor, block: Kernels) -> Tensor:
