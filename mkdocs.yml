@@ -14,6 +14,7 @@ nav:
   - Packing: packing.md
   - Remote shards: remote.md
   - Training: training.md
+  - Modern recipes: recipes.md
   - Training from Python: python.md
   - Runs and resuming: runs.md
   - On a cluster: cluster.md

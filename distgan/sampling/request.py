@@ -115,7 +115,7 @@ def _write_sweep(request: SampleRequest, snapshot: Snapshot, subsets: list[Subse
 
     def plan_for(rows: Sequence[Subset]) -> Plan:
         usual = len(rows) * (4 if animated else 1) if len(rows) > 1 else 9 if animated else 6
-        return make_plan(rows, request.count or usual, request.seed, request.truncation)
+        return make_plan(rows, request.count or usual, request.seed, request.truncation, render.generator.noise_dim)
 
     if request.morph:
         stops = subsets or kind.overview(prior, 10 if animated else 2)
@@ -148,7 +148,8 @@ def _write_set(
 ) -> int:
     kind = kind_of(snapshot.spec.condition)
     count = request.count or max(DEFAULT_COUNT, len(subsets))
-    plan = make_plan(subsets or kind.subsets(snapshot.prior), count, request.seed, request.truncation)
+    subsets = subsets or kind.subsets(snapshot.prior)
+    plan = make_plan(subsets, count, request.seed, request.truncation, render.generator.noise_dim)
     passes = math.ceil(request.batch_size / render.pass_size) if request.batch_size else 8
     batch_size = render.pass_size * min(passes, math.ceil(count / render.pass_size / runtime.world_size))
     if request.suffix == ".npz":

@@ -55,7 +55,7 @@ def walk(plan: Plan, shape: Sequence[int], loop: bool) -> Sweep:
 
     def at(leg: int, share: float) -> tuple[str, Tensor, Tensor]:
         z = math.cos(share * math.pi / 2) * stops[leg] + math.sin(share * math.pi / 2) * stops[(leg + 1) % count]
-        return "", truncate(z, plan.truncation), conditions
+        return "", plan.truncated(z, plan.truncation), conditions
 
     return Sweep(plan, count if loop else 1, at, closed=loop)
 
@@ -96,7 +96,7 @@ def vary(plan: Plan, shape: Sequence[int], snapshot: Snapshot, request: str) -> 
             pick_statistics(snapshot.generator, tables, value)
             return f"{value:.3g}", z, conditions
         if column is None:
-            return f"±{value:.3g}", truncate(z, value), conditions
+            return f"±{value:.3g}", plan.truncated(z, value), conditions
         return f"{value:.4g}", z, conditions.index_fill(1, torch.tensor(column), value)
 
     return Sweep(plan, 1, at, changes_generator=column is None and bool(tables))

@@ -9,6 +9,9 @@ from distgan.config.loading import load_settings
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import bottlenecks
 from distgan.models.families.r3gan2 import Normalised
+from distgan.conditions import kind_of
+from distgan.data.loading.prior import ConditionPrior
+from distgan.sampling.plans import make_plan
 from tests.networks import advanced, float64, make_trainer, spec_of
 
 FFHQ = "generator.width=96 generator.multipliers=8,4,2,1 discriminator.width=96 discriminator.multipliers=1,2,4,8"
@@ -93,6 +96,13 @@ def test_r3gan2_gives_the_authors_numbers():
             gradients = torch.autograd.grad(loss, list(network.parameters()), retain_graph=True)
             found.append(torch.nn.utils.get_total_norm(gradients))
     assert [value.item() for value in found] == pytest.approx(AUTHORS, rel=1e-6)
+
+
+def test_truncation_leaves_r3gan2_s_maps_of_noise_alone():
+    generator = narrow_r3gan2()[0]
+    subsets = kind_of(generator.spec.condition).subsets(ConditionPrior.uniform(3))
+    whole, cut = (make_plan(subsets, 4, 0, each, generator.noise_dim)[1:].noise([generator.z_dim]) for each in (None, 0.5))
+    assert cut[:, :64].abs().max() < 0.5 and torch.equal(cut[:, 64:], whole[:, 64:])
 
 
 def test_r3gan2_s_stored_rows_stay_centred_and_of_unit_size():
