@@ -19,6 +19,14 @@ def latent_spec(size=8, channels=4, factor=2, **options):
     return spec_of(size=size * factor, **options).model_copy(update={"latents": latents})
 
 
+def spec_for(settings, **options):
+    """Data that a preset is meant for."""
+    size = settings.data.size or 32
+    if not settings.data.latents:
+        return spec_of(size=size, **options)
+    return latent_spec(size // 8, 32 if settings.generator.architecture == "r3gan2" else 4, 8, **options)
+
+
 def write_images(path, count=24, size=16, channels=3, seed=0):
     """An .npz in three classes."""
     images = np.random.default_rng(seed).integers(256, size=(count, size, size, channels), dtype=np.uint8)

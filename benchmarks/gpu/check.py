@@ -30,14 +30,18 @@ STAGES = ("tests", "steps", "fid", "rest")
 WORK, COMPILED = KEPT / "gpu-check/work", KEPT / "gpu-check/compiled"
 SIDE_BY_SIDE_SHARE = 0.6  # of the time, so that a test that hangs leaves some for the timings
 FID_SECONDS = 8 * 60
+IMAGES_BETWEEN_SCORES = 320_000
 
 # What `auto` chooses on a free H100. Here other checks hold some of the memory, and runs are too short to compile.
 GRAPH = ("run.execution=graph", "train.recompute=false")
-TIMED = {
+RECIPES = {
+    "cifar10-fast": ("train.micro_batch=32",),
     "biggan-cifar10": ("data.classes=10", "train.micro_batch=50"),
     "biggan-imagenet128": ("data.classes=1000", "train.batch_size=256", "train.micro_batch=256"),
+    "r3gan-cifar10": ("data.classes=10", "train.micro_batch=128"),
+    "r3gan2-cifar10": ("data.classes=10", "train.micro_batch=128"),
 }
-FAST = ("cifar10-fast", f"data.path={WORK}/cifar10", "train.micro_batch=32", *GRAPH)
+BIGGANS = ("biggan-cifar10", "biggan-imagenet128")
 
 
 @dataclass
@@ -45,6 +49,8 @@ class Checks:
     results: Results
     peers: Sequence[str]
     deadline: float
+    timed: Sequence[str]
+    trained: str
 
     def side_by_side(self, stages: Sequence[str], deadline: float) -> None:
         """All that is not timed: the tests, and the compiling that the later stages then find in the cache."""
@@ -52,8 +58,10 @@ class Checks:
         if "tests" in stages:
             lanes += [partial(self.tests, "training", 6), partial(self.tests, "evaluation", 2)]
         if "steps" in stages:
-            lanes += [partial(self.compile_step, preset) for preset in TIMED]
-            lanes += [partial(self.compile_peer, preset, index) for preset in TIMED for index in range(len(self.peers))]
+            lanes += [partial(self.compile_step, preset) for preset in self.timed]
+            lanes += [
+                partial(self.compile_peer, preset, index) for preset in self.timed for index in range(len(self.peers))
+            ]
         if "tests" in stages or "fid" in stages:
             lanes += [self.commands]
         with ThreadPoolExecutor(len(lanes) or 1) as threads:
@@ -72,7 +80,7 @@ class Checks:
         self.results.run(f"tests of {part}", [*pytest, "-n", workers, "--maxschedchunk=1"], deadline, outcomes)
 
     def compile_step(self, preset: str, deadline: float) -> None:
-        settings, source, shards = load_settings(preset, TIMED[preset]), WORK / f"{preset}.npz", WORK / preset
+        settings, source, shards = load_settings(preset, RECIPES[preset]), WORK / f"{preset}.npz", WORK / preset
         size, classes = settings.data.size or 32, settings.data.classes or 10
         write_random_set(source, size, 3, classes)
         if self.results.run(f"pack for {preset}", [*DISTGAN, "pack", source, shards, "--size", size], deadline):
@@ -89,14 +97,14 @@ class Checks:
         """A user's way from images to a score, which also compiles the run of `fid`."""
         if not (cifar10 := self._needs_data("commands")):
             return
-        run, samples = WORK / "run-cifar10-fast", WORK / "samples.npz"
+        run, samples = WORK / "run-CIFAR-10", WORK / "samples.npz"
         pack = [*DISTGAN, "pack", cifar10 / "train", WORK / "cifar10", "--size", 32]
-        if self.results.run("pack", pack, deadline) and self._few_steps("cifar10-fast", FAST, deadline):
+        if self.results.run("pack", pack, deadline) and self._few_steps("CIFAR-10", self._trained(), deadline):
             self.results.run("sample", [*DISTGAN, "sample", run, "--count", 1000, "--out", samples], deadline)
             self.results.run("eval", [*DISTGAN, "eval", run, WORK / "cifar10", "--count", 1000], deadline)
 
     def steps(self) -> None:
-        for preset in TIMED:
+        for preset in self.timed:
             beside = [word for command in self._peer_commands(preset) for word in ("--beside", command)]
             self._bench(f"step of {preset}", [*self._timed(preset), "--stages", "step", *beside])
 
@@ -110,10 +118,12 @@ class Checks:
             points = [{key: line[key] for key in ("step", "seconds", "fid")} for line in lines if "fid" in line]
             return {"curve": points, "steps": lines[-1]["step"] if lines else 0}
 
-        scoring = ("eval.every=5000", "eval.precision=fp16")  # 50,000 samples in a few seconds
+        train = load_settings(self.trained).train
+        every = IMAGES_BETWEEN_SCORES // (train.batch_size * train.d_steps)
+        scoring = (f"eval.every={every}", "eval.precision=fp16")  # 50,000 samples in a few seconds
         deadline = min(self.deadline, time.time() + 1.25 * FID_SECONDS)
         self.results.run(
-            "FID against time", [*DISTGAN, "train", *FAST, *scoring, f"run.dir={run.root}"], deadline, curve
+            "FID against time", [*DISTGAN, "train", *self._trained(), *scoring, f"run.dir={run.root}"], deadline, curve
         )
         found = self.results.checks["FID against time"]
         if found["state"] == "out of time" and found.get("curve"):  # it is meant to be stopped
@@ -121,13 +131,13 @@ class Checks:
 
     def rest(self) -> None:
         scoring = ",score" * bool(reference.inception_weights())
-        for preset, stages in zip(TIMED, (f"sample{scoring}", "sample,checkpoint"), strict=True):
-            self._bench(f"{stages} of {preset}", [preset, *TIMED[preset], "--stages", stages])
+        for preset, stages in zip(BIGGANS, (f"sample{scoring}", "sample,checkpoint"), strict=True):
+            self._bench(f"{stages} of {preset}", [preset, *RECIPES[preset], "--stages", stages])
         self.results.run("own modules", [sys.executable, "-m", "benchmarks.own_loop"], self.deadline)
 
-    def _few_steps(self, preset: str, words: Sequence[str], deadline: float) -> bool:
+    def _few_steps(self, label: str, words: Sequence[str], deadline: float) -> bool:
         """Into the replays of a graph. To train without one would hide that the capture failed."""
-        name, run = f"train {preset}", RunFolder(WORK / f"run-{preset}")
+        name, run = f"train {label}", RunFolder(WORK / f"run-{label}")
         if not self.results.run(name, [*DISTGAN, "train", *words, "train.steps=5", f"run.dir={run.root}"], deadline):
             return False
         choices = run.last_attempt()["choices"]
@@ -143,8 +153,11 @@ class Checks:
 
         self.results.run(name, [*DISTGAN, "bench", *words, "--json", rows], self.deadline, timings)
 
+    def _trained(self) -> list[str]:
+        return [self.trained, f"data.path={WORK}/cifar10", *RECIPES[self.trained], *GRAPH]
+
     def _timed(self, preset: str) -> list[str]:
-        return [preset, f"data.path={WORK / preset}", *TIMED[preset], *GRAPH]
+        return [preset, f"data.path={WORK / preset}", *RECIPES[preset], *GRAPH]
 
     def _peer_commands(self, preset: str) -> list[str]:
         return [command.replace("{preset}", preset) for command in self.peers]
@@ -159,6 +172,9 @@ class Checks:
 def main() -> None:
     parser = argparse.ArgumentParser("make gpu-check ARGS=…", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES, help="the stages to run")
+    parser.add_argument("--time", nargs="+", choices=RECIPES, default=BIGGANS, help="the presets of `steps`")
+    cifar10 = [name for name in RECIPES if "cifar10" in name]
+    parser.add_argument("--train", choices=cifar10, default=cifar10[0], help="the preset of `fid`")
     parser.add_argument("--minutes", type=float, default=9.5, help="for all of it (default: %(default)s)")
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"), help="default: %(default)s")
     beside = "times another trainer's step, as for `distgan bench`; {preset} stands for the recipe"
@@ -177,7 +193,7 @@ def main() -> None:
         os.environ["DISTGAN_INCEPTION_WEIGHTS"] = str(weights)
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(COMPILED)
 
-    checks = Checks(results, options.beside, options.started + 60 * options.minutes)
+    checks = Checks(results, options.beside, options.started + 60 * options.minutes, options.time, options.train)
     timed = [stage for stage in STAGES[1:] if stage in options.only]
     checks.side_by_side(options.only, options.started + 60 * options.minutes * (SIDE_BY_SIDE_SHARE if timed else 1))
     for stage in timed:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.graph import Node
+from torch.autograd.graph import Node, get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
@@ -189,18 +189,19 @@ def _per_sample_sums(y: Tensor) -> Tensor:
 
 def _is_piecewise_linear(logits: Tensor, images: Tensor) -> bool:
     """With all biases in `_Layer`s. Whatever this does not know counts as curved, which costs only time."""
-    root, linear = torch.autograd.graph.get_gradient_edge(images).node, True
-
-    @functools.cache
-    def follows_images(node: Node | None) -> bool:
-        nonlocal linear
-        if node is None or node is root:
-            return node is root
-        inputs = [follows_images(each) for each, _ in node.next_functions]
-        if any(inputs):
-            name = node.name().partition("Backward")[0]
-            joins = name in _JOINING and sum(inputs) == len(inputs) > 1
-            linear &= joins or (name in _LINEAR | _RESHAPING and sum(inputs) == 1)
-        return any(inputs)
-
-    return follows_images(logits.grad_fn) and linear
+    follows_images: dict[Node | None, bool] = {None: False, get_gradient_edge(images).node: True}
+    waiting = [logits.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in follows_images:
+            continue
+        inputs = [each for each, _ in node.next_functions]
+        if unknown := [each for each in inputs if each not in follows_images]:
+            waiting += [node, *unknown]
+            continue
+        count, name = sum(follows_images[each] for each in inputs), node.name().partition("Backward")[0]
+        follows_images[node] = count > 0
+        joins = name in _JOINING and count == len(inputs) > 1
+        if count and not joins and not (count == 1 and name in _LINEAR | _RESHAPING):
+            return False
+    return True

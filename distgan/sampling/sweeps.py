@@ -13,7 +13,7 @@ from distgan.conditions import kind_of
 from distgan.conditions.base import Kind, Subset
 from distgan.conditions.parsing import find_index, parse_number
 from distgan.core.errors import UserError
-from distgan.sampling.generation import Renderer, truncate
+from distgan.sampling.generation import Renderer
 from distgan.sampling.grids import draw_sheet, rows_of, save_picture
 from distgan.sampling.plans import Plan
 from distgan.snapshots.snapshot import Snapshot

@@ -157,7 +157,9 @@ class Samples(ImageSet):
 
     def _plan(self, subsets: list[Subset]) -> None:
         threshold = threshold_for(self.render.generator, self.options.truncation)
-        self.plan = make_plan(subsets, self.count, self.options.seed, threshold, getattr(self.render.generator, "noise_dim", 0))
+        self.plan = make_plan(
+            subsets, self.count, self.options.seed, threshold, getattr(self.render.generator, "noise_dim", 0)
+        )
         self.conditions = self.plan.conditions()
 
     def _note(self, text: str) -> None:

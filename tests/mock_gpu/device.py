@@ -8,10 +8,11 @@ import torch
 
 from distgan.config.loading import load_settings
 from distgan.data.loading.prior import ConditionPrior
+from distgan.data.loading.stream import blank_images
 from distgan.runtime.ranks import Runtime
 from distgan.training.compilation import GraphedStep
 from distgan.training.trainer import Trainer
-from tests.networks import spec_of
+from tests.latents import spec_for
 
 CUDA = Runtime(torch.device("cuda", 0))
 ON_THE_DEVICE = {"ACCELERATE_USE_CPU": "false"}
@@ -43,13 +44,13 @@ def graphed(trainer):
 def full_size(preset, *overrides, recorded=None):
     """A trainer, as on a resume since first weights take long to draw, and a function that takes a step."""
     settings = load_settings(preset, overrides)
-    size = settings.data.size or 32
-    classes = 10 if size == 32 else 1000
+    classes = 1000 if "imagenet" in preset else 10
     trainer = Trainer(
-        settings, spec_of(size=size, width=classes), ConditionPrior.uniform(classes), CUDA, recorded or {}
+        settings, spec_for(settings, width=classes), ConditionPrior.uniform(classes), CUDA, recorded or {}
     )
-    shape = settings.train.d_steps, settings.train.batch_size
-    images = torch.empty(*shape, size, size, 3, dtype=torch.uint8, device="cuda")
+    shape = settings.train.real_batches, settings.train.batch_size
+    with torch.device("cuda"):
+        images = blank_images(trainer.spec, *shape)
     conditions = torch.zeros(shape, dtype=torch.int64, device="cuda")
     return trainer, lambda: trainer.advance(images, conditions)
 

@@ -51,6 +51,12 @@ def test_steps_with_and_without_the_penalties_get_a_graph_each(more, precision, 
     assert with_penalties > without
 
 
+@pytest.mark.parametrize("preset", ["r3gan-cifar10", "r3gan2-cifar10"])
+def test_r3gan_s_recipes_are_captured_with_repeatable_kernels(preset, capfd):
+    advanced(on_the_mock("run.deterministic=true", "train.micro_batch=4", config=preset), 3)
+    assert len(captures(capfd.readouterr().err)) == 1
+
+
 def read_back(logits):
     logits.sum().item()
 

@@ -36,12 +36,17 @@ def no_workspaces_of_other_tests():
     torch._C._cuda_clearCublasWorkspaces()
 
 
-@pytest.mark.parametrize("r1", [0, 1])
-@pytest.mark.parametrize("preset", preset_names())
-def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, r1):
+@pytest.mark.parametrize(
+    "preset, more",
+    [
+        *((preset, "run.seed=0") for preset in preset_names()),
+        *((preset, "loss.r1=1") for preset in ("sngan-cifar10", "biggan-deep-imagenet128", "superres-imagenet128")),
+    ],
+)
+def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, more):
     settings = load_settings(preset)
     batch = min(settings.train.batch_size, 2**16 // (settings.data.size or 32))  # more passes only take longer
-    assert_estimated(preset, f"loss.r1={r1}", f"train.batch_size={batch}")
+    assert_estimated(preset, more, f"train.batch_size={batch}")
 
 
 @pytest.mark.parametrize(

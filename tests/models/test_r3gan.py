@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from distgan.conditions import kind_of
 from distgan.config.loading import load_settings
+from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import bottlenecks
 from distgan.models.families.r3gan2 import Normalised
-from distgan.conditions import kind_of
-from distgan.data.loading.prior import ConditionPrior
 from distgan.sampling.plans import make_plan
 from tests.networks import advanced, float64, make_trainer, spec_of
 
@@ -101,7 +101,9 @@ def test_r3gan2_gives_the_authors_numbers():
 def test_truncation_leaves_r3gan2_s_maps_of_noise_alone():
     generator = narrow_r3gan2()[0]
     subsets = kind_of(generator.spec.condition).subsets(ConditionPrior.uniform(3))
-    whole, cut = (make_plan(subsets, 4, 0, each, generator.noise_dim)[1:].noise([generator.z_dim]) for each in (None, 0.5))
+    whole, cut = (
+        make_plan(subsets, 4, 0, each, generator.noise_dim)[1:].noise([generator.z_dim]) for each in (None, 0.5)
+    )
     assert cut[:, :64].abs().max() < 0.5 and torch.equal(cut[:, 64:], whole[:, 64:])
 
 

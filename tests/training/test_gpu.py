@@ -69,6 +69,23 @@ def test_the_compiled_gradients_are_those_of_the_cpu(precision, limit, monkeypat
     assert not {name: error for name, error in errors.items() if not error < limit}
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 0.01), ("bf16", 0.3)])
+@pytest.mark.parametrize("preset", ["r3gan-cifar10", "r3gan2-cifar10"])
+def test_r3gan_s_compiled_gradients_and_penalties_are_those_of_the_cpu(preset, precision, limit):
+    recipe = ("generator.width=32", "discriminator.width=32", "generator.depth=1", "discriminator.depth=1")
+    recipe += ("loss.r1=1", "burn_in.images=0", "optim.eps=1")
+    cpu = make_trainer(*recipe, config=preset)
+    cuda = on_gpu(*recipe, f"run.precision={precision}", "run.execution=compiled", config=preset)
+    pairs = (cuda.core.g, cpu.core.g), (cuda.core.d, cpu.core.d)
+    for ours, exact in pairs:
+        ours.flat.copy_(exact.flat.add_(torch.randn_like(exact.flat), alpha=0.05))  # no block is the identity
+    inputs = cpu.make_inputs(0, *batch_for(cpu))
+    cpu.core(inputs, 0)
+    cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
+    errors = [((ours.gradient.cpu() - exact.gradient).norm() / exact.gradient.norm()).item() for ours, exact in pairs]
+    assert cuda.choices["execution"] == "compiled" and max(errors) < limit, errors
+
+
 def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):
     recipe = (*EVERYTHING, "optim.eps=1e-2", "run.deterministic=true")
     eager, graph = (on_gpu(*recipe, f"run.execution={mode}") for mode in ("eager", "graph"))

@@ -13,6 +13,7 @@ from distgan.models.families import HEADS
 from distgan.models.heads import Projection
 from distgan.models.spectral import weighted_layers
 from distgan.objectives.schedules import average_decay, rate_factor
+from tests.latents import spec_for
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 
 EVERYTHING = (
@@ -164,10 +165,10 @@ def test_the_step_reads_nothing_back_and_draws_nothing():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_takes_a_step(preset):
-    size = load_settings(preset).data.size or 32
+    spec = spec_for(load_settings(preset))
     narrow = ("generator.width=4" if "deep" in preset else "generator.width=1", "discriminator.width=1")
     narrow = ("generator.width=4", "discriminator.width=4") if "r3gan" in preset else narrow
-    trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec_of(size=size))
+    trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec)
     metrics = advanced(trainer).take_metrics()
     assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0
     assert (metrics["d_grad_norm"] > 0) == (metrics["d_loss"] > 0)  # two images can satisfy the hinge by chance
