@@ -12,7 +12,7 @@ from distgan.config.settings import Settings
 from distgan.objectives.schedules import average_decay
 
 DEFAULT_WIDTHS = (0.05, 0.1)
-RIDGE = 1e-6  # nearly equal profiles would get huge opposite shares, which magnify their rounding to float16
+RIDGE = 1e-3  # nearly equal profiles would get huge opposite shares, which magnify their rounding to float16
 
 Profile = tuple[int, float]
 """The step at which it ends, and its width."""
