@@ -22,6 +22,7 @@ from distgan.core.files import write_json
 from distgan.data.loading.stream import blank_images
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
+from distgan.training.inputs import blank_pixels
 from distgan.training.supervision.preemption import SharedFlags
 
 # Assumptions, not measurements: nodes of eight H100s with NVLink.
@@ -86,8 +87,9 @@ def _count_on_rank(rank: int, settings: Settings, scratch: Path) -> None:
         return all_reduce(tensor, group=group, **options)
 
     images = blank_images(spec, settings.train.real_batches, 1)
+    pixels = blank_pixels(settings, spec, runtime.device, settings.train.real_batches, 1)
     with mock.patch.object(dist, "all_reduce", counted):
-        trainer.advance(images, torch.zeros(settings.train.real_batches, 1, dtype=torch.int64))
+        trainer.advance(images, torch.zeros(settings.train.real_batches, 1, dtype=torch.int64), pixels)
         SharedFlags(runtime).any_rank(False, False)
     if runtime.is_main:
         write_json(scratch / "traffic.json", vars(traffic))

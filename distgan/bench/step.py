@@ -26,6 +26,7 @@ from distgan.runs.folder import RunFolder, read_records
 from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
 from distgan.runtime.tuning import tune_device, wait_for_device
+from distgan.training.inputs import needs_pixels
 from distgan.training.trainer import Trainer
 
 WARM_UP_STEPS = 4
@@ -89,7 +90,7 @@ def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
     dataset, train = open_dataset(settings.data), settings.train
     trainer = Trainer(settings, dataset.spec, dataset.condition_prior(settings.data.balanced), runtime)
     batches = {"batch_size": train.batch_size, "batches_per_item": train.real_batches}
-    with Stream(dataset, settings.data, runtime, seed=0, start=0, **batches) as stream:
+    with Stream(dataset, settings.data, runtime, seed=0, start=0, pixels=needs_pixels(settings), **batches) as stream:
         for _ in range(WARM_UP_STEPS):
             trainer.advance(*next(stream))
         with torch.profiler.profile(record_shapes=True) as profile:

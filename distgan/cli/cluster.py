@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from distgan.cli.train import Config, Overrides
 from distgan.core.errors import UserError, notify
 from distgan.core.files import cache_root
+from distgan.core.pretrained import alignment_folder
 from distgan.runs.folder import RunFolder
 
 Check = StrEnum("Check", "versions devices precision compiler storage weights slurm ranks")
@@ -69,6 +70,8 @@ def submit(
     plan.check_settings(scores=bool(scoring))
     for way in {settings.eval for settings in plan.runs}:
         check_weights_present(way.model_copy(update={"every": 1}) if scoring else way)
+    for teacher in {each.loss.alignment_network for each in plan.runs if each.loss.alignment and training}:
+        alignment_folder(teacher)
 
     if not (training or scoring):
         notify(f"{plan.root} has no steps left. Raise train.steps to go on.")

@@ -85,6 +85,8 @@ def with_absolute_paths(settings: Settings) -> Settings:
         paths["data.path"] = settings.data.path
     if os.path.exists(settings.eval.reference or ""):
         paths["eval.reference"] = settings.eval.reference
+    if os.path.isdir(settings.loss.alignment_network):
+        paths["loss.alignment_network"] = settings.loss.alignment_network
     absolute = {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
     return with_values(settings, absolute)
 

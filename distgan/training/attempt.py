@@ -31,6 +31,7 @@ from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.fine_tuning import source_fingerprint
+from distgan.training.inputs import needs_pixels
 from distgan.training.outputs.telemetry import Telemetry
 from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start, with_first_normalisation
@@ -92,6 +93,7 @@ class Attempt:
             batch_size=settings.train.batch_size,
             batches_per_item=settings.train.real_batches,
             start=self.start.position.samples,
+            pixels=needs_pixels(settings),
         )
         if self.runtime.is_main:
             self.telemetry.data_advice = stream.advice()

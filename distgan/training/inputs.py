@@ -47,6 +47,19 @@ class StepInputs(NamedTuple):
     """For finite differences, (D steps, samples on this rank, C, H, W)."""
 
 
+def needs_pixels(settings: Settings) -> bool:
+    """Beside real latents."""
+    return settings.loss.alignment > 0
+
+
+def blank_pixels(settings: Settings, spec: DataSpec, device: torch.device, *leading: int) -> Tensor | None:
+    """Shaped as `Reals.pixels`."""
+    if not (spec.latents and needs_pixels(settings)):
+        return None
+    side, channels = spec.latents.image_size, spec.latents.image_channels
+    return torch.zeros(*leading, side, side, channels, dtype=torch.uint8, device=device)
+
+
 def stream_seed(seed: int, purpose: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:7])
 

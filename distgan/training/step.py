@@ -63,7 +63,8 @@ class Step:
             for part in self.parts:
                 fake = fakes[update] if fakes else self._fakes_for_d(inputs, range(update, update + 1), part)[0]
                 real, draws = self._real(inputs.reals, update, part), inputs.for_d.augmentation[update, part]
-                self._pass(self.d, self._d_loss(inputs, update, part), real, fake, draws.contiguous(), part)
+                pixels = None if inputs.reals.pixels is None else inputs.reals.pixels[update, part]
+                self._pass(self.d, self._d_loss(inputs, update, part), real, fake, draws.contiguous(), part, pixels)
             reduced = self.d.reduce()
             if update < d_steps - 1:
                 self._update_d(reduced)
@@ -95,6 +96,7 @@ class Step:
         fake: Generated,
         draws: Tensor,
         part: slice,
+        pixels: Tensor | None = None,
     ) -> None:
         """The adversarial loss and the terms that are due, on one micro-batch."""
         terms = replica.terms
@@ -102,7 +104,7 @@ class Step:
         group = self.objective.generator.bn_group = self.g_group if replica is self.g else self.group
         with self.autocast():
             judged = loss_of(real, fake.batch, draws)
-        p = self.objective.make_pass(real, *fake, judged, draws, group, self.step)
+        p = self.objective.make_pass(real, *fake, judged, draws, group, self.step, pixels)
         loss, means, *_ = judged
         values = {name: self._term(name, p) for name in due if not terms[name].differentiates}
         replica.accumulate(sum((terms[name].every * value for name, value in values.items()), loss))

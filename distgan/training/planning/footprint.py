@@ -13,7 +13,7 @@ from distgan.data.loading.stream import blank_images
 from distgan.models.plain import plain_modules
 from distgan.objectives.objective import Objective
 from distgan.runtime.ranks import Runtime
-from distgan.training.inputs import InputMaker
+from distgan.training.inputs import InputMaker, blank_pixels
 from distgan.training.planning.allocations import Allocations
 from distgan.training.planning.trials import ROUND, trial_copy
 from distgan.training.step import Step
@@ -86,10 +86,11 @@ def measure_footprint(objective: Objective, plan: BatchPlan, runtime: Runtime) -
         fixed, per_sample = changes.cumsum(0).T
         return Timeline(fixed, per_sample, scratch)
 
+    of_terms = sum(value.nbytes for term in objective.terms.values() for value in term.parameters())
     return Footprint(
         timeline(compiled=False),
         timeline(compiled=True),
-        state=trial.averages.nbytes + trial.g.nbytes + trial.d.nbytes,
+        state=trial.averages.nbytes + trial.g.nbytes + trial.d.nbytes + of_terms,
         gradient=max(trial.g.flat.nbytes, trial.d.flat.nbytes),
         inputs=inputs // second,
         on_cuda=on_cuda,
@@ -116,7 +117,8 @@ class _Trial(Step):
         images = blank_images(spec, updates, count)
         conditions = kind_of(spec.condition).blank(spec, count).to(device)
         maker = InputMaker(settings, spec, ConditionPrior(), generator.noise_shape(conditions), False, self.runtime)
-        inputs = maker(0, images.to(device), conditions.expand(updates, *conditions.shape))
+        pixels = blank_pixels(settings, spec, device, updates, count)
+        inputs = maker(0, images.to(device), conditions.expand(updates, *conditions.shape), pixels)
         with self.allocations, torch.autograd.set_multithreading_enabled(False):  # so that each trial frees alike
             self(inputs, 0)
         return self.allocations, sum(leaf.nbytes for leaf in tree_leaves(inputs) if leaf is not None)

@@ -76,7 +76,7 @@ class MappedProjection(Head):
         self.embedding = Table(spec, width, settings)
         # Without it, a row of zeros would leave the logit blind to the image.
         self.offset = nn.Parameter(TABLE_STD * torch.randn(width)) if kind_of(spec.condition).has_rows else 0.0
-        self.mapping = layers.mapping(width, width, settings)
+        self.mapping = layers.mapping(width, width)
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
         return Verdict((self.linear(features) * self.mapping(self.embedding(y) + self.offset)).sum(1))

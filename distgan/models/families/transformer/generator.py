@@ -57,7 +57,7 @@ class TransformerGenerator(Generator):
         self.across = layers.ceil_div(self.side, self.patch)
         embedded = (settings.embedding or settings.width) * self.encode.kind.conditional
         self.embedding = Table(spec, embedded, settings) if embedded else None
-        self.mapping = layers.mapping(embedded + self.z_dim, settings.width, settings)
+        self.mapping = layers.mapping(embedded + self.z_dim, settings.width)
         self.register_buffer("positions", layers.sine_positions(self.across, settings.width)[None], persistent=False)
         grids, depths = Grids([self.across], settings.width), layers.part_depths(settings.depth)
         self.stages = nn.ModuleList(Stage(ModulatedBlock(settings, grids) for _ in range(depth)) for depth in depths)

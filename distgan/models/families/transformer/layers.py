@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
 from distgan.config.model import NetworkSettings
-from distgan.models.layers import Embedding, Linear
+from distgan.models.layers import Embedding
 from distgan.models.spectral import Weighted
+from distgan.runtime.precision import full_precision
 
 PARTS = 4  # of the blocks: G makes a draft after each
 MOST_TOKENS_ACROSS = 16  # unless a patch size is set
@@ -66,22 +67,24 @@ class Dense(Weighted):
         return F.linear(x, self.kernel(), self.bias)
 
 
-class SlowLinear(Linear):
-    """It stores its values 100 times too large, so Adam moves them at a hundredth of the rate."""
+class SlowLinear(nn.Module):
+    """It stores its values 100 times too large, so Adam moves them at a hundredth of the rate.
 
-    def __init__(self, inputs: int, outputs: int, settings: NetworkSettings) -> None:
-        super().__init__(inputs, outputs, settings, spectral=False)
+    It is no `Weighted`, whose stored weights the log and the orthogonal term take at their face value.
+    """
 
-    def initialise(self, scheme: str) -> None:
-        super().initialise(scheme)
-        self.weight.detach().div_(MAPPING_RATE)
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(outputs, inputs), 1 / MAPPING_RATE))
+        self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return MAPPING_RATE * super().forward(x)
+        with full_precision(x):
+            return MAPPING_RATE * F.linear(x, self.weight, self.bias)
 
 
-def mapping(inputs: int, outputs: int, settings: NetworkSettings) -> nn.Module:
-    return nn.Sequential(SlowLinear(inputs, outputs, settings), nn.SiLU(), SlowLinear(outputs, outputs, settings))
+def mapping(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(SlowLinear(inputs, outputs), nn.SiLU(), SlowLinear(outputs, outputs))
 
 
 class Table(Embedding):
