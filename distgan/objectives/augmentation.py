@@ -116,6 +116,10 @@ class Augmentation(nn.Module):
         self.register_buffer("probability", torch.tensor(first), persistent=settings.adaptive)
 
     def forward(self, images: Tensor, labels: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        if images.ndim == 5:  # a generator's drafts, which change alike
+            count = images.shape[1]
+            changed = self._applied(images.flatten(0, 1), draws.repeat_interleave(count, 0))
+            return changed.unflatten(0, (-1, count)), labels
         if self.settings.policy and labels.ndim == 4:  # a small image has to move with the large one
             labels = F.avg_pool2d(self._applied(upsample(upsample(labels)), draws), 4)
         return self._applied(images, draws), labels

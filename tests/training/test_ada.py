@@ -108,6 +108,13 @@ def test_each_part_has_its_share_of_the_probability():
     assert torch.equal(mirrored, draws[:, 0, 0] < 0.4)
 
 
+def test_a_generator_s_drafts_share_their_sample_s_changes():
+    drafts, labels, draws = torch.randn(4, 2, 3, 8, 8), torch.zeros(4), torch.rand(4, 2, 4)
+    module = Augmentation(AugmentSettings(policy=["color", "translation"]), 8)
+    apart = torch.stack([module(draft, labels, draws)[0] for draft in drafts.unbind(1)], 1)
+    assert_close(module(drafts, labels, draws)[0], apart)
+
+
 def test_a_larger_picture_moves_with_its_small_one_and_is_not_changed_otherwise():
     images, draws = torch.randn(16, 3, 8, 8), torch.rand(16, 18, 4)
     draws[:, 4:, 0] = torch.tensor([change in ada.CHANGES[:8] and change != "whole shift" for change in ada.CHANGES])
