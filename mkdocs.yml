@@ -15,6 +15,7 @@ nav:
   - Remote shards: remote.md
   - Training: training.md
   - Modern recipes: recipes.md
+  - Training in latents: latents.md
   - Training from Python: python.md
   - Runs and resuming: runs.md
   - On a cluster: cluster.md

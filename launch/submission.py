@@ -18,6 +18,7 @@ from distgan.runs import resuming
 from distgan.runs.claim import Claim
 from distgan.runs.folder import RunFolder
 from distgan.runs.ledger import Ledger
+from distgan.vae.files import vae_of
 
 
 class Submission:
@@ -63,8 +64,9 @@ class Submission:
 
     def check_settings(self, scores: bool) -> None:
         """That what they name is there, and that each has an effect."""
-        for path in {str(settings.data.path) for settings in self.runs}:
-            check_data_present(path)
+        for path, in_latents in {(str(settings.data.path), settings.data.latents) for settings in self.runs}:
+            if (manifest := check_data_present(path)) and manifest.spec.latents and in_latents is not False:
+                vae_of(manifest.spec.latents)  # a compute node may have no network
         for reference in {settings.eval.reference for settings in self.runs}:
             if reference and not any(mark in reference for mark in ":*{") and not Path(reference).expanduser().exists():
                 raise UserError(f"eval.reference={reference} does not exist. Check the path.")

@@ -6,6 +6,8 @@ import torch
 from distgan.bench.inputs import write_random_vae
 from distgan.config.data import Latents
 from distgan.data.packing.latents import pack_latents
+from distgan.vae.files import find_vae
+from distgan.vae.networks import Decoder
 from tests.networks import spec_of
 
 # Of encoded latents. A CPU with instructions for bf16 encodes in it.
@@ -51,3 +53,14 @@ def diffusers_vae(folder):
 
 def as_input(pixels):
     return torch.as_tensor(pixels).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+
+
+def pixels_of(count, side):
+    return torch.randint(256, (count, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+def decoder_of(folder, channels):
+    """It leaves the latents as they are."""
+    files, plain = find_vae(str(folder)), {"mean": [0] * channels, "std": [1] * channels, "scale": 1}
+    identity = {"vae": files.name, "revision": files.revision, "checksum": files.checksum}
+    return Decoder(Latents(image_size=16, image_channels=3, size=8, **identity, **plain))

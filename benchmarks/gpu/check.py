@@ -57,6 +57,7 @@ class Checks:
         lanes: list[Callable[[float], object]] = []
         if "tests" in stages:
             lanes += [partial(self.tests, "training", 6), partial(self.tests, "evaluation", 2)]
+            lanes += [partial(self.tests, "vae", 1)]
         if "steps" in stages:
             lanes += [partial(self.compile_step, preset) for preset in self.timed]
             lanes += [
@@ -133,6 +134,7 @@ class Checks:
         scoring = ",score" * bool(reference.inception_weights())
         for preset, stages in zip(BIGGANS, (f"sample{scoring}", "sample,checkpoint"), strict=True):
             self._bench(f"{stages} of {preset}", [preset, *RECIPES[preset], "--stages", stages])
+        self.results.run("encoding latents", [sys.executable, "-m", "benchmarks.encoding"], self.deadline)
         self.results.run("own modules", [sys.executable, "-m", "benchmarks.own_loop"], self.deadline)
 
     def _few_steps(self, label: str, words: Sequence[str], deadline: float) -> bool:

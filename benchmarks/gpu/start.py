@@ -12,7 +12,7 @@ import venv
 
 from benchmarks.gpu.bundles import KEPT, KIT, ROOT, WHEELS, unpack_bundles
 
-TOOLS = ("pytest", "pytest-xdist")
+TOOLS = ("pytest", "pytest-xdist", "diffusers")
 ENVIRONMENT = KEPT / "gpu-check" / f"python{sysconfig.get_python_version()}"
 
 

@@ -15,9 +15,12 @@ _NARROWEST = 64  # channels; with fewer, the transforms cost more than they save
 
 def speed_up(model: nn.Module) -> None:
     """In place. The weights keep their names."""
+    from diffusers.models.resnet import ResnetBlock2D
     from diffusers.models.upsampling import Upsample2D
 
     for parent in list(model.modules()):
+        if type(parent) is ResnetBlock2D and type(parent.nonlinearity) is nn.SiLU:
+            parent.nonlinearity = nn.SiLU(inplace=True)  # it always follows a norm
         for name, layer in parent.named_children():
             if type(layer) is Upsample2D and layer.interpolate and not layer.norm and _is_3x3(layer.conv):
                 setattr(parent, name, _Upsampling(layer.conv))

@@ -10,6 +10,7 @@ from distgan.core.errors import UserError, first_line
 from distgan.runtime import compiler
 from distgan.runtime.precision import HALF_DTYPES, choose_precision, widen
 from distgan.runtime.randomness import random_state_kept
+from distgan.runtime.tuning import tune_device
 from distgan.vae.convolutions import speed_up
 from distgan.vae.files import VaeFiles, class_in, vae_of
 
@@ -72,10 +73,13 @@ class Encoder:
 
     def batch_size(self, size: int) -> int:
         """A CPU is fastest while the feature maps stay in its cache."""
-        on_cpu = 2**14 * (2 if self.dtype == torch.float32 else 4) * min(torch.get_num_threads(), 8)
+        on_cpu = 2**15 if self.dtype == torch.float32 else 2**17
         return max(1, (on_cpu if self.device.type == "cpu" else 2**21) // size**2)
 
     def prepare_for(self, pixels: int) -> None:
+        """For a job of so many pixels in all."""
+        if self.device.type == "cpu":  # cuDNN's search would make one rank's rounding differ from another's
+            tune_device(self.device)
         is_long = self.dtype != torch.float32 and pixels >= _LONG_JOB.get(self.device.type, pixels + 1)
         if is_long and not compiler.compiler_problem(self.device):
             self._run, self.compiled = compiler.compiled(self._moments, self.device), True

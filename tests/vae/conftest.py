@@ -1,5 +1,6 @@
 import pytest
 
+from distgan.bench.inputs import write_random_vae
 from tests.latents import latent_set
 
 
@@ -17,3 +18,10 @@ def vae(latents):
 @pytest.fixture(scope="session")
 def images(latents):
     return latents.with_name("images.npz")
+
+
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    """Wide enough for the fast convolutions."""
+    write_random_vae(folder := tmp_path_factory.mktemp("wide"), factor=2, width=64)
+    return folder

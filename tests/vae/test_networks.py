@@ -10,35 +10,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from distgan.bench.inputs import write_random_vae
-from distgan.config.data import Latents
 from distgan.core.errors import UserError
 from distgan.vae.files import CONFIG, WEIGHTS, find_vae
-from distgan.vae.networks import Decoder, Encoder
+from distgan.vae.networks import Encoder
 from tests.data.servers import Files, serving
 from tests.helpers import free_port, run
-from tests.latents import as_input, diffusers_vae
+from tests.latents import as_input, decoder_of, diffusers_vae, pixels_of
 
 CPU = torch.device("cpu")
 COMMIT = "b" * 40
-
-
-def pixels_of(count, side):
-    return torch.randint(256, (count, side, side, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-
-
-def decoder_of(folder, channels):
-    """It leaves the latents as they are."""
-    files, plain = find_vae(str(folder)), {"mean": [0] * channels, "std": [1] * channels, "scale": 1}
-    identity = {"vae": files.name, "revision": files.revision, "checksum": files.checksum}
-    return Decoder(Latents(image_size=16, image_channels=3, size=8, **identity, **plain))
-
-
-@pytest.fixture(scope="module")
-def wide(tmp_path_factory):
-    """Wide enough for the fast convolutions."""
-    write_random_vae(folder := tmp_path_factory.mktemp("wide"), factor=2, width=64)
-    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -61,18 +41,6 @@ def test_the_decoder_equals_diffusers(wide, with_gradient):
     assert_close(found, expected, rtol=0, atol=1e-4)
     if with_gradient:
         assert_close(*(torch.autograd.grad(each.sum(), z) for each in (found, expected)), rtol=1e-3, atol=1e-3)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("pixels", [0, 2**40])
-def test_the_encoder_and_the_decoder_on_a_gpu(wide, pixels):
-    images, oracle, encoder = pixels_of(5, 64), diffusers_vae(wide), Encoder(find_vae(str(wide)), torch.device("cuda"))
-    encoder.prepare_for(pixels)
-    expected = oracle.encode(as_input(images)).latent_dist.mean
-    found = encoder(images).permute(0, 3, 1, 2)[:, :4].float().cpu()
-    assert encoder.compiled == bool(pixels) and (found - expected).norm() < 0.05 * expected.norm()
-    decoded = decoder_of(wide, 4).cuda()(expected.cuda()).cpu()
-    assert_close(decoded, oracle.decode(expected).sample.clamp(-1, 1), rtol=0, atol=0.02)
 
 
 NARROW = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}

@@ -114,11 +114,13 @@ def given(path: str | Path | None) -> str:
     return str(path)
 
 
-def check_data_present(path: str | Path | None) -> None:
+def check_data_present(path: str | Path | None) -> Manifest | None:
     """Before a job is queued. A URL is only checked for its form: a login node may have other access than the job."""
     if is_remote(path := given(path)):
         expand_braces(path)
-    elif not (manifest := local_manifest(folder := as_folder(local_path(path)))):
+        return None
+    if not (manifest := local_manifest(folder := as_folder(local_path(path)))):
         local_shards(folder)
     elif faults := local_faults(folder, manifest):
         raise UserError(faults[0])
+    return manifest
