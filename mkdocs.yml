@@ -18,6 +18,7 @@ nav:
   - Training in latents: latents.md
   - Training from Python: python.md
   - Runs and resuming: runs.md
+  - Averaging the generator: averaging.md
   - On a cluster: cluster.md
   - Sampling and export: sampling.md
   - Scoring and protocols: scoring.md

@@ -196,6 +196,7 @@ def review(config, *overrides, size=32, earlier=None):
         ("discriminator.attention=64", r"of \[4, 8, 16\]"),
         ("eval.count=100", "eval.every"),
         ("burn_in.rate=0.5", "burn_in.images above 0"),
+        ("train.ema_half_life=1000", "train.ema_decay=null"),
     ],
 )
 def test_an_idle_setting_is_refused_on_the_command_line(override, need):
