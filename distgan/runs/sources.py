@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from distgan.config.loading import dotted, preset_names, read_config, setting_fields
+from distgan.config.loading import dotted, flatten, preset_names, read_config, setting_fields
 from distgan.config.plugin_code import PLUGIN_KEYS
+from distgan.config.settings import Settings
 from distgan.runs.folder import RunFolder, read_object
 
 Values = dict[str, Any]
@@ -12,7 +13,8 @@ RECIPE = (
     *("optim.", "loss.", "augment.", "burn_in."),
     *("train.d_steps", "train.g_", "train.ema_", "train.fake_"),
 )
-G_WARMUP = 200
+G_WARMUP = 100
+_SWAPPED = (*RECIPE, "train.bn_group", "generator.", "discriminator.")
 _BIGGAN_KIN = ("resnet", "deep", "superres")  # one recipe trains them all
 _FAMILY = "generator.architecture"
 
@@ -31,18 +33,20 @@ def fine_tuning_values(preset: Values, own: Values) -> Values:
     theirs = {key: value for key, value in theirs.items() if key in setting_fields().keys() - code}
 
     data = dotted({"data": stored.get("data")})
-    is_like = all(
-        preset.get(key, setting_fields()[key].default) == theirs.get(key) for key in (_FAMILY, "generator.width")
-    )
-    if _FAMILY in theirs | own and (other := other_recipe(preset, str((theirs | own)[_FAMILY]))):
-        swapped = (*RECIPE, "train.bn_group", "generator.", "discriminator.")
-        preset = {key: value for key, value in preset.items() if not key.startswith(swapped)}
-        preset |= {key: value for key, value in read_config(other).inherited.items() if key.startswith(swapped)}
-    if _FAMILY in theirs and "discriminator.width" not in theirs and not is_like:
-        theirs |= _matching_discriminator(theirs)
+    side = dotted({"latents": data.get("data.latents")}).get("latents.size", data.get("data.size"))
+    usual, family = flatten(Settings()) | preset, (theirs | own).get(_FAMILY)
+    is_the_presets = all(usual[key] == theirs.get(key) for key in (_FAMILY, "generator.width"))
+    if _FAMILY in theirs and "discriminator.width" not in theirs and not is_the_presets:
+        theirs |= _matching_discriminator(theirs, side)
+    recipe = preset
+    if family and (other := other_recipe(preset, str(family))):
+        recipe = read_config(other).inherited
+        preset = {key: value for key, value in preset.items() if not key.startswith(_SWAPPED)}
+        preset |= {key: value for key, value in recipe.items() if key.startswith(_SWAPPED)}
+    if family == "r3gan" and not data.get("data.latents"):
+        theirs |= _scaled_penalties(recipe, (preset | own).get("data.size") or side)
     if stored and not run.checkpoint_folders() and "discriminator" not in str(stored.get("networks")):
         theirs["optim.g_warmup"] = G_WARMUP
-    side = dotted({"latents": data.get("data.latents")}).get("latents.size", data.get("data.size"))
     sizes = {key: theirs.get(key) or side for key in ("generator.base_size", "discriminator.base_size")}
     return preset | theirs | sizes
 
@@ -62,10 +66,16 @@ def other_recipe(preset: Values, family: str) -> str | None:
     return None if suited == suited_preset(preset.get(_FAMILY, "resnet")) else suited
 
 
-def _matching_discriminator(values: Values) -> Values:
+def _matching_discriminator(values: Values, side: object) -> Values:
     """The generator's mirror image."""
     shared = ("architecture", "width", "multipliers", "group_width", "depth", "patch", "base_size")
     ours = {name: values[f"generator.{name}"] for name in shared if f"generator.{name}" in values}
     mirrored = {name: value[::-1] if isinstance(value, list) else value for name, value in ours.items()}
     attends = values.get("generator.attention") or values.get("generator.attention_stages")
-    return dotted({"discriminator": mirrored | {"attention": [64] if attends else []}})
+    return dotted({"discriminator": mirrored | {"attention": [64] if attends and isinstance(side, int) and side >= 128 else []}})
+
+
+def _scaled_penalties(recipe: Values, side: object) -> Values:
+    """R3GAN's authors took γ = 0.05 at 32 pixels, 1 and 2 at 64, and 150 at 256: about the side's fourth power."""
+    factor = max(side / (recipe.get("data.size") or 32), 1) ** 4 if isinstance(side, int) else 1
+    return {key: recipe[key] * factor for key in ("loss.r1", "loss.r2") if key in recipe}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +13,13 @@ from scipy import stats
 
 from distgan import load_generator
 from distgan.core.errors import UserError
+from distgan.evaluation import score
 from distgan.importers.conversion import import_checkpoint
 from distgan.runtime.ranks import start_runtime
 from distgan.sampling.exporting import export_generator
 from distgan.sampling.generation import noise
 from distgan.sampling.request import SampleRequest, write_samples
+from tests.evaluation.conftest import stand_in  # noqa: F401
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +94,10 @@ def test_other_models_have_no_statistics_to_pick(shared, tmp_path):
     import_checkpoint(shared / "peers/studiogan-sngan-32", tmp_path / "out")
     with pytest.raises(UserError, match="only an import of DeepMind's"):
         load_generator(tmp_path / "out", truncation=0.5)
+
+
+@pytest.mark.parametrize(("asked", "truncation"), [(None, 1), (0.4, 0.4)])
+def test_scores_are_of_the_same_samples_and_record_the_truncation(model, stand_in, asked, truncation):  # noqa: F811
+    write_samples(SampleRequest(model, Path("a.npz"), ["0"], count=3, truncation=asked), start_runtime())
+    result = score(model, "a.npz", count=3, truncation=asked, metrics="fid")
+    assert result["truncation"] == truncation and result["fid"] == pytest.approx(0, abs=1e-5)

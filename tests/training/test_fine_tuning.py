@@ -8,6 +8,7 @@ from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
 from distgan.importers.conversion import import_checkpoint
 from distgan.runs.resuming import load_for_run
+from distgan.runtime.ranks import Runtime
 from distgan.snapshots.snapshot import load_snapshot, save_snapshot
 from distgan.training import refitting
 from distgan.training.networks import build_objective
@@ -143,6 +144,7 @@ def test_a_source_brings_a_recipe_and_a_discriminator_that_suit_it(shared, tmp_p
     settings = load_for_run("tiny", [f"train.init_from={tmp_path}/r3gan", "optim.d_lr=0.5"])
     assert settings.loss == load_for_run("r3gan-cifar10").loss and settings.optim.d_lr == 0.5
     assert (settings.discriminator.architecture, settings.train.batch_size) == ("r3gan", 32)
+    assert 100 < load_for_run("tiny", [f"train.init_from={tmp_path}/r3gan", "data.size=256"]).loss.r1 < 300
     import_checkpoint(shared / "peers/pretrained-biggan-deep-128", tmp_path / "deep")
     settings = load_for_run("r3gan-cifar10", [f"train.init_from={tmp_path}/deep"])
     assert (settings.loss.adversarial, settings.train.bn_group) == ("hinge", None)
@@ -161,3 +163,10 @@ def test_a_peer_s_checkpoint_is_fine_tuned_on_other_data(shared, demo_shards, tm
     words = [f"data.path={demo_shards}", f"run.dir={tmp_path}/run", f"train.init_from={tmp_path}/imported"]
     said = distgan("train", "tiny", *words, "train.steps=2", "data.channels=3").stderr
     assert "anew: G's embedding (10 of 10 rows), D's head.embedding (10 of 10 rows)." in said
+
+
+@pytest.mark.gpu
+def test_the_last_layer_is_fitted_on_the_gpu(family):
+    settings = load_for_run("tiny", [f"train.init_from={family[0]}"])
+    new = build_objective(settings, spec_of(size=32), Runtime(torch.device("cuda", 0)), fresh=True)
+    assert relative_error(new.generator.cpu(), family[1].generator) < 0.3
