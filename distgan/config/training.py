@@ -81,7 +81,7 @@ class OptimSettings(Section):
     warmup: NonNegativeInt = 0
     """Steps over which they first rise."""
     g_warmup: NonNegativeInt = 0
-    """Steps in which G waits for D: its rate rises by the fourth power. 200 when fine-tuning a G without its D."""
+    """Steps in which G waits for D: its rate rises by the fourth power. 100 when fine-tuning a G without its D."""
 
 
 class LossSettings(Section):

@@ -106,7 +106,7 @@ def read_records(stream: IO[bytes], classes: str = "") -> Any:
 
 def state_dict(module: Record) -> dict[str, Tensor]:
     """As the module itself would give it."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for count, (prefix, each) in enumerate(_modules(module, "")):
         if count > MOST_MODULES:
             raise ValueError(f"it has more than {MOST_MODULES:,} modules")

@@ -72,7 +72,9 @@ def _matching_discriminator(values: Values, side: object) -> Values:
     ours = {name: values[f"generator.{name}"] for name in shared if f"generator.{name}" in values}
     mirrored = {name: value[::-1] if isinstance(value, list) else value for name, value in ours.items()}
     attends = values.get("generator.attention") or values.get("generator.attention_stages")
-    return dotted({"discriminator": mirrored | {"attention": [64] if attends and isinstance(side, int) and side >= 128 else []}})
+    return dotted(
+        {"discriminator": mirrored | {"attention": [64] if attends and isinstance(side, int) and side >= 128 else []}}
+    )
 
 
 def _scaled_penalties(recipe: Values, side: object) -> Values:

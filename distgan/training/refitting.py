@@ -57,7 +57,7 @@ def _only_the_end_runs(generator: Generator, fitted: set[nn.Parameter]) -> Itera
         return results[stage].clone()
 
     for stage in stages:
-        stage.forward = remembering.__get__(stage)  # type: ignore[method-assign]
+        stage.forward = remembering.__get__(stage)
     try:
         yield
     finally:

@@ -105,7 +105,7 @@ def start_as_identity(network: nn.Module, new: set[nn.Module]) -> None:
             nn.init.dirac_(shortcut.weight)
         convs = [layer for layer in block.children() if isinstance(layer, Conv) and layer is not shortcut]
         if len(convs) > 1 and new.issuperset(convs):
-            _silence(*convs[-2:], getattr(block, f"norm{len(convs)}", None))
+            _silence(convs[-2], convs[-1], getattr(block, f"norm{len(convs)}", None))
 
 
 def _silence(before: Conv, last: Conv, between: Any) -> None:
