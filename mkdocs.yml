@@ -14,6 +14,7 @@ nav:
   - Packing: packing.md
   - Remote shards: remote.md
   - Training: training.md
+  - Fine-tuning: fine-tuning.md
   - Modern recipes: recipes.md
   - Training in latents: latents.md
   - Training from Python: python.md
@@ -23,7 +24,7 @@ nav:
   - Sampling and export: sampling.md
   - Scoring and protocols: scoring.md
   - The report: report.md
-  - From BigGAN-PyTorch and StudioGAN: importing.md
+  - Importing: importing.md
   - On a GPU: gpu.md
   - Checking a machine: doctor.md
   - The method: method.md
