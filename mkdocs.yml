@@ -17,6 +17,7 @@ nav:
   - Fine-tuning: fine-tuning.md
   - Modern recipes: recipes.md
   - Training in latents: latents.md
+  - The transformer: transformer.md
   - Training from Python: python.md
   - Runs and resuming: runs.md
   - Averaging the generator: averaging.md

@@ -11,6 +11,7 @@ from distgan.config.python_objects import provide
 from distgan.data.loading.prior import ConditionPrior
 from distgan.runs.resuming import load_for_run
 from distgan.runtime.ranks import Runtime
+from distgan.training.inputs import blank_pixels
 from distgan.training.trainer import Trainer
 
 CPU = Runtime(torch.device("cpu"))
@@ -45,8 +46,10 @@ def batch_for(trainer):
     conditions = torch.randint(width or 1, shape, generator=random)
     if spec.condition.kind in ("multilabel", "vector"):
         conditions = torch.rand(*shape, width, generator=random).round()
-    runtime = trainer.runtime
-    return [part.chunk(runtime.world_size, 1)[runtime.rank].to(runtime.device) for part in (images, conditions)]
+    runtime, parts = trainer.runtime, [images, conditions]
+    if (pixels := blank_pixels(trainer.settings, spec, CPU.device, *shape)) is not None:
+        parts.append(pixels.random_(generator=random))
+    return [part.chunk(runtime.world_size, 1)[runtime.rank].to(runtime.device) for part in parts]
 
 
 def advanced(trainer, steps=1):

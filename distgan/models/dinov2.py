@@ -1,6 +1,8 @@
 """A frozen DINOv2, for scoring and for the alignment term."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -26,7 +28,7 @@ class Dinov2(nn.Module):
         from transformers import Dinov2Model
 
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), _no_progress_bar():
                 model, report = Dinov2Model.from_pretrained(folder, use_safetensors=True, output_loading_info=True)
         except (SafetensorError, RuntimeError, ValueError) as error:
             raise UserError(f"The DINOv2 weights in '{folder}' are damaged ({error}). Download them again.") from None
@@ -42,6 +44,20 @@ class Dinov2(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model(((images - self.mean) / self.std).to(self.model.dtype)).last_hidden_state
+
+
+@contextmanager
+def _no_progress_bar() -> Iterator[None]:
+    """Each rank would write one to the log."""
+    from transformers.utils import logging
+
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
 
 
 def _positions(trained: Tensor, across: int) -> Tensor:

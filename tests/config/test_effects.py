@@ -17,6 +17,7 @@ from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import model_spec
 from distgan.runs.resuming import find_origin
 from distgan.training.planning.review import review_settings
+from tests.latents import spec_for
 from tests.networks import advanced, make_trainer, spec_of
 
 NETWORK_CHANGES = {
@@ -239,7 +240,7 @@ def test_attention_that_a_smaller_size_loses_is_named(size, losers, capsys):
 @pytest.mark.parametrize("preset", preset_names())
 def test_a_preset_has_nothing_idle(preset):
     settings, defaults = load_settings(preset), flatten(Settings())
-    idle = idle_settings(settings, spec_of(size=settings.data.size or 32))
+    idle = idle_settings(settings, spec_for(settings))
     assert [key for key in idle if flatten(settings)[key] != defaults[key]] == []
 
 

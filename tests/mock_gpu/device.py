@@ -11,6 +11,7 @@ from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import blank_images
 from distgan.runtime.ranks import Runtime
 from distgan.training.compilation import GraphedStep
+from distgan.training.inputs import blank_pixels
 from distgan.training.trainer import Trainer
 from tests.latents import spec_for
 
@@ -52,7 +53,8 @@ def full_size(preset, *overrides, recorded=None):
     with torch.device("cuda"):
         images = blank_images(trainer.spec, *shape)
     conditions = torch.zeros(shape, dtype=torch.int64, device="cuda")
-    return trainer, lambda: trainer.advance(images, conditions)
+    pixels = blank_pixels(settings, trainer.spec, CUDA.device, *shape)
+    return trainer, lambda: trainer.advance(images, conditions, pixels)
 
 
 def peak_of(step):

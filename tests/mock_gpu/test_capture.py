@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 
 from distgan.models.families import HEADS
+from tests.latents import latent_spec
 from tests.mock_gpu.device import CUDA, captures, graphed, launches
 from tests.networks import advanced, batch_for, make_trainer, spec_of
 from tests.training.test_step import EVERYTHING
+from tests.training.test_transformer import SHRUNK, aligned  # noqa: F401
 
 FAMILIES = {
     "resnet": (),
@@ -34,6 +36,12 @@ def test_each_family_and_head_is_captured_with_repeatable_kernels(family, head, 
     batch = batch_for(trainer)
     replay = launches(lambda: trainer.advance(*batch))
     assert replay["GRAPH"] == 1 and not replay["cudnn"] and not replay["SYNC"]
+
+
+def test_the_transformer_is_captured_with_its_drafts_and_its_teacher(aligned, capfd):  # noqa: F811
+    recipe = (*SHRUNK, *aligned, "train.micro_batch=2", "run.deterministic=true")
+    advanced(on_the_mock(*recipe, config="latent-imagenet256", spec=latent_spec()), 3)
+    assert len(captures(capfd.readouterr().err)) == 1
 
 
 @pytest.mark.parametrize("trunk", ["resnet", "deep"])

@@ -8,6 +8,7 @@ from distgan.config.loading import load_settings, preset_names
 from distgan.models.generator import Generator
 from distgan.training.planning import choices
 from tests.mock_gpu.device import full_size, peak_of
+from tests.training.test_transformer import aligned  # noqa: F401
 
 
 class Tokens(Generator):
@@ -39,7 +40,7 @@ def no_workspaces_of_other_tests():
 @pytest.mark.parametrize(
     "preset, more",
     [
-        *((preset, "run.seed=0") for preset in preset_names()),
+        *((preset, "run.seed=0") for preset in preset_names() if preset != "latent-imagenet256"),
         *((preset, "loss.r1=1") for preset in ("sngan-cifar10", "biggan-deep-imagenet128", "superres-imagenet128")),
     ],
 )
@@ -47,6 +48,12 @@ def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, more):
     settings = load_settings(preset)
     batch = min(settings.train.batch_size, 2**16 // (settings.data.size or 32))  # more passes only take longer
     assert_estimated(preset, more, f"train.batch_size={batch}")
+
+
+def test_it_covers_the_transformer_and_its_teacher(aligned):  # noqa: F811
+    assert_estimated(
+        "latent-imagenet256", "generator.depth=4", "discriminator.depth=2", "train.batch_size=64", *aligned
+    )
 
 
 @pytest.mark.parametrize(

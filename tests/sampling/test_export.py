@@ -16,6 +16,7 @@ MODELS = {
     "sngan": {"embedding": 0, "split_z": False, "spectral_norm": False, "size": 13, "channels": 1},
     "deep": {"architecture": "deep", "kind": "vector", "size": 8},
     "unconditional": {"kind": "none", "size": 8},
+    "transformer": {"architecture": "transformer", "size": 7, "width": 8, "depth": 1},
     "superres": {"architecture": "superres", "kind": "image", "size": 32},
 }
 

@@ -10,9 +10,11 @@ from torch.utils._pytree import tree_map_only
 from distgan.doctor.layers import layer_errors, tolerance
 from distgan.runtime.ranks import Runtime
 from distgan.runtime.tuning import USABLE_SHARE
+from tests.latents import latent_spec
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 from tests.training.plain import D, G, seeded
 from tests.training.test_step import EVERYTHING
+from tests.training.test_transformer import SHRUNK, aligned  # noqa: F401
 
 pytestmark = pytest.mark.gpu
 
@@ -84,6 +86,19 @@ def test_r3gan_s_compiled_gradients_and_penalties_are_those_of_the_cpu(preset, p
     cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
     errors = [((ours.gradient.cpu() - exact.gradient).norm() / exact.gradient.norm()).item() for ours, exact in pairs]
     assert cuda.choices["execution"] == "compiled" and max(errors) < limit, errors
+
+
+@pytest.mark.parametrize(("precision", "least"), [("fp32", 0.999), ("bf16", 0.95)])
+def test_the_compiled_transformer_has_the_gradients_of_the_cpu(precision, least, aligned):  # noqa: F811
+    recipe = (*SHRUNK, *aligned, "generator.width=128", "discriminator.width=128", "train.batch_size=16")
+    options = {"config": "latent-imagenet256", "spec": latent_spec(16)}
+    cpu = make_trainer(*recipe, **options)
+    cuda = on_gpu(*recipe, f"run.precision={precision}", "run.execution=compiled", **options)
+    inputs = cpu.make_inputs(0, *batch_for(cpu))
+    cpu.core(inputs, 0)
+    cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
+    for ours, exact in ((cuda.core.g, cpu.core.g), (cuda.core.d, cpu.core.d)):
+        assert F.cosine_similarity(ours.gradient.cpu(), exact.gradient, 0) > least
 
 
 def test_graph_replays_agree_with_eager_steps_and_resume_to_the_bit(capsys):

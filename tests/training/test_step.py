@@ -15,6 +15,7 @@ from distgan.models.spectral import weighted_layers
 from distgan.objectives.schedules import average_decay, rate_factor
 from tests.latents import spec_for
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
+from tests.training.test_transformer import SHRUNK
 
 EVERYTHING = (
     *("train.d_steps=2", "train.g_batch_multiple=2", "train.bn_group=2", "train.fake_conditions=drawn"),
@@ -168,6 +169,7 @@ def test_every_preset_takes_a_step(preset):
     spec = spec_for(load_settings(preset))
     narrow = ("generator.width=4" if "deep" in preset else "generator.width=1", "discriminator.width=1")
     narrow = ("generator.width=4", "discriminator.width=4") if "r3gan" in preset else narrow
+    narrow = SHRUNK if preset == "latent-imagenet256" else narrow
     trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec)
     metrics = advanced(trainer).take_metrics()
     assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0
