@@ -9,20 +9,13 @@ from pathlib import Path
 
 import torch
 
+from distgan.bench.inputs import write_random_vae
 from distgan.runtime.precision import autocast, choose_precision
 from distgan.runtime.ranks import start_runtime
 from distgan.vae.files import find_vae
 from distgan.vae.networks import Encoder, load_plain
 
 IMAGENET = 1_281_167
-
-
-def write_random_sd_vae(folder: Path) -> None:
-    """The time does not depend on the weights, and a GPU node may have no network."""
-    from diffusers import AutoencoderKL
-
-    blocks = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
-    AutoencoderKL(block_out_channels=(128, 256, 512, 512), layers_per_block=2, **blocks).save_pretrained(folder)
 
 
 def main() -> None:
@@ -35,7 +28,7 @@ def main() -> None:
     count, on_cpu = options.count or (8 if device.type == "cpu" else 256), device.type == "cpu"
     with tempfile.TemporaryDirectory() as folder:
         if not options.vae:
-            write_random_sd_vae(Path(folder))
+            write_random_vae(Path(folder), width=None)  # a GPU node may have no network
         files = find_vae(options.vae or folder)
         plain, short, long = load_plain(files).to(device), Encoder(files, device), Encoder(files, device)
     long.prepare_for(2 * IMAGENET * options.size**2)

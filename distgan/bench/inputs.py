@@ -36,8 +36,8 @@ def write_random_set(path: Path, size: int, channels: int, classes: int) -> None
     np.savez(path, images + random.integers(0, 8, images.shape, np.uint8), np.arange(count) % classes)
 
 
-def write_random_vae(folder: Path, channels: int = 4, factor: int = 8, width: int = 8, seed: int = 0) -> None:
-    """A narrow AutoencoderKL, for where only the shape of the latents matters."""
+def write_random_vae(folder: Path, channels: int = 4, factor: int = 8, width: int | None = 8, seed: int = 0) -> None:
+    """An AutoencoderKL for where the weights do not matter. With no `width`, it costs what Stable Diffusion's does."""
     from diffusers import AutoencoderKL
 
     stages = factor.bit_length()
@@ -46,7 +46,8 @@ def write_random_vae(folder: Path, channels: int = 4, factor: int = 8, width: in
         AutoencoderKL(
             down_block_types=("DownEncoderBlock2D",) * stages,
             up_block_types=("UpDecoderBlock2D",) * stages,
-            block_out_channels=(width,) * stages,
+            block_out_channels=[width or min(128 << stage, 512) for stage in range(stages)],
+            layers_per_block=1 if width else 2,
             latent_channels=channels,
-            norm_num_groups=2,
+            norm_num_groups=2 if width else 32,
         ).save_pretrained(folder)
