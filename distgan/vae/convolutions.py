@@ -28,7 +28,7 @@ def speed_up(model: nn.Module) -> None:
                 layer.__class__ = _Conv
 
 
-def _is_3x3(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
+def _is_3x3(layer: object) -> TypeGuard[nn.Conv2d]:
     return (
         type(layer) is nn.Conv2d
         and (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))

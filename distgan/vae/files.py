@@ -76,6 +76,8 @@ def _from_hub(repository: str, revision: str | None) -> tuple[Path, str]:
     """The folder, and its commit."""
     from huggingface_hub import hf_hub_download
 
+    cause = "it is another kind of model"
+
     def fetch(cached: bool) -> tuple[Path, str] | None:
         nonlocal cause
         for place in _PLACES:
@@ -91,7 +93,6 @@ def _from_hub(repository: str, revision: str | None) -> tuple[Path, str]:
                 cause = type(error).__name__
         return None
 
-    cause = "it is another kind of model"
     if re.fullmatch("[0-9a-f]{40}", revision or "") and (found := fetch(cached=True)):
         return found
     online = answers(repository, CONFIG)

@@ -1,5 +1,6 @@
 """A diffusers autoencoder as a fast encoder, and as a decoder of normalised latents."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -43,7 +44,7 @@ def _load_half(files: VaeFiles, unused: str) -> Any:
     model = load_plain(files)
     setattr(model, unused, None)
     speed_up(model)
-    return nn.Module.to(model, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Module.to(model, memory_format=torch.channels_last)
 
 
 def _mean_and_std(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,6 +57,8 @@ def _mean_and_std(model: Any, images: Tensor) -> tuple[Tensor, Tensor]:
 
 class Encoder:
     """From uint8 NHWC images to float16 NHWC: the latent's mean, then its standard deviation."""
+
+    _run: Callable[[Tensor], Tensor]
 
     def __init__(self, files: VaeFiles, device: torch.device) -> None:
         self.files, self.device = files, device
@@ -101,7 +104,7 @@ class Encoder:
         """Weights in 16 bits, since autocast would take each group norm's input to 32 bits and back."""
         self.model = nn.Module.to(_load_half(self.files, "decoder"), self.device, dtype)
         self.dtype, self.compiled = dtype, False
-        self._run: Any = self._moments
+        self._run = self._moments
 
     def _moments(self, images: Tensor) -> Tensor:
         moments = _mean_and_std(self.model, (images.permute(0, 3, 1, 2) / 127.5 - 1).to(self.dtype))

@@ -62,7 +62,7 @@ class Manifest(Section):
 
     def of_latents(self) -> "Manifest | None":
         """As if the folder of the latents were a set of its own."""
-        return self.latents and self.model_copy(update={**dict(self.latents), "latents": None})
+        return self.model_copy(update={**dict(self.latents), "latents": None}) if self.latents else None
 
 
 def parse_manifest(data: bytes, where: str) -> Manifest | None:

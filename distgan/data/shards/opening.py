@@ -69,7 +69,7 @@ def open_packed(folder: str, manifest: Manifest, cache: Cache | None = None, dow
         raise UserError(f"{shown(join(folder, INDEX))} is missing, cut or changed. Copy or pack the set again.")
     urls = tuple(join(folder, shard.name) for shard in manifest.shards)
     keys, beside = tuple(digest([shard]) for shard in manifest.shards), manifest.of_latents()
-    latents = beside and open_packed(join(folder, LATENTS), beside, cache, download)
+    latents = open_packed(join(folder, LATENTS), beside, cache, download) if beside else None
     return ShardSet(manifest, index or Path(INDEX), urls, keys, cache, latents=latents)
 
 
