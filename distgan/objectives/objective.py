@@ -131,7 +131,7 @@ class Objective:
         networks = bare(self.generator), self.discriminator
         augmented = functools.partial(self._augmented_side, draws)
         seen_pixels = functools.partial(self._seen_pixels, images, pixels, draws)
-        fakes = self._laid_out(last_draft(fake.images)), *fake
+        fakes = self._laid_out(last_draft(fake.images)), fake.images, fake.labels
         return Pass(images, real.labels, *fakes, z, *networks, *judged[2:], group, augmented, seen_pixels, step)
 
     def term(self, name: str, p: Pass) -> Tensor:

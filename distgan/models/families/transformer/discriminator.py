@@ -97,7 +97,7 @@ class TransformerTrunk(Trunk):
         pyramid = Pyramid(settings, spec)
         self.grids = Grids(pyramid.across, settings.width, leading=1)
         parts = [[Block(settings, self.grids) for _ in range(depth)] for depth in layers.part_depths(settings.depth)]
-        self.stages = nn.ModuleList(map(Stage, [[pyramid, *parts[0]], *parts[1:]]))
+        self.stages = nn.ModuleList([Stage([pyramid, *parts[0]]), *map(Stage, parts[1:])])
         self.gain = nn.Parameter(torch.ones(settings.width))
 
     def pool(self, x: Tensor) -> Tensor:
