@@ -91,7 +91,7 @@ def _winograd(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     result = x.new_empty(count, rows * _TILE, columns * _TILE, outputs)
     tiles = result.view(count, rows, _TILE, columns, _TILE, outputs).permute(2, 4, 0, 1, 3, 5)
     # Few enough tiles at once to stay in the cache, and enough to repay reading the kernel.
-    strip = max(1, max(64 * torch.get_num_threads(), inputs // 4) // columns)
+    strip = max(1, max(64 * torch.get_num_threads(), inputs // 2) // columns)
     images = max(1, strip // rows)
     for image in range(0, count, images):
         for row in range(0, rows, strip):

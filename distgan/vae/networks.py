@@ -76,7 +76,7 @@ class Encoder:
 
     def batch_size(self, size: int) -> int:
         """A CPU is fastest while the feature maps stay in its cache."""
-        on_cpu = 2**15 if self.dtype == torch.float32 else 2**17
+        on_cpu = 2**16 if self.dtype == torch.float32 else 2**17
         return max(1, (on_cpu if self.device.type == "cpu" else 2**21) // size**2)
 
     def prepare_for(self, pixels: int) -> None:
