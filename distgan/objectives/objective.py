@@ -132,7 +132,8 @@ class Objective:
         augmented = functools.partial(self._augmented_side, draws)
         seen_pixels = functools.partial(self._seen_pixels, images, pixels, draws)
         fakes = self._laid_out(last_draft(fake.images)), fake.images, fake.labels
-        return Pass(images, real.labels, *fakes, z, *networks, *judged[2:], group, augmented, seen_pixels, step)
+        given = images, real.labels, *fakes, z, *networks, *judged[2:]
+        return Pass(*given, group, augmented, seen_pixels, step)
 
     def term(self, name: str, p: Pass) -> Tensor:
         value = self.compiled_terms.get(name, functools.partial(self.eager_term, name))(p)
