@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.graph import Node, get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.grad import conv2d_input, conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 from distgan.models.plain import is_built_in, verdict
@@ -100,10 +101,11 @@ class _Sweeps(TorchFunctionMode):
         geometry = dict(zip(("stride", "padding", "dilation", "groups"), more, strict=False)) | options
         if input.ndim != 4 or isinstance(geometry.get("padding"), str):
             return F.conv2d(input, weight, bias, **geometry)
+        input_shape, weight_shape = input.shape, weight.shape
         layer = _Map(
             functools.partial(F.conv2d, **geometry),
-            lambda y, w, shape=input.shape: torch.nn.grad.conv2d_input(shape, w, y, **geometry),
-            lambda x, y, shape=weight.shape: torch.nn.grad.conv2d_weight(x, shape, y, **geometry),
+            lambda y, w: conv2d_input(input_shape, w, y, **geometry),
+            lambda x, y: conv2d_weight(x, weight_shape, y, **geometry),
         )
         return _Layer.apply(self, layer, narrow(input), narrow(weight), bias)
 

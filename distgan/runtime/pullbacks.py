@@ -27,7 +27,7 @@ class PulledBack:
         self.module = module
         self._halves: dict[object, tuple[Callable, Callable, int]] = {}
 
-    def __call__(self, *inputs: Any) -> Tensors:
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
         state = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         weights = [value for value in state.values() if value.requires_grad]
 

@@ -66,10 +66,9 @@ class _Stage(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         blocks = [block.kernels() for block in self.blocks.children() if isinstance(block, Block)]
+        transition = self.transition.kernel() if self.transition else None
         with full_precision(x) if self.smallest else nullcontext():
-            return self.run(
-                widen(x) if self.smallest else narrow(x), blocks, self.transition and self.transition.kernel()
-            )
+            return self.run(widen(x) if self.smallest else narrow(x), blocks, transition)
 
     def run(self, x: Tensor, blocks: list[Kernels], transition: Tensor | None) -> Tensor:
         raise NotImplementedError

@@ -108,7 +108,7 @@ class _Stage(nn.Module):
 class GeneratorStage(_Stage):
     def forward(self, x: Tensor, noises: Tensor, gain: Tensor | float) -> Tensor:
         blocks, scale = self.kernels(x)
-        leave = self.transition and _pointwise(self.transition.kernel() * (gain * scale))
+        leave = _pointwise(self.transition.kernel() * (gain * scale)) if self.transition else None
         x = generator_stage(narrow(x), blocks, noises.split(1, 1), True, leave)
         return x if self.transition else x * scale.to(x.dtype)[:, None, None]
 
@@ -116,7 +116,8 @@ class GeneratorStage(_Stage):
 class DiscriminatorStage(_Stage):
     def forward(self, x: Tensor) -> Tensor:
         blocks, scale = self.kernels(x)
-        x = discriminator_stage(narrow(x), blocks, self.transition and _pointwise(self.transition.kernel()), True)
+        enter = _pointwise(self.transition.kernel()) if self.transition else None
+        x = discriminator_stage(narrow(x), blocks, enter, True)
         return x * scale.to(x.dtype)[:, None, None]
 
 
