@@ -38,7 +38,7 @@ class Stage(nn.ModuleList):
                 x = block(x, *context)
             elif torch.compiler.is_compiling() or torch.backends.cuda.flash_sdp_enabled():
                 x = checkpoint(block, x, *context, use_reentrant=False, preserve_rng_state=False)
-            else:  # as under a gradient penalty: the second time needs the attention kernel of the first
+            else:  # as under a term that differentiates: the second time needs the attention kernel of the first
                 x = checkpoint(
                     sdpa_kernel(SDPBackend.MATH)(block), x, *context, use_reentrant=False, preserve_rng_state=False
                 )
