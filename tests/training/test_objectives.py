@@ -5,10 +5,14 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from distgan.config.training import AugmentSettings
 from distgan.models.discriminator import Verdict
 from distgan.objectives import augmentation
 from distgan.objectives.adversarial import Hinge, Relativistic, Softplus
+from distgan.objectives.augmentation import Augmentation
+from distgan.objectives.input_gradients import InputGradient
 from distgan.objectives.regularisers import GradientPenalty, LeCam, Orthogonal
+from distgan.runtime.pullbacks import PulledBack
 
 REAL, FAKE = torch.tensor([2.0, 0.5, -1.0]), torch.tensor([-3.0, 0.0, 1.0])
 IMAGES = torch.randn(64, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -43,16 +47,22 @@ def test_the_relativistic_loss_is_cross_entropy_on_the_difference():
     assert_close(Relativistic().generator(FAKE, REAL), cross_entropy(FAKE - REAL, 1))
 
 
+class Quadratic(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.tensor(3.0))
+
+    def forward(self, images, labels):
+        return self.gain * images.square().sum((1, 2, 3)) / 2
+
+
 def test_the_gradient_penalty_of_a_quadratic():
-    gain = torch.tensor(3.0, requires_grad=True)
-
-    def quadratic(images, labels):
-        return gain * images.square().sum((1, 2, 3)) / 2
-
-    p = SimpleNamespace(real=IMAGES, real_labels=None, discriminator=quadratic, augmented=lambda batch, _: batch)
-    penalty, mean_square_norm = GradientPenalty(1, 1, on_real=True)(p), IMAGES.square().sum() / 64
+    quadratic, labels = Quadratic(), torch.zeros(len(IMAGES))
+    judge = PulledBack(InputGradient(quadratic, Augmentation(AugmentSettings(), 1), before_augmentation=False))
+    p = SimpleNamespace(squared_gradients={True: judge(IMAGES, labels, labels, False)[0]})
+    penalty, mean_square_norm = GradientPenalty(lambda _: 1.0, 1, on_real=True)(p), IMAGES.square().sum() / 64
     assert_close(penalty, 9 * mean_square_norm / 2)
-    assert_close(torch.autograd.grad(penalty, gain)[0], 3 * mean_square_norm)
+    assert_close(torch.autograd.grad(penalty, quadratic.gain)[0], 3 * mean_square_norm)
 
 
 def test_lecam():
