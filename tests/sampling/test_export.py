@@ -17,6 +17,8 @@ MODELS = {
     "deep": {"architecture": "deep", "kind": "vector", "size": 8},
     "unconditional": {"kind": "none", "size": 8},
     "transformer": {"architecture": "transformer", "size": 7, "width": 8, "depth": 1},
+    "r3gan": {"architecture": "r3gan", "size": 8, "depth": 1},
+    "r3gan2": {"architecture": "r3gan2", "size": 8, "depth": 1},
     "superres": {"architecture": "superres", "kind": "image", "size": 32},
 }
 

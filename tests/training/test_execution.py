@@ -34,7 +34,7 @@ def fresh_compiler():
 
 
 def test_the_compiled_step_agrees_with_the_eager_one():
-    recipe = (*EVERYTHING, "train.bn_group=4", "train.micro_batch=4", "optim.eps=1e-2")
+    recipe = (*EVERYTHING, "train.bn_group=4", "train.micro_batch=4", "optim.eps=1e-2", "loss.penalty_every=1")
     eager, fast = (
         make_trainer(*recipe, f"run.execution={mode}", spec=spec_of(size=8)) for mode in ("eager", "compiled")
     )
@@ -73,9 +73,9 @@ def test_each_variant_is_traced_whole_and_once(kind, recipe):
         if kind == "multilabel":  # as on CUDA
             for replica in (traced.core.g, traced.core.d):
                 replica.prepare_all = compiler(replica.prepare_all)
-        advanced(traced)
+        advanced(traced, 2)  # with a penalty and without
         graphs = counters["stats"]["unique_graphs"]
-        assert_close(advanced(traced, 2).state(), advanced(eager, 3).state(), rtol=1e-6, atol=1e-6)
+        assert_close(advanced(traced).state(), advanced(eager, 3).state(), rtol=1e-6, atol=1e-6)
     assert counters["stats"]["unique_graphs"] == graphs
 
 
