@@ -101,6 +101,8 @@ class _Sweeps(TorchFunctionMode):
         geometry = dict(zip(("stride", "padding", "dilation", "groups"), more, strict=False)) | options
         if input.ndim != 4 or isinstance(geometry.get("padding"), str):
             return F.conv2d(input, weight, bias, **geometry)
+        if input.stride(1) == 1:  # `conv2d_input` takes its layout from the weight, and a 1×1's may say either
+            weight = weight.to(memory_format=torch.channels_last)
         input_shape, weight_shape = input.shape, weight.shape
         layer = _Map(
             functools.partial(F.conv2d, **geometry),

@@ -97,7 +97,7 @@ class _Upsample(torch.autograd.Function):
         if height % 2 or width % 2:
             x = F.pad(x, (0, width % 2, 0, height % 2))
         with full_precision(x):
-            x = F.interpolate(x, scale_factor=2, mode="bilinear")
+            x = F.interpolate(x.contiguous(memory_format=torch.channels_last), scale_factor=2, mode="bilinear")
         # That repeats the border, so with zeros a quarter of the outermost pixels is missing.
         rows, columns = (1 - 0.25 * (torch.arange(n, device=x.device) % (n - 1) == 0) for n in x.shape[2:])
         x = x.mul_((gain * torch.outer(rows, columns)).to(x.dtype))
