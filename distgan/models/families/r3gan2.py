@@ -162,9 +162,9 @@ class R3GAN2Generator(Generator):
         stem, basis = self.stem.kernel(), self.basis.kernel() * GAIN
         hidden = activate(F.linear(code.to(stem.dtype), stem[:, :-1], stem[:, -1]))
         # Within each group, a linear map from its channels to all channels at all places.
-        basis = basis.unflatten(0, (-1, basis.shape[1])).transpose(1, 2).flatten(0, 1)
-        x = F.conv_transpose2d(hidden[..., None, None], basis, groups=len(basis) // basis.shape[1])
-        x = activate(x.contiguous(memory_format=torch.channels_last))
+        groups = (-1, basis.shape[1])
+        x = torch.einsum("ngi,goihw->ngohw", hidden.unflatten(1, groups), basis.unflatten(0, groups)).flatten(1, 2)
+        x = activate(x.clone(memory_format=torch.channels_last))
         return F.conv2d(x, _pointwise(self.contract.kernel() * GAIN))
 
 
