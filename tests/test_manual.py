@@ -58,7 +58,7 @@ def test_the_page_s_commands_run(page, workplace, inception_weights, tmp_path):
 
 
 def test_the_settings_page_is_current():
-    page = runpy.run_path(REPOSITORY / "docs/settings_page.py")["render"]()
+    page = runpy.run_path(str(REPOSITORY / "docs/settings_page.py"))["render"]()
     assert (REPOSITORY / "docs/settings.md").read_text() == page, "run `make docs`"
 
 
