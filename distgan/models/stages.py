@@ -21,6 +21,11 @@ def stretch(from_small_end: Sequence[int], length: int) -> list[int]:
     return ([from_small_end[0]] * length + list(from_small_end))[-length:]
 
 
+def first_side(size: int, count: int) -> int:
+    """Of the smallest map that so many doublings take to the size or beyond."""
+    return -(-size // 2**count)
+
+
 def centre(images: Tensor, size: int) -> Tensor:
     """A size that no doubling reaches, such as 50, is cut from the next."""
     margin = (images.shape[-1] - size) // 2

@@ -21,7 +21,7 @@ from distgan.models.families.bottlenecks import (
 from distgan.models.generator import Generator
 from distgan.models.layers import Conv2d, Embedding, Linear
 from distgan.models.spectral import Weighted
-from distgan.models.stages import centre, doublings
+from distgan.models.stages import centre, doublings, first_side
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import full_precision, narrow, widen
 
@@ -94,7 +94,7 @@ class R3GANGenerator(Generator):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
         count = doublings(spec.size) + 1
-        layout, side = widths_from_small_end(settings, count), -(-spec.size // 2 ** (count - 1))
+        layout, side = widths_from_small_end(settings, count), first_side(spec.size, count - 1)
         embedded = (settings.embedding or self.encode.width) * self.encode.kind.conditional
         self.embedding = None
         if embedded and settings.embedding:

@@ -23,7 +23,7 @@ from distgan.models.families.bottlenecks import (
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
 from distgan.models.spectral import Weighted
-from distgan.models.stages import centre, doublings
+from distgan.models.stages import centre, doublings, first_side
 from distgan.runtime.groups import BatchGroup
 from distgan.runtime.precision import full_precision, narrow, widen
 
@@ -129,7 +129,7 @@ class R3GAN2Generator(Generator):
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
         count = max(doublings(spec.size), 1)
-        layout, side = widths_from_small_end(settings, count), -(-spec.size // 2**count)
+        layout, side = widths_from_small_end(settings, count), first_side(spec.size, count)
         self.maps = [(settings.depth, side << index, side << index) for index in range(1, count + 1)]
         self.noise_dim = sum(map(math.prod, self.maps))
         self.z_dim += self.noise_dim

@@ -15,7 +15,7 @@ from distgan.models.discriminator import Trunk
 from distgan.models.generator import Generator
 from distgan.models.layers import Conv, Embedding, Linear, Resample
 from distgan.models.normalisation import BatchNorm, ConditionalBatchNorm, PlainBatchNorm, modulations
-from distgan.models.stages import attended_stages, centre, doublings, stretch
+from distgan.models.stages import attended_stages, centre, doublings, first_side, stretch
 from distgan.runtime.groups import BatchGroup
 
 # BigGAN's widths by the number of doublings: G's from its first map on, D's for each block's output.
@@ -72,7 +72,7 @@ class DoublingGenerator(Generator):
         multipliers = stretch(settings.multipliers or G_MULTIPLIERS[min(max(count, 3), 7)], count + 1)
         self.widths = [settings.width * multiplier for multiplier in multipliers]
         self.resolutions = [8 << index for index in range(count)]
-        self.first_side = -(-spec.size // 2**count)
+        self.first_side = first_side(spec.size, count)
         shared = settings.embedding > 0 and self.encode.kind.conditional
         self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False) if shared else None
         self.embedded_width = settings.embedding if shared else self.encode.width
