@@ -16,7 +16,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Verdict
 from distgan.models.generator import Generator, last_draft
-from distgan.models.plain import bare, each_of, verdict
+from distgan.models.plain import bare, each_of, is_built_in, verdict
 from distgan.objectives.adversarial import LOSSES, AdversarialLoss
 from distgan.objectives.augmentation import Augmentation
 from distgan.objectives.input_gradients import InputGradient
@@ -71,8 +71,7 @@ class Objective:
 
     def d_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
         """Several discriminators, and several logits of one, count by their mean."""
-        pairs = zip(fake, _against_each_draft(real, fake), strict=True)
-        both = self.augmented(Labelled(*map(torch.cat, pairs)), draws.transpose(0, 1).flatten(0, 1))
+        both = self.augmented(*_joined(real, fake, draws))
         on_fake, on_real = zip(*(_halves(each, both) for each in each_of(self.discriminator)), strict=True)
         return self._d_judged(list(on_real), list(on_fake), {})
 
@@ -80,6 +79,12 @@ class Objective:
         self, sides: Collection[bool], noise: Tensor | None, real: Labelled, fake: Labelled, draws: Tensor
     ) -> Judged:
         """`d_loss`, with |∇D|² at the real (True) or the fake images or both. Given `noise`, that is an estimate."""
+        if len(sides) == 2 and noise is None and all(map(is_built_in, each_of(self.discriminator))):
+            on_both, lengths = self._with_squared_gradients(*_joined(real, fake, draws))
+            on_fake, on_real = zip(*map(_split, on_both), strict=True)
+            return self._d_judged(
+                list(on_real), list(on_fake), dict(zip((False, True), lengths.chunk(2, 1), strict=True))
+            )
         verdicts, squares = {}, {}
         for is_real, batch in ((True, _against_each_draft(real, fake)), (False, fake)):
             own_draws = draws[:, int(is_real)]
@@ -88,10 +93,12 @@ class Objective:
             elif noise is not None:
                 verdicts[is_real], squares[is_real] = self.differences(batch, own_draws, noise)
             else:
-                results = [each(*batch, own_draws, self.channels_last) for each in self.input_gradients]
-                verdicts[is_real] = [Verdict(*rest) for _, *rest in results]
-                squares[is_real] = torch.stack([lengths for lengths, *_ in results])
+                verdicts[is_real], squares[is_real] = self._with_squared_gradients(batch, own_draws)
         return self._d_judged(verdicts[True], verdicts[False], squares)
+
+    def _with_squared_gradients(self, batch: Labelled, draws: Tensor) -> tuple[list[Verdict], Tensor]:
+        results = [each(*batch, draws, self.channels_last) for each in self.input_gradients]
+        return [Verdict(*rest) for _, *rest in results], torch.stack([lengths for lengths, *_ in results])
 
     def differences(self, batch: Labelled, draws: Tensor, noise: Tensor) -> tuple[list[Verdict], Tensor]:
         """The verdicts, and ((D(x + σε) − D(x)) / σ)², whose mean over ε is near |∇D|² (Lin et al., 2025)."""
@@ -226,12 +233,22 @@ def _against_each_draft(real: Labelled, fake: Labelled) -> Labelled:
     return Labelled(real.images[:, None].expand_as(fake.images).contiguous(), real.labels)
 
 
+def _joined(real: Labelled, fake: Labelled, draws: Tensor) -> tuple[Labelled, Tensor]:
+    """One batch with the fakes first, and its draws."""
+    pairs = zip(fake, _against_each_draft(real, fake), strict=True)
+    return Labelled(*map(torch.cat, pairs)), draws.transpose(0, 1).flatten(0, 1)
+
+
 def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]:
     """On the fakes and on the real images. A plain module may have batch norm, which must see the two apart."""
     if not isinstance(discriminator, Discriminator):
         fake, real = zip(both.images.chunk(2), both.labels.chunk(2), strict=True)
         on_real = verdict(discriminator, *real)
         return verdict(discriminator, *fake), on_real
-    parts = [(None, None) if part is None else part.chunk(2) for part in discriminator.judge(*both)]
+    return _split(discriminator.judge(*both))
+
+
+def _split(on_both: Verdict) -> tuple[Verdict, Verdict]:
+    parts = [(None, None) if part is None else part.chunk(2) for part in on_both]
     on_fake, on_real = (Verdict(*half) for half in zip(*parts, strict=True))
     return on_fake, on_real
