@@ -11,9 +11,9 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
+from distgan.bench.arithmetic import step_flops
 from distgan.bench.inputs import assumed_spec, pair_trainer
 from distgan.bench.stages import Timing
-from distgan.bench.step import step_flops
 from distgan.config.batches import BatchPlan, plan_batches
 from distgan.config.loading import with_values
 from distgan.config.settings import Settings

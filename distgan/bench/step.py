@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
+from distgan.bench.arithmetic import step_flops
 from distgan.bench.inputs import assumed_spec, write_random_set, write_random_vae
 from distgan.bench.stages import DISTGAN, Timing, seconds_of
-from distgan.conditions import kind_of
-from distgan.config.data import DataSpec
 from distgan.config.loading import to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
@@ -20,7 +18,6 @@ from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.data.packing.latents import pack_latents
 from distgan.data.packing.pack import pack
-from distgan.models.build import build_discriminator, build_generator
 from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder, read_records
 from distgan.runtime.precision import HALF_DTYPES
@@ -98,22 +95,6 @@ def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
                 trainer.advance(*next(stream))
             wait_for_device(runtime.device)
     profile.export_chrome_trace(str(path))
-
-
-def step_flops(settings: Settings, spec: DataSpec) -> float:
-    """Of the folded convolutions and matrix products, without regularisers or recomputation."""
-    train = settings.train
-    with torch.device("meta"):
-        generator = build_generator(settings.generator, spec, initialise=False)
-        discriminator = build_discriminator(settings.discriminator, spec, initialise=False)
-        conditions = kind_of(spec.condition).blank(spec, train.batch_size)
-        z = torch.zeros(train.batch_size, *generator.noise_shape(conditions))
-    with FlopCounterMode(display=False) as d_step:
-        fakes = generator(z, conditions).detach()
-        discriminator(torch.cat([fakes] * 2), torch.cat([conditions] * 2)).sum().backward()
-    with FlopCounterMode(display=False) as g_step:
-        discriminator.requires_grad_(False)(generator(z, conditions), conditions).sum().backward()
-    return train.d_steps * d_step.get_total_flops() + train.g_batch_multiple * g_step.get_total_flops()
 
 
 def best_matrix_rate(precision: str) -> float:

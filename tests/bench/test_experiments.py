@@ -5,15 +5,17 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from distgan.bench import experiments
-from distgan.bench.step import step_flops
+from distgan.bench.arithmetic import step_flops
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.launch.status import read_runs
 from tests.data.making import numbered, write_tar
 from tests.helpers import distgan, refusal
-from tests.networks import spec_of
+from tests.networks import make_trainer, spec_of
 
 NARROW = ("generator.width=2", "discriminator.width=2", "train.batch_size=4")
 
@@ -25,6 +27,25 @@ def test_the_work_of_a_step_with_4x4_kernels_is_the_known_one(preset, size, tera
     monkeypatch.setattr("distgan.models.layers.WIDE", 10**6)
     settings = load_settings(preset, ["train.batch_size=256"] * (size == 128))
     assert step_flops(settings, spec_of(size=size)) / 1e12 == pytest.approx(teraflop, rel=0.08)
+
+
+def test_a_product_counts_once_in_each_sweep_that_needs_it():
+    shrunk = ("generator.width=64", "discriminator.width=64", "generator.depth=1", "discriminator.depth=1")
+
+    def work(*more):
+        return step_flops(load_settings("r3gan-cifar10", [*shrunk, *more]), spec_of(size=32)) / 512
+
+    networks = make_trainer(*shrunk, config="r3gan-cifar10", spec=spec_of(size=32))
+    labels = torch.zeros(1, dtype=torch.int64)
+    with FlopCounterMode(display=False) as g:
+        image = networks.generator(torch.zeros(1, 64), labels)
+    with FlopCounterMode(display=False) as d:
+        networks.discriminator(image, labels)
+    g, d = g.get_total_flops(), d.get_total_flops()
+    plain = work("loss.r1=0", "loss.r2=0")
+    assert plain == pytest.approx((g + 2 * 3 * d) + (3 * g + 3 * d), rel=0.05)  # G's update judges real partners too
+    assert work() - plain == pytest.approx(2 * d, rel=0.1)
+    assert work("loss.r2=0", "loss.penalty_every=4") - plain == pytest.approx(d / 4, rel=0.1)
 
 
 def test_bench_times_the_step_beside_another_command(demo_shards, tmp_path):
