@@ -11,7 +11,7 @@ from distgan.config.model import NetworkSettings
 from distgan.config.python_objects import provided
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
-from distgan.models.families import GENERATORS, HEADS, TRUNKS, Registry, own_condition
+from distgan.models.families import GENERATORS, HEADS, TRUNKS, Registry, Trait, own_condition
 
 if TYPE_CHECKING:
     from distgan.conditions import Kind
@@ -113,7 +113,7 @@ def _discriminator(settings: Settings, spec: DataSpec | None) -> Iterator[_Rule]
         return
     yield "pool_to_4", spec is None or 32 <= spec.size < 64, "images of 32 to 63 pixels"
     yield "head_width", not own_condition(settings.generator.architecture), "data with labels"
-    biased = d.head != "projection" or d.architecture not in ("r3gan", "r3gan2")
+    biased = d.head != "projection" or not TRUNKS.has(d.architecture, Trait.BOTTLENECKS)
     yield "head_bias", biased, "a head with an unconditional term, which R3GAN's projection lacks"
     yield from _network(d, "discriminator", TRUNKS)
     yield from _unread(HEADS, d.head, "discriminator.head")
@@ -130,8 +130,8 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
     exponential = train.ema_half_life if train.ema_decay is None else train.ema_decay
     fixed_probability = augment.policy and not augment.adaptive
     g, d = settings.generator, settings.discriminator  # a plug-in may be a subclass
-    makes_drafts = (g.architecture == "transformer" and g.depth > 1) or ":" in g.architecture
-    has_tokens = d.architecture == "transformer" or ":" in d.architecture
+    makes_drafts = (GENERATORS.has(g.architecture, Trait.TOKENS) and g.depth > 1) or ":" in g.architecture
+    has_tokens = TRUNKS.has(d.architecture, Trait.TOKENS) or ":" in d.architecture
     return {
         "train": [
             ("ema_start ema_ramp", exponential, "train.ema_decay above 0"),

@@ -13,7 +13,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import sha256_of
 from distgan.models.build import build_generator
-from distgan.models.families import GENERATORS
+from distgan.models.families import GENERATORS, Trait
 from distgan.models.families.resizing import ENTRY, EXIT, resampled, roles, start_as_identity
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
@@ -21,7 +21,7 @@ from distgan.models.plain import bare
 from distgan.models.spectral import converge_spectral_vectors
 from distgan.snapshots.snapshot import find_snapshot, is_model, open_snapshot
 from distgan.training.inputs import stream_seed
-from distgan.training.refitting import refit
+from distgan.training.refitting import fit_last_layers
 from distgan.training.stored_networks import Weights, stored_weights
 
 NAMES_SHOWN = 8
@@ -123,7 +123,7 @@ class _Transfer:
             old = build_generator(settings, spec)
             replace(self, now=spec).copy(old, stored, settings)
             ours = roles(list(generator.state_dict()), settings.architecture)
-            refit(generator, old, [name for name, role in ours.items() if role.startswith(EXIT)])
+            fit_last_layers(generator, old, [name for name, role in ours.items() if role.startswith(EXIT)])
 
     def _reshaped(self, network: nn.Module, name: str, old: Tensor, live: Tensor, settings: NetworkSettings) -> Tensor:
         """For another side of a map, and for a code that gains or loses its condition."""
@@ -135,7 +135,8 @@ class _Transfer:
         gained = kind_of(self.now.condition).conditional - kind_of(self.before.condition).conditional
         if not (isinstance(settings, GeneratorSettings) and old.ndim == live.ndim == 2 and len(old) == len(live)):
             return old
-        columns, at = live.shape[1] - old.shape[1], settings.z_dim * settings.architecture.startswith("r3gan")
+        columns = live.shape[1] - old.shape[1]
+        at = settings.z_dim if GENERATORS.has(settings.architecture, Trait.BOTTLENECKS) else 0
         if gained * columns <= 0 or name.startswith("output"):
             return old
         return torch.cat([old[:, :at], old.new_zeros(len(old), max(columns, 0)), old[:, at + max(-columns, 0) :]], 1)

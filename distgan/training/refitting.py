@@ -16,7 +16,7 @@ ITERATIONS = 40
 CLOSE_ENOUGH = 0.02  # of the old images' variance
 
 
-def refit(new: Generator, old: Generator, names: Collection[str]) -> None:
+def fit_last_layers(new: Generator, old: Generator, names: Collection[str]) -> None:
     """Least squares on one batch, which costs about as much as a few training steps. Only `names` change."""
     spec, device = new.spec, next(new.parameters()).device
     count = min(max(PIXELS // max(spec.size, old.spec.size // 2) ** 2, 4), 64)

@@ -4,11 +4,19 @@ A class is imported when it is asked for, so `submit` can read these tables with
 """
 
 from collections import UserDict
+from collections.abc import Collection
+from enum import Enum
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from distgan.config.data import Condition, DataSpec
 from distgan.config.settings import Settings
+
+
+class Trait(Enum):
+    DOUBLES = "has a stage for each doubling of the side"
+    TOKENS = "works on patches; its generator makes drafts"
+    BOTTLENECKS = "is built as R3GAN is: one width by default, z before the condition, and a head without a bias"
 
 
 class Family(NamedTuple):
@@ -17,6 +25,7 @@ class Family(NamedTuple):
     """Of the settings that only some families read, those that this one does. The others are refused with it."""
     condition: Condition | None = None
     """What a generator takes in place of the data's labels."""
+    traits: Collection[Trait] = ()
 
 
 class Registry(UserDict[str, Any]):
@@ -24,6 +33,10 @@ class Registry(UserDict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         return resolve_name(f"distgan.models.{self.data[name].source}")
+
+    def has(self, name: str, trait: Trait) -> bool:
+        """A plug-in has none."""
+        return name in self.data and trait in self.data[name].traits
 
     def unread(self, name: str) -> dict[str, str]:
         """The settings that the family `name` ignores, each with the families that read it."""
@@ -40,21 +53,35 @@ _BOTTLENECKS = "multipliers depth group_width"
 _ATTENDING = "attention attention_stages"
 _RESIDUAL_TRUNK = f"{_WEIGHTS} multipliers rectified_shortcut {_ATTENDING}"
 
+_DOUBLING, _TOKENS, _R3GAN = [Trait.DOUBLES], [Trait.TOKENS], [Trait.DOUBLES, Trait.BOTTLENECKS]
+
 GENERATORS = Registry(
-    resnet=Family("families.resnet:ResNetGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding split_z spectral_tables"),
-    deep=Family("families.deep:DeepGenerator", f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts"),
-    superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, Condition(kind="image")),
-    transformer=Family("families.transformer.generator:TransformerGenerator", f"{_WEIGHTS} embedding depth patch"),
-    r3gan=Family("families.r3gan:R3GANGenerator", f"{_BOTTLENECKS} embedding"),
-    r3gan2=Family("families.r3gan2:R3GAN2Generator", f"{_BOTTLENECKS} embedding"),
+    resnet=Family(
+        "families.resnet:ResNetGenerator",
+        f"{_BATCH_NORMED} {_ATTENDING} embedding split_z spectral_tables",
+        traits=_DOUBLING,
+    ),
+    deep=Family(
+        "families.deep:DeepGenerator",
+        f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts",
+        traits=_DOUBLING,
+    ),
+    superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, condition=Condition(kind="image")),
+    transformer=Family(
+        "families.transformer.generator:TransformerGenerator", f"{_WEIGHTS} embedding depth patch", traits=_TOKENS
+    ),
+    r3gan=Family("families.r3gan:R3GANGenerator", f"{_BOTTLENECKS} embedding", traits=_R3GAN),
+    r3gan2=Family("families.r3gan2:R3GAN2Generator", f"{_BOTTLENECKS} embedding", traits=_R3GAN),
 )
 TRUNKS = Registry(
-    resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4"),
-    deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts"),
+    resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4", traits=_DOUBLING),
+    deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts", traits=_DOUBLING),
     superres=Family("families.superres:SuperResolutionTrunk", f"{_RESIDUAL_TRUNK} wide thin_first"),
-    transformer=Family("families.transformer.discriminator:TransformerTrunk", f"{_WEIGHTS} depth patch"),
-    r3gan=Family("families.r3gan:R3GANTrunk", _BOTTLENECKS),
-    r3gan2=Family("families.r3gan2:R3GAN2Trunk", _BOTTLENECKS),
+    transformer=Family(
+        "families.transformer.discriminator:TransformerTrunk", f"{_WEIGHTS} depth patch", traits=_TOKENS
+    ),
+    r3gan=Family("families.r3gan:R3GANTrunk", _BOTTLENECKS, traits=_R3GAN),
+    r3gan2=Family("families.r3gan2:R3GAN2Trunk", _BOTTLENECKS, traits=_R3GAN),
 )
 HEADS = Registry(
     {

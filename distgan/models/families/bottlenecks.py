@@ -41,6 +41,23 @@ def widths_from_small_end(settings: NetworkSettings, count: int, reverse: bool =
     return [(width, math.gcd(EXPANSION * width, group)) for width, group in zip(widths, group_widths, strict=True)]
 
 
+def trunk_layout(
+    settings: NetworkSettings, count: int, channels: int, at_middle: int
+) -> tuple[list[tuple[int | None, int, int]], int]:
+    """From the image on: the channels that a stage's 1×1 `enter` reads, if it needs one, and the stage's widths.
+
+    Second come the channels that reach the middle stage, where `at_middle` more are joined.
+    """
+    stages = widths_from_small_end(settings, count, reverse=True)[::-1]
+    arriving = [channels, *(width for width, _ in stages[:-1])]
+    middle = arriving[count // 2]
+    arriving[count // 2] += at_middle
+    return [
+        (None if index and arriving[index] == width else arriving[index], width, group_width)
+        for index, (width, group_width) in enumerate(stages)
+    ], middle
+
+
 def activate(x: Tensor) -> Tensor:
     return F.leaky_relu_(x, SLOPE)
 

@@ -16,6 +16,7 @@ from distgan.models.families.bottlenecks import (
     Kernels,
     discriminator_stage,
     generator_stage,
+    trunk_layout,
     widths_from_small_end,
 )
 from distgan.models.generator import Generator
@@ -138,14 +139,12 @@ class R3GANTrunk(Trunk):
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
         super().__init__(settings, spec, at_input, at_middle)
         count = doublings(spec.size) + 1
-        self.stages, arriving = nn.ModuleList(), spec.channels + at_input
-        for index, (width, group_width) in enumerate(widths_from_small_end(settings, count, reverse=True)[::-1]):
-            if index == count // 2:
-                self.middle_width, arriving = arriving, arriving + at_middle
-            transition = None if index and arriving == width else _conv(arriving, width, settings)
+        layout, self.middle_width = trunk_layout(settings, count, spec.channels + at_input, at_middle)
+        self.stages, self.width = nn.ModuleList(), layout[-1][1]
+        for index, (arriving, width, group_width) in enumerate(layout):
+            transition = _conv(arriving, width, settings) if arriving else None
             blocks = _blocks(width, group_width, count, settings)
             self.stages.append(DiscriminatorStage(blocks, transition, index == count - 1))
-            self.width = arriving = width
         self.basis = _conv(self.width, self.width, settings, spec.size >> (count - 1), groups=self.width)
 
     def pool(self, x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from distgan.models.families.bottlenecks import (
     activate,
     discriminator_stage,
     generator_stage,
+    trunk_layout,
     widths_from_small_end,
 )
 from distgan.models.generator import Generator
@@ -197,15 +198,11 @@ class R3GAN2Trunk(Trunk):
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
         super().__init__(settings, spec, at_input, at_middle)
         count = max(doublings(spec.size), 1)
-        self.stages, arriving = nn.ModuleList(), spec.channels + at_input
-        for index, (width, group_width) in enumerate(widths_from_small_end(settings, count, reverse=True)[::-1]):
-            if index == count // 2:
-                self.middle_width, arriving = arriving, arriving + at_middle
-            transition = (
-                None if index and arriving == width else Normalised((width, arriving), settings, None, index > 0)
-            )
+        layout, self.middle_width = trunk_layout(settings, count, spec.channels + at_input, at_middle)
+        self.stages = nn.ModuleList()
+        for index, (arriving, width, group_width) in enumerate(layout):
+            transition = Normalised((width, arriving), settings, centred=index > 0) if arriving else None
             self.stages.append(DiscriminatorStage(width, group_width, transition, False, settings))
-            arriving = width
         self.width, side = EXPANSION * width, spec.size >> count
         self.expand = Normalised((self.width, width + 1), settings)
         self.basis = Normalised((self.width, group_width, side, side), settings)

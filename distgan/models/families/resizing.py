@@ -1,5 +1,6 @@
 """Networks that were laid out for one image size, at another: they gain or lose stages at the image's end."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings, NetworkSettings
+from distgan.models.families import GENERATORS, TRUNKS, Trait
 from distgan.models.families.resnet import D_MULTIPLIERS, G_MULTIPLIERS
 from distgan.models.families.transformer.layers import ceil_div, patch_side
 from distgan.models.layers import Conv, Embedding
@@ -19,15 +21,15 @@ from distgan.models.stages import doublings, stretch
 Network = TypeVar("Network", bound=NetworkSettings)
 
 ENTRY, EXIT = "entry.", "exit."
-_DOUBLING = ("resnet", "deep", "r3gan", "r3gan2")
 
 
 def laid_out(settings: Network, size: int) -> Network:
     """The settings with which the family builds that network for this size."""
-    base = settings.base_size
-    if not base or base == size or settings.architecture not in (*_DOUBLING, "transformer"):
+    base, registry = settings.base_size, GENERATORS if isinstance(settings, GeneratorSettings) else TRUNKS
+    has = functools.partial(registry.has, settings.architecture)
+    if not base or base == size or not (has(Trait.DOUBLES) or has(Trait.TOKENS)):
         return settings
-    if settings.architecture == "transformer":  # as many tokens as before
+    if has(Trait.TOKENS):  # as many as before
         across = ceil_div(base, patch_side(settings, DataSpec(size=base, channels=3)))
         return settings.model_copy(update={"patch": ceil_div(size, across)})
     before, now = doublings(base), doublings(size)
@@ -39,7 +41,7 @@ def laid_out(settings: Network, size: int) -> Network:
 
     usual = (G_MULTIPLIERS if order == 1 else D_MULTIPLIERS)[min(max(before, 3), 7)]
     changes: dict[str, Any] = {
-        "multipliers": fitted(settings.multipliers or ((1,) if "r3gan" in settings.architecture else usual))
+        "multipliers": fitted(settings.multipliers or ((1,) if has(Trait.BOTTLENECKS) else usual))
     }
     if isinstance(settings.group_width, tuple):
         changes["group_width"] = fitted(settings.group_width)
@@ -56,7 +58,7 @@ def roles(names: Sequence[str], architecture: str) -> dict[str, str]:
 
     Stages count from the small end. The layers that read and write the image belong to none.
     """
-    if architecture not in _DOUBLING:
+    if not GENERATORS.has(architecture, Trait.DOUBLES):
         return {name: EXIT * bool(re.match(r"outputs\.\d+\.linear\.", name)) + name for name in names}
     last = max((int(found[1]) for name in names if (found := re.search(r"stages\.(\d+)", name))), default=0)
 
