@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -8,6 +9,8 @@ from tests.helpers import SHARED
 
 # Tests run side by side, and equal bits need an equal number of threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+# With torch, transformers and the compiler loaded, full collections would take a tenth of the time.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def pytest_runtest_setup(item):
