@@ -112,7 +112,8 @@ def run_training(settings: Settings, origin: Origin, callbacks: Sequence[Callbac
 def load_generator(path: Place, generator: nn.Module | None = None, truncation: float | None = None) -> nn.Module:
     """The averaged generator of a run's newest snapshot, a snapshot folder or a Hub name, in eval mode.
 
-    It takes `(z, labels)` and gives NCHW in [-1, 1]. The weights of a module of your own go into `generator`.
+    It takes `(z, labels)` and gives NCHW in [-1, 1], which a family without a tanh can pass a little.
+    The weights of a module of your own go into `generator`.
     A generator of latents comes with its VAE's decoder, as the parts `latent` and `decoder`.
     `truncation` picks the BN statistics of DeepMind's BigGAN-deep, whose z is that times a normal cut off at ±2.
     """

@@ -35,6 +35,7 @@ def export_generator(model: str, out: Path, truncation: float | None = None) -> 
         _keep_only_the_kernel(layer)
     for value in snapshot.generator.parameters():  # a decoder's lie channels-last, which the formats do not keep
         value.data = value.data.contiguous()
+    snapshot.generator.register_forward_hook(lambda _, __, images: images.clamp(-1, 1))  # not every family has a tanh
     picked = picked_truncation(snapshot.generator)
     facts = {"step": snapshot.step, "data": snapshot.spec.model_dump(mode="json")}
     description = json.dumps(facts if picked is None else facts | {"truncation": picked})

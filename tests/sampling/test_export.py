@@ -43,7 +43,7 @@ def test_an_export_gives_the_same_images_at_any_batch_size(tmp_path, name, suffi
     for batch in (1, 2, 7):
         labels = torch.rand(batch, 3, 5, 3 + batch) if name == "superres" else snapshot.prior.draw(batch, None)
         z = torch.randn(batch, *snapshot.generator.noise_shape(labels))
-        torch.testing.assert_close(exported(z, labels), snapshot.generator(z, labels), atol=1e-4, rtol=0)
+        torch.testing.assert_close(exported(z, labels), snapshot.generator(z, labels).clamp(-1, 1), atol=1e-4, rtol=0)
     assert list(out.parent.iterdir()) == [out]
     assert not any(str(folder).encode() in out.read_bytes() for folder in (REPOSITORY, tmp_path, sys.prefix))
 
