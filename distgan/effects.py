@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from distgan.config.data import DataSpec
+from distgan.config.data import DataSpec, Latents
 from distgan.config.loading import Origin, flatten
 from distgan.config.model import NetworkSettings
 from distgan.config.python_objects import provided
@@ -61,6 +61,21 @@ def idle_in_so_few_steps(settings: Settings) -> dict[str, str]:
     }
     late = {key: (name, step) for key, (name, step) in starts.items() if step and step >= train.steps}
     return {key: f"train.steps above {name}={step}" for key, (name, step) in late.items()}
+
+
+def refuse_in_latents(settings: Settings, latents: Latents) -> None:
+    if own_condition(settings.generator.architecture):
+        raise UserError("Super-resolution enlarges pixels, and this data has latents. Set data.latents=false.")
+    if settings.augment.dequantise:
+        raise UserError(
+            "augment.dequantise spreads grey levels, and latents have none: each is drawn afresh at every read. "
+            "Set augment.dequantise=false."
+        )
+    if settings.augment.flip and not latents.mirrored:
+        raise UserError(
+            "augment.flip needs the latents of the mirror images, and this set was packed with --no-flips. Set "
+            "augment.flip=false, or pack it again without."
+        )
 
 
 def object_to(idle: Mapping[str, str], settings: Settings, origin: Origin, before: Mapping[str, Any]) -> None:

@@ -11,8 +11,8 @@ from distgan.config.python_objects import PYTHON
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import write_json
-from distgan.data.shards.manifest import check_data_present
-from distgan.effects import idle_in_all, object_to
+from distgan.data.shards.manifest import check_data_present, latents_to_train_on
+from distgan.effects import idle_in_all, object_to, refuse_in_latents
 from distgan.launch import slurm, sweeps
 from distgan.runs import resuming
 from distgan.runs.claim import Claim
@@ -64,9 +64,14 @@ class Submission:
 
     def check_settings(self, scores: bool) -> None:
         """That what they name is there, and that each has an effect."""
-        for path, in_latents in {(str(settings.data.path), settings.data.latents) for settings in self.runs}:
-            if (manifest := check_data_present(path)) and manifest.spec.latents and in_latents is not False:
-                vae_of(manifest.spec.latents)  # a compute node may have no network
+        manifests, needed = {path: check_data_present(path) for path in {run.data.path for run in self.runs}}, []
+        for settings in self.runs:
+            manifest = manifests[settings.data.path]
+            if manifest and (latents := latents_to_train_on(manifest.spec, settings.data)):
+                refuse_in_latents(settings, latents)
+                needed.append(latents)
+        for latents in {each.checksum: each for each in needed}.values():
+            vae_of(latents)  # a compute node may have no network
         for reference in {settings.eval.reference for settings in self.runs}:
             if reference and not any(mark in reference for mark in ":*{") and not Path(reference).expanduser().exists():
                 raise UserError(f"eval.reference={reference} does not exist. Check the path.")

@@ -20,6 +20,7 @@ from tests.cluster.warm import fail, succeed
 from tests.data.making import numbered, write_tar
 from tests.data.servers import Files, serving
 from tests.helpers import run as run_command
+from tests.latents import latent_set
 
 
 @pytest.fixture
@@ -83,6 +84,14 @@ def test_another_run_is_refused_and_a_finished_one_is_not_queued(submit, run, le
     assert "generator.width: 4 before, 8 now" in fail(*submit("generator.width=8"), env={"PATH": tmp_path})
     assert "no steps left" in succeed(*submit(), env={"PATH": tmp_path})
     assert contents(run) == before
+
+
+def test_what_the_latents_cannot_give_is_refused_before_the_queue(submit, tmp_path):
+    latents = f"data.path={latent_set(tmp_path, flips=False)}"
+    assert "holds only pixels" in fail(*submit("data.latents=true", "--dry-run"))
+    assert "--no-flips" in fail(*submit(latents, "--dry-run"))
+    assert "cannot be fitted" in fail(*submit(latents, "augment.flip=false", "data.size=32", "--dry-run"))
+    assert "#SBATCH" in succeed(*submit(latents, "augment.flip=false", "--dry-run"))
 
 
 def test_a_sweep_queues_only_its_unfinished_runs(submit, run, left_alone):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from distgan.conditions import kind_of
-from distgan.config.data import Condition, DataSettings, DataSpec, Latents
+from distgan.config.data import Condition, DataSettings, DataSpec
 from distgan.core.errors import UserError, notify
 from distgan.data.images import survey
 from distgan.data.labels.columns import LabelChoice
@@ -15,7 +15,7 @@ from distgan.data.loading.prior import MAX_ROWS, ConditionPrior
 from distgan.data.loading.reader import Reader, is_compressed
 from distgan.data.remote.cache import Cache
 from distgan.data.remote.locations import shown
-from distgan.data.shards.manifest import given
+from distgan.data.shards.manifest import given, latents_to_train_on
 from distgan.data.shards.opening import check_sizes, open_shards, peek_at_shards, refuse_damage
 from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
@@ -82,7 +82,7 @@ def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:
         )
     stored = shards.manifest.spec
     size, channels = settings.size or stored.size, settings.channels or stored.channels
-    sizes, latents = list(shards.manifest.sizes), _latents(stored, settings)
+    sizes, latents = list(shards.manifest.sizes), latents_to_train_on(stored, settings)
     if sizes != [f"{size}x{size}"] or channels != stored.channels:
         tell(
             f"{shown(str(settings.path))} holds images of {sizes[0] if len(sizes) == 1 else 'mixed sizes'} with "
@@ -91,24 +91,6 @@ def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:
         )
     changes = {"size": size, "channels": channels, "condition": _condition(stored.condition, settings)}
     return Dataset(shards, stored.model_copy(update=changes | {"latents": latents}))
-
-
-def _latents(stored: DataSpec, settings: DataSettings) -> Latents | None:
-    place = shown(str(settings.path))
-    if settings.latents and not stored.latents:
-        raise UserError(
-            f"These settings train in latents (data.latents), and {place} holds only pixels. Encode them with "
-            f"`distgan pack {place} OUT --size {stored.size} --latents stabilityai/sd-vae-ft-ema`."
-        )
-    if settings.latents is False or not stored.latents:
-        return None
-    for name in ("size", "channels"):
-        if (asked := getattr(settings, name)) not in (None, held := getattr(stored, name)):
-            raise UserError(
-                f"data.{name}={asked}, but {place} holds latents of images with {name} {held}, which cannot be "
-                f"fitted. Set data.{name}={held}, or pack again with --{name} {asked}."
-            )
-    return stored.latents.model_copy(update={"scale": settings.latent_std})
 
 
 def _condition(stored: Condition, settings: DataSettings) -> Condition:

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
 from distgan.config.base import Section
-from distgan.config.data import DataSpec
+from distgan.config.data import DataSettings, DataSpec, Latents
 from distgan.core.errors import UserError
 from distgan.data.remote.locations import (
     LATENTS,
@@ -19,6 +19,7 @@ from distgan.data.remote.locations import (
     join,
     local_path,
     local_shards,
+    shown,
 )
 
 FORMAT = "distgan-shards"
@@ -124,3 +125,21 @@ def check_data_present(path: str | Path | None) -> Manifest | None:
     elif faults := local_faults(folder, manifest):
         raise UserError(faults[0])
     return manifest
+
+
+def latents_to_train_on(stored: DataSpec, settings: DataSettings) -> Latents | None:
+    place = shown(str(settings.path))
+    if settings.latents and not stored.latents:
+        raise UserError(
+            f"These settings train in latents (data.latents), and {place} holds only pixels. Encode them with "
+            f"`distgan pack {place} OUT --size {stored.size} --latents stabilityai/sd-vae-ft-ema`."
+        )
+    if settings.latents is False or not stored.latents:
+        return None
+    for name in ("size", "channels"):
+        if (asked := getattr(settings, name)) not in (None, held := getattr(stored, name)):
+            raise UserError(
+                f"data.{name}={asked}, but {place} holds latents of images with {name} {held}, which cannot be "
+                f"fitted. Set data.{name}={held}, or pack again with --{name} {asked}."
+            )
+    return stored.latents.model_copy(update={"scale": settings.latent_std})

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from distgan.config.data import DataSpec, Latents
+from distgan.config.data import DataSpec
 from distgan.config.loading import Origin, read_config
 from distgan.config.settings import Settings
-from distgan.core.errors import VERDICT_FILE, UserError, notify
+from distgan.core.errors import VERDICT_FILE, notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
-from distgan.effects import idle_in_so_few_steps, idle_settings, object_to
-from distgan.models.families import GENERATORS, TRUNKS, model_spec, own_condition
+from distgan.effects import idle_in_so_few_steps, idle_settings, object_to, refuse_in_latents
+from distgan.models.families import GENERATORS, TRUNKS, model_spec
 from distgan.models.families.resizing import laid_out
 from distgan.objectives.schedules import describe_burn_in
 from distgan.runs.sources import other_recipe
@@ -24,7 +24,7 @@ def review_settings(
 ) -> None:
     """`earlier` is the record of the run's last start."""
     if spec.latents:
-        _refuse_in_latents(settings, spec.latents)
+        refuse_in_latents(settings, spec.latents)
     idle, missed = idle_settings(settings), _missed_attention(settings, model_spec(settings, spec))
     here = idle_in_so_few_steps(settings) | idle_settings(settings, spec) | (_idle_reading(shards) if shards else {})
     here = {key: need for key, need in here.items() if key not in idle}
@@ -34,26 +34,11 @@ def review_settings(
     # One command may serve other data and longer runs too, as a file does.
     object_to(here, settings, replace(origin, typed=frozenset()), earlier.get("settings", {}))
     for key in () if earlier else sorted(missed.keys() - origin.given):
-        notify(f"warning: the preset's {key} is lost at this image size: it needs {missed[key]}.")
+        notify(f"warning: {key} is lost at this image size: it needs {missed[key]}.")
     if settings.train.init_from and not earlier:
         _name_other_recipe(origin.preset, settings.generator.architecture)
     if settings.burn_in.images:
         notify(describe_burn_in(settings))
-
-
-def _refuse_in_latents(settings: Settings, latents: Latents) -> None:
-    if own_condition(settings.generator.architecture):
-        raise UserError("Super-resolution enlarges pixels, and this data has latents. Set data.latents=false.")
-    if settings.augment.dequantise:
-        raise UserError(
-            "augment.dequantise spreads grey levels, and latents have none: each is drawn afresh at every read. "
-            "Set augment.dequantise=false."
-        )
-    if settings.augment.flip and not latents.mirrored:
-        raise UserError(
-            "augment.flip needs the latents of the mirror images, and this set was packed with --no-flips. Set "
-            "augment.flip=false, or pack it again without."
-        )
 
 
 def _name_other_recipe(preset: str | None, family: str) -> None:
