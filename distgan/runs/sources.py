@@ -1,5 +1,7 @@
 """The settings that a fine-tuning run takes from the model that it starts from."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from distgan.config.loading import dotted, flatten, preset_names, read_config, setting_fields
@@ -34,21 +36,28 @@ def fine_tuning_values(preset: Values, own: Values) -> Values:
 
     data = dotted({"data": stored.get("data")})
     side = dotted({"latents": data.get("data.latents")}).get("latents.size", data.get("data.size"))
+    size = _size_to_come(preset | own) or side
     usual, family = flatten(Settings()) | preset, (theirs | own).get(_FAMILY)
     is_the_presets = all(usual[key] == theirs.get(key) for key in (_FAMILY, "generator.width"))
     if _FAMILY in theirs and "discriminator.width" not in theirs and not is_the_presets:
-        theirs |= _matching_discriminator(theirs, side)
+        theirs |= _matching_discriminator(theirs, side if data.get("data.latents") else size)
     recipe = preset
     if family and (other := other_recipe(preset, str(family))):
         recipe = read_config(other).inherited
         preset = {key: value for key, value in preset.items() if not key.startswith(_SWAPPED)}
         preset |= {key: value for key, value in recipe.items() if key.startswith(_SWAPPED)}
     if family == "r3gan" and not data.get("data.latents"):
-        theirs |= _scaled_penalties(recipe, (preset | own).get("data.size") or side)
+        theirs |= _scaled_penalties(recipe, size)
     if stored and not run.checkpoint_folders() and "discriminator" not in str(stored.get("networks")):
         theirs["optim.g_warmup"] = G_WARMUP
     sizes = {key: theirs.get(key) or side for key in ("generator.base_size", "discriminator.base_size")}
     return preset | theirs | sizes
+
+
+def _size_to_come(values: Values) -> object:
+    """Of the images to train on, if a setting or a packed set on this machine tells it."""
+    manifest = read_object(Path(os.path.expanduser(str(values.get("data.path"))), "manifest.json"))
+    return values.get("data.size") or dotted({"spec": manifest.get("spec")}).get("spec.size")
 
 
 def suited_preset(family: str) -> str | None:

@@ -13,6 +13,7 @@ from distgan.snapshots.snapshot import load_snapshot, save_snapshot
 from distgan.training import refitting
 from distgan.training.networks import build_objective
 from distgan.training.outputs.checkpoint import Position, write_checkpoint
+from tests.cluster.runs import make_shards
 from tests.helpers import distgan
 from tests.networks import CPU, NARROW, advanced, make_trainer, spec_of
 
@@ -145,6 +146,8 @@ def test_a_source_brings_a_recipe_and_a_discriminator_that_suit_it(shared, tmp_p
     assert settings.loss == load_for_run("r3gan-cifar10").loss and settings.optim.d_lr == 0.5
     assert (settings.discriminator.architecture, settings.train.batch_size) == ("r3gan", 32)
     assert 100 < load_for_run("tiny", [f"train.init_from={tmp_path}/r3gan", "data.size=256"]).loss.r1 < 300
+    on_64 = [f"train.init_from={tmp_path}/r3gan", f"data.path={make_shards(tmp_path, size=64)}"]
+    assert load_for_run("tiny", on_64).loss.r1 == pytest.approx(16 * 0.05)
     import_checkpoint(shared / "peers/pretrained-biggan-deep-128", tmp_path / "deep")
     settings = load_for_run("r3gan-cifar10", [f"train.init_from={tmp_path}/deep"])
     assert (settings.loss.adversarial, settings.train.bn_group) == ("hinge", None)
