@@ -128,6 +128,7 @@ def test_a_plain_module_gets_fresh_statistics_and_keeps_its_frozen_weights(tmp_p
     "run, options, message",
     [
         ("run/snapshots", {}, "train.ema_widths"),
+        ("run/snapshots/8", {}, "a part of the run"),
         ("run", {"step": 3}, r"one of \[4, 8"),
         ("run", {"widths": [0.1, 0.3]}, "from 0.001 to 0.28"),
         ("run", {"settings": ["optim.g_lr=1"]}, "no effect"),

@@ -47,6 +47,8 @@ class StoredAverages:
     def __init__(self, run: RunFolder, step: int | None, runtime: Runtime, module: nn.Module | None = None) -> None:
         self.run, self.runtime, self.module = run, runtime, module
         files = run.average_files()
+        if not files and (whole := RunFolder(run.root.absolute().parent.parent)).average_files():
+            raise UserError(f"'{run.root}' is a part of the run '{whole.root}', which holds the averages. Name that.")
         if not files:
             raise UserError(
                 f"'{run.root}' holds no power-function averages. Name the folder of a run that has stored some, which "
