@@ -19,7 +19,7 @@ from tqdm import tqdm
 from distgan.config.evaluation import EvalSettings
 from distgan.config.metrics import needs_of
 from distgan.core.errors import PassingFault, UserError
-from distgan.core.files import atomic, cache_root, locked, sha256_of
+from distgan.core.files import atomic, cache_root, locked, sha256_of, weights_cache
 from distgan.core.pretrained import dinov2_folder
 from distgan.core.waits import waiting_for
 from distgan.evaluation.options import Options
@@ -69,7 +69,7 @@ def find_inception() -> Weights:
         if not path.stat().st_size or (is_archive and not zipfile.is_zipfile(path)):
             raise damaged_inception(path)
         return Weights(path, sha256_of(path))
-    path = cache_root() / "weights" / INCEPTION_URL.rpartition("/")[2]
+    path = weights_cache() / INCEPTION_URL.rpartition("/")[2]
     _download_once(INCEPTION_URL, path, lambda file: sha256_of(file) == INCEPTION_SHA256, GET_INCEPTION)
     if sha256_of(path) != INCEPTION_SHA256:
         raise UserError(f"The Inception weights '{path}' are truncated or damaged. Delete them to download them again.")

@@ -20,6 +20,10 @@ _HIDING = f"{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{8}}-"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def weights_cache() -> Path:
+    return cache_root() / "weights"
+
+
 def cache_root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "distgan"
     return Path(os.environ.get("DISTGAN_CACHE") or default).expanduser()

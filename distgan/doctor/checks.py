@@ -19,7 +19,7 @@ import torch
 from distgan.config.batches import plan_batches
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, first_line
-from distgan.core.files import cache_root, nearest_existing
+from distgan.core.files import cache_root, nearest_existing, weights_cache
 from distgan.core.waits import repeating
 from distgan.doctor.layers import layer_errors, tolerance
 from distgan.runtime.precision import choose_precision
@@ -116,7 +116,7 @@ def storage(settings: Settings, runtime: Runtime) -> Finding:
 def weights(settings: Settings, runtime: Runtime) -> Finding:
     from distgan.evaluation import downloads as known
 
-    cached = cache_root() / "weights" / known.INCEPTION_URL.rpartition("/")[2]
+    cached = weights_cache() / known.INCEPTION_URL.rpartition("/")[2]
     if not (os.environ.get(known.INCEPTION_VARIABLE) or cached.exists()):
         without = f"With no network here: {known.GET_INCEPTION}"
         return Finding("note", f"Inception's weights are not here yet; the first score downloads them. {without}")

@@ -27,6 +27,7 @@ from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import check_writable
+from distgan.core.pretrained import alignment_checksum
 from distgan.runs.folder import RunFolder, numbered, read_object
 from distgan.runs.ledger import Ledger
 from distgan.runs.sources import RECIPE, fine_tuning_values
@@ -40,6 +41,7 @@ FREE = (
 )
 # `RECIPE`, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
 EDITED = "the code of "
+TEACHER = "loss.alignment_network"
 LOCATIONS = ("data.path", "eval.reference")  # a URL may hold a token, so these stay out of logs and checkpoints
 CONFIG_HEADER = "# The settings of this run, as distgan resolved them. `distgan train` takes this file.\n"
 ORIGIN_MARK = "# origin: "
@@ -143,6 +145,10 @@ def settings_for_folder(settings: Settings, origin: Origin) -> Settings:
     changes = differences(without_credentials_in(earlier["settings"]), recorded_settings(settings))
     for key in differences(earlier.get("code", {}), code_digests(settings)).keys() - changes.keys():
         changes[f"{EDITED}{key}"] = f"{plugin_names(settings)[key]}, or what it imports, has been edited"
+    if earlier.get("teacher") and settings.loss.alignment:  # it is known by its weights, as the data is
+        changes.pop(TEACHER, None)
+        if alignment_checksum(settings.loss.alignment_network) != earlier["teacher"]:
+            changes[TEACHER] = f"the weights in '{settings.loss.alignment_network}' are not those of the last start"
     bound = [key for key in changes if not key.startswith(FREE)]
     fixed = [key for key in bound if not key.startswith((*RECIPE, EDITED))]
     checkpoint = max(folder.checkpoint_folders(), default=None)

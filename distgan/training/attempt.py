@@ -21,8 +21,10 @@ from distgan.config.plugin_code import code_digests
 from distgan.config.settings import Settings
 from distgan.core.credentials import without_credentials
 from distgan.core.errors import UserError, first_line, forbid_requeue, notify
+from distgan.core.pretrained import alignment_checksum
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
+from distgan.models.families import TRUNKS, Trait
 from distgan.runs import resuming
 from distgan.runs.claim import Claim
 from distgan.runs.folder import append_record
@@ -170,6 +172,8 @@ class Attempt:
 
     def _describe(self, choices: dict[str, Any]) -> dict[str, Any]:
         packages = {name: metadata.version(name) for name in ("distgan", "accelerate")}
+        loss = self.settings.loss
+        aligned = loss.alignment and TRUNKS.has(self.settings.discriminator.architecture, Trait.TOKENS)
         return {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "step": self.step,
@@ -184,6 +188,7 @@ class Attempt:
             "latents": self.dataset.spec.model_dump(mode="json").get("latents"),
             "choices": choices,
             "code": self._code,
+            "teacher": alignment_checksum(loss.alignment_network) if aligned else None,
             "source": source_fingerprint(self.settings) if not self.step else None,
             "settings": resuming.recorded_settings(self._asked),
         }

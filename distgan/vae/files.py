@@ -1,5 +1,6 @@
 """Finding a VAE's two files, in a folder or on the Hugging Face Hub, and telling one VAE from another."""
 
+import functools
 import hashlib
 import importlib.util
 import json
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from distgan.config.data import Latents
 from distgan.core.errors import PassingFault, UserError
-from distgan.core.files import sha256_of
+from distgan.core.files import sha256_of, weights_cache
 from distgan.core.hub import answers
 from distgan.core.waits import waiting_for
 
@@ -73,30 +74,29 @@ def _checksum(folder: Path) -> str:
 
 @waiting_for("outside")
 def _from_hub(repository: str, revision: str | None) -> tuple[Path, str]:
-    """The folder, and its commit."""
+    """The folder, and its commit. Downloads go to distgan's cache, which a job can see; the Hub's own comes last."""
     from huggingface_hub import hf_hub_download
 
     cause = "it is another kind of model"
 
-    def fetch(cached: bool) -> tuple[Path, str] | None:
+    def fetch(cache: Path | None, cached: bool) -> tuple[Path, str] | None:
         nonlocal cause
+        download = functools.partial(hf_hub_download, repository, cache_dir=cache, local_files_only=cached)
         for place in _PLACES:
             try:
-                folder = Path(
-                    hf_hub_download(repository, place + CONFIG, revision=revision, local_files_only=cached)
-                ).parent
+                folder = Path(download(place + CONFIG, revision=revision)).parent
                 commit = (folder.parent if place else folder).name
                 if class_in(folder):
-                    hf_hub_download(repository, place + WEIGHTS, revision=commit, local_files_only=cached)
+                    download(place + WEIGHTS, revision=commit)
                     return folder, commit
             except Exception as error:  # the Hub's client raises its own, its HTTP library's and built-in errors
-                cause = type(error).__name__
+                cause = type(error).__name__ if cache else cause
         return None
 
-    if re.fullmatch("[0-9a-f]{40}", revision or "") and (found := fetch(cached=True)):
+    if re.fullmatch("[0-9a-f]{40}", revision or "") and (found := fetch(weights_cache(), cached=True)):
         return found
     online = answers(repository, CONFIG)
-    if found := fetch(cached=not online):
+    if found := fetch(weights_cache(), cached=not online) or fetch(None, cached=True):
         return found
     if online:
         raise UserError(

@@ -2,17 +2,22 @@
 
 import copy
 import importlib.util
+import shutil
+import sys
 from collections import defaultdict
 
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.objectives.terms import Labelled
 from distgan.training.networks import describe
+from tests.cluster.warm import fail, succeed
+from tests.helpers import run
 from tests.latents import latent_spec
 from tests.networks import advanced, batch_for, float64, make_trainer, spec_of
 from tests.training.plain import D, seeded
@@ -120,6 +125,34 @@ def test_the_mlp_trains_and_resumes_and_the_teacher_is_not_stored(aligned):
     resumed = shrunk(*aligned, recorded=first.choices)
     resumed.load_state(state, first.step)
     assert_close(advanced(resumed).state(), advanced(first).state(), rtol=0, atol=0)
+
+
+def test_a_resume_knows_the_teacher_by_its_weights(aligned, shards, tmp_path):
+    def train(teacher, steps):
+        words = (*SHRUNK, "data.latents=false", f"data.path={shards}", f"run.dir={tmp_path}/run", "loss.alignment=1")
+        return "train", "latent-imagenet256", *words, f"loss.alignment_network={teacher}", f"train.steps={steps}"
+
+    first = aligned[1].partition("=")[2]
+    succeed(*train(first, 1))
+    moved = shutil.copytree(first, tmp_path / "moved")
+    assert "Resuming" in succeed(*train(moved, 2))
+    save_file(
+        {name: -value for name, value in load_file(moved / "model.safetensors").items()}, moved / "model.safetensors"
+    )
+    assert "are not those of the last start" in fail(*train(moved, 3))
+
+
+def test_a_teacher_that_cannot_be_downloaded_is_named_or_found_in_the_hub_s_cache(tmp_path):
+    def folder_of(name, ok):
+        script = f"from distgan.core.pretrained import alignment_folder as f; print(f('{name}'))"
+        return run([sys.executable, "-c", script], {"HF_HUB_OFFLINE": 1, "HF_HUB_CACHE": tmp_path}, ok=ok)
+
+    assert "hf download ada/dino " in folder_of("ada/dino", ok=False).stderr
+    assert "neither a folder" in folder_of("dinoo", ok=False).stderr
+    for name in ("refs/main", "snapshots/abc/config.json", "snapshots/abc/model.safetensors"):
+        (path := tmp_path / "models--ada--dino" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("abc")
+    assert folder_of("ada/dino", ok=True).stdout.strip() == str(path.parent)
 
 
 def test_a_missing_teacher_stops_a_start_and_no_dry_run(tmp_path, monkeypatch):

@@ -131,7 +131,8 @@ for name in sys.argv[1:]:
 
 def test_a_hub_name_gives_its_commit_which_then_needs_no_network(vae, tmp_path):
     def lines(address, *names):
-        hub = {"HF_ENDPOINT": address, "HF_HUB_CACHE": tmp_path, "NO_PROXY": "127.0.0.1", "HF_HUB_OFFLINE": 0}
+        hub = {"HF_ENDPOINT": address, "NO_PROXY": "127.0.0.1", "HF_HUB_OFFLINE": 0}
+        hub |= {"DISTGAN_CACHE": tmp_path / "ours", "HF_HUB_CACHE": tmp_path / "theirs"}
         return run([sys.executable, "-c", SCRIPT, *names], hub | {"HF_HUB_ETAG_TIMEOUT": 1_500_000_000}).stdout
 
     expected = f"ada/pipeline {COMMIT} {find_vae(str(vae)).checksum}"
@@ -140,3 +141,5 @@ def test_a_hub_name_gives_its_commit_which_then_needs_no_network(vae, tmp_path):
     assert found == expected and missing.startswith("UserError 'ada/other' is no folder")
     found, missing = lines(f"http://127.0.0.1:{free_port()}", f"ada/pipeline@{COMMIT}", "ada/third").splitlines()
     assert found == expected and missing.startswith("PassingFault") and "hf download ada/third" in missing
+    (tmp_path / "ours/weights").rename(tmp_path / "theirs")
+    assert lines(f"http://127.0.0.1:{free_port()}", "ada/pipeline@v1").strip() == expected
