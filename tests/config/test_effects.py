@@ -234,7 +234,7 @@ def test_a_file_gets_a_warning_and_a_run_that_had_the_setting_goes_on(tmp_path, 
 @pytest.mark.parametrize("size, losers", [(32, ["discriminator", "generator"]), (64, ["discriminator"]), (128, [])])
 def test_attention_that_a_smaller_size_loses_is_named(size, losers, capsys):
     review("biggan-imagenet128", f"data.size={size}", size=size)
-    assert [line.split()[3].partition(".")[0] for line in capsys.readouterr().err.splitlines()] == losers
+    assert [line.split()[1].partition(".")[0] for line in capsys.readouterr().err.splitlines()] == losers
 
 
 @pytest.mark.parametrize("preset", preset_names())
