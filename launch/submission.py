@@ -64,14 +64,14 @@ class Submission:
 
     def check_settings(self, scores: bool) -> None:
         """That what they name is there, and that each has an effect."""
-        manifests, needed = {path: check_data_present(path) for path in {run.data.path for run in self.runs}}, []
-        for settings in self.runs:
-            manifest = manifests[settings.data.path]
-            if manifest and (latents := latents_to_train_on(manifest.spec, settings.data)):
-                refuse_in_latents(settings, latents)
-                needed.append(latents)
-        for latents in {each.checksum: each for each in needed}.values():
-            vae_of(latents)  # a compute node may have no network
+        for path in {settings.data.path for settings in self.runs}:
+            manifest, needed = check_data_present(path), None
+            for settings in (each for each in self.runs if each.data.path == path):
+                if manifest and (latents := latents_to_train_on(manifest.spec, settings.data)):
+                    refuse_in_latents(settings, latents)
+                    needed = latents
+            if needed:
+                vae_of(needed)  # a compute node may have no network
         for reference in {settings.eval.reference for settings in self.runs}:
             if reference and not any(mark in reference for mark in ":*{") and not Path(reference).expanduser().exists():
                 raise UserError(f"eval.reference={reference} does not exist. Check the path.")

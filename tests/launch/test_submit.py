@@ -94,6 +94,13 @@ def test_what_the_latents_cannot_give_is_refused_before_the_queue(submit, tmp_pa
     assert "#SBATCH" in succeed(*submit(latents, "augment.flip=false", "--dry-run"))
 
 
+@pytest.mark.parametrize("lost", "ab")
+def test_a_sweep_finds_the_vae_of_each_set(submit, tmp_path, lost):
+    paths = ",".join(str(latent_set(tmp_path / name)) for name in "ab")
+    shutil.rmtree(tmp_path / lost / "vae")
+    assert "There is no folder" in fail(*submit("--sweep", f"data.path={paths}", "--dry-run"))
+
+
 def test_a_sweep_queues_only_its_unfinished_runs(submit, run, left_alone):
     shutil.copytree(left_alone, run / "run.seed-0")
     script = succeed(*submit("--sweep", "run.seed=0..2", "--dry-run"))
