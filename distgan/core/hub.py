@@ -3,6 +3,7 @@
 import os
 import sys
 
+REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"  # OWNER/NAME, to be matched with re.ASCII
 _LONGEST_SECONDS = 10**6  # the client's sockets count milliseconds in 32 bits
 
 

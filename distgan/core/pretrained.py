@@ -7,6 +7,7 @@ from pathlib import Path
 
 from distgan.core.errors import PassingFault, UserError
 from distgan.core.files import sha256_of, weights_cache
+from distgan.core.hub import REPOSITORY
 from distgan.core.waits import waiting_for
 
 DINOV2_FILES = ("config.json", "model.safetensors")
@@ -26,7 +27,7 @@ def model_folder(model: str, files: Sequence[str], remedy: str) -> Path:
 
 
 def is_hub_name(model: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model, re.ASCII))
+    return bool(re.fullmatch(REPOSITORY, model, re.ASCII))
 
 
 @waiting_for("outside")

@@ -6,10 +6,10 @@ from os import PathLike
 from pathlib import Path
 
 from distgan.core.errors import PassingFault, UserError
-from distgan.core.hub import answers
+from distgan.core.hub import REPOSITORY, answers
 from distgan.core.waits import waiting_for
 
-_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+_NAME = re.compile(rf"{REPOSITORY}(@[\w./-]+)?", re.ASCII)
 
 
 def name_in(model: str | PathLike[str]) -> str | None:

@@ -13,13 +13,13 @@ from typing import NamedTuple
 from distgan.config.data import Latents
 from distgan.core.errors import PassingFault, UserError
 from distgan.core.files import sha256_of, weights_cache
-from distgan.core.hub import answers
+from distgan.core.hub import REPOSITORY, answers
 from distgan.core.waits import waiting_for
 
 VARIABLE = "DISTGAN_VAE"
 CONFIG, WEIGHTS = "config.json", "diffusion_pytorch_model.safetensors"
 _PLACES = ("", "vae/")  # a repository of its own, or a whole pipeline's
-_HUB_NAME = re.compile(r"(?:hf:/*)?(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
+_HUB_NAME = re.compile(rf"(?:hf:/*)?({REPOSITORY})(?:@([\w./-]+))?", re.ASCII)
 _EXPECTED = f"A VAE is a diffusers model with a {CONFIG} and a {WEIGHTS}, such as stabilityai/sd-vae-ft-ema."
 
 
