@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ def train(
     d_optimizer, g_optimizer: a function from the parameters to an optimiser, or to it and its scheduler.
     callbacks: the main rank calls each with the step and the metrics, at each line of the log.
     """
+    began = time.monotonic()
     objects = {"generator.architecture": generator, "optim.d_optimizer": d_optimizer, "optim.g_optimizer": g_optimizer}
     given = dotted(settings or {}) | _set(objects | _discriminator_settings(discriminator) | {"run.dir": run_dir})
     taken: set[str] = set()
@@ -101,12 +103,12 @@ def train(
             values["data.path"] = runtime.on_main(lambda: as_shards(data, asked.data, folder.data))
     asked = load_for_run(config, values)
     with random_state_kept(runtime.device), _handed_back(asked):
-        return Run(folder.root, run_training(asked, find_origin(config, values), callbacks))
+        return Run(folder.root, run_training(asked, find_origin(config, values), began, callbacks))
 
 
-def run_training(settings: Settings, origin: Origin, callbacks: Sequence[Callback] = ()) -> str:
+def run_training(settings: Settings, origin: Origin, began: float, callbacks: Sequence[Callback] = ()) -> str:
     """What `train` and `distgan train` share."""
-    return loop.train(settings, origin, _monitor, callbacks)
+    return loop.train(settings, origin, _monitor, callbacks, began)
 
 
 def load_generator(path: Place, generator: nn.Module | None = None, truncation: float | None = None) -> nn.Module:

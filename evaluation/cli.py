@@ -42,6 +42,7 @@ def score(
     all_snapshots: Annotated[
         bool, Option("--all-snapshots", help="Score each snapshot of a run into RUN/eval, skipping those done.")
     ] = False,
+    best: Annotated[bool, Option("--best", help="Take the run's best-scored snapshot, not its newest.")] = False,
     device: Device = None,
     **given: Any,
 ) -> None:
@@ -49,17 +50,21 @@ def score(
     options = _options(given)
     if all_snapshots and options.picture:
         raise UserError("--picture names one file, and --all-snapshots draws one for each in RUN/eval. Leave it out.")
+    if all_snapshots and best:
+        raise UserError("--best takes one snapshot, and --all-snapshots each. Leave one of them out.")
     if json and str(json) != "-":
         _check_result_file(json)
 
     from distgan.evaluation.monitor import score_snapshots, scorer_for
     from distgan.evaluation.scorer import join_ranks
     from distgan.evaluation.tables import describe, describe_history
+    from distgan.runs.scores import best_snapshot
 
     runtime = join_ranks(device)
+    target = runtime.on_main(lambda: best_snapshot(generated)) if best else generated
     scorer = scorer_for(generated, real, options, runtime)
     beside = (json or Path()).parent / "memorisation-grid.png"
-    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(generated, beside)
+    result: Any = score_snapshots(generated, scorer) if all_snapshots else scorer(target, beside)
     if not runtime.is_main:
         return
     if str(json) == "-":

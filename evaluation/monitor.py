@@ -39,7 +39,9 @@ class Monitor:
         if both := self._scorer.options.asked.keys() & {*settings.loss.d_terms, *settings.loss.g_terms}:
             raise UserError(f"A metric and a loss term would both be logged as '{min(both)}'. Rename one of them.")
         with torch.random.fork_rng(devices=[]):
-            self._scorer.prepare(_untrained_snapshot(settings))
+            comparison = self._scorer.prepare(_untrained_snapshot(settings))
+            if settings.train.minutes:  # so that the first score takes as long as the later ones
+                self._scorer.read_reference(comparison)
 
     def __call__(self, snapshot: Path) -> dict[str, float]:
         device = self._runtime.device

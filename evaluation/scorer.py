@@ -50,12 +50,11 @@ class Scorer:
     def __call__(self, target: Any, picture: Path | None = None) -> dict[str, Any]:
         """The option `picture` goes before this one."""
         comparison = self.prepare(target)
-        generated, real, metrics = comparison.generated, self.real, comparison.metrics
+        generated, metrics = comparison.generated, comparison.metrics
         comparison.picture = Path(self.options.picture) if self.options.picture else picture
         if comparison.picture and "memorisation" in metrics:
             check_output_file(comparison.picture, "--picture", _PICTURES)
-        if (needs := needs_of(metrics, real=True)) != self._real_needs:
-            real.statistics, self._real_needs = self._statistics_of(real, needs), needs
+        self.read_reference(comparison)
         generated.statistics = self._statistics_of(generated, needs_of(metrics))
         return self.runtime.on_main(lambda: comparison.result(self._method(generated)))
 
@@ -70,6 +69,10 @@ class Scorer:
             self._preprocessing, self._real_needs = preprocessing, None
         generated.images = generated.read(preprocessing, options.count, real)
         return Comparison(generated, real, preprocessing, self.extractors)
+
+    def read_reference(self, comparison: Comparison) -> None:
+        if (needs := needs_of(comparison.metrics, real=True)) != self._real_needs:
+            self.real.statistics, self._real_needs = self._statistics_of(self.real, needs), needs
 
     def identity(self, generated_fingerprint: str | None) -> str:
         """Equal for two results whose common built-in metrics are the same numbers."""

@@ -90,7 +90,8 @@ class Submission:
 
     def queue_training(self, script: str) -> slurm.Queued:
         for index in self.todo:
-            resuming.write_config(self.runs[index], self._origin)
+            settings, begun = self.runs[index], bool(self.folders[index].checkpoint_folders())
+            resuming.write_config(settings, self._origin, settled=begun or not self._origin.goes_by_time(settings))
         queued = self._queue("train", script)
         for index in self.todo:
             own = queued._replace(id=f"{queued.id}_{index}") if self.is_sweep else queued

@@ -35,6 +35,8 @@ class Entry:
         if any(word.startswith(("run.dir=", "run.seed=")) for word in words):
             raise UserError("run.dir and run.seed follow from --out and --seeds. Leave them out.")
         settings, self.origin = load_for_run(config, words), find_origin(config, words)
+        if settings.train.minutes:
+            raise UserError("These runs are compared at equal steps, so `auto` and train.minutes do not serve here.")
         self.name, self.settings = name, with_values(settings, {"eval.every": every(settings)})
 
     def runs(self, folder: Path, seeds: int) -> Iterator[tuple[RunFolder, Settings]]:

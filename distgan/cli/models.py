@@ -6,10 +6,13 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from distgan.runs.scores import best_snapshot
+
 Model = Annotated[str, Argument(help="A run (its newest snapshot), a snapshot folder or a Hugging Face Hub name.")]
 Statistics = Annotated[
     float | None, Option(help="For DeepMind's BigGAN-deep: the truncation, up to 1, whose BN statistics to use.")
 ]
+Best = Annotated[bool, Option("--best", help="Take the run's best-scored snapshot, not its newest.")]
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
@@ -41,15 +44,17 @@ def sample(
     ] = None,
     precision: Annotated[Precision, Option(help="auto is 16 bits on CUDA and fp32 elsewhere.")] = "auto",
     compile: Annotated[bool, Option("--compile", help="Compile the generator first; pays on large sets.")] = False,
+    best: Best = False,
 ) -> None:
     """Make images: a grid, a strip, an animation, or a set to score."""
     from distgan.runtime.ranks import start_runtime
     from distgan.runtime.tuning import tune_device
     from distgan.sampling.request import SampleRequest, write_samples
 
-    context.params.update(out=out.expanduser(), classes=classes or (), values=values or ())
-    request = SampleRequest(**context.params)
     runtime = start_runtime()
+    model = runtime.on_main(lambda: best_snapshot(model)) if context.params.pop("best") else model
+    context.params.update(model=model, out=out.expanduser(), classes=classes or (), values=values or ())
+    request = SampleRequest(**context.params)
     if runtime.device.type == "cpu":  # on CUDA, a search for the fastest kernels would change bits from run to run
         tune_device(runtime.device)
     made = write_samples(request, runtime)
@@ -96,8 +101,9 @@ def export(
     model: Model,
     out: Annotated[Path, Argument(help="An .onnx or .pt2 file, or a new folder.")],
     truncation: Statistics = None,
+    best: Best = False,
 ) -> None:
     """Write the generator as ONNX, as a torch.export program, or as a snapshot without real labels."""
     from distgan.sampling.exporting import export_generator
 
-    typer.echo(export_generator(model, out, truncation))
+    typer.echo(export_generator(best_snapshot(model) if best else model, out, truncation))

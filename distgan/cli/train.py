@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,6 +30,7 @@ def train(
     from distgan.runs import resuming
     from distgan.runs.claim import ending_with_launcher
 
+    began = time.monotonic()
     with ending_with_launcher():
         with no_requeue_on(UserError, "refused"):  # the plainest mistakes come before torch, which loads for seconds
             settings = resuming.load_for_run(config, overrides or ())
@@ -41,7 +43,7 @@ def train(
 
         from distgan.api import run_training
 
-        run_training(settings, origin)
+        run_training(settings, origin, began)
 
 
 def _describe(settings: Settings, origin: Origin) -> None:

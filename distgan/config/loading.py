@@ -19,6 +19,8 @@ from pydantic_core import to_jsonable_python
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
 
+AUTO = "auto"
+
 Overrides = Sequence[str] | Mapping[str, Any]
 """KEY=VALUE words, or Python values by dotted key."""
 
@@ -31,6 +33,11 @@ class Origin:
     given: frozenset[str]
     typed: frozenset[str]
     """Those of `given` that are overrides."""
+
+    def goes_by_time(self, settings: Settings) -> bool:
+        """Steps that the user set go before minutes, unless only the minutes are on the command line."""
+        steps_win = "train.steps" in (self.typed if "train.minutes" in self.typed else self.given)
+        return bool(settings.train.minutes) and not steps_win
 
 
 @dataclass(frozen=True)

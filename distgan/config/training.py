@@ -18,6 +18,8 @@ Part = Literal["color", "translation", "cutout", "geometry", "mirror", "ada", "a
 class TrainSettings(Section):
     steps: PositiveInt = 100_000
     """Generator steps."""
+    minutes: float | None = Field(None, gt=0, le=10**6)
+    """The time for the whole command. The run times its first steps, and records the `train.steps` that fit."""
     batch_size: int = Field(64, ge=1, le=2**18)
     """Real images in each D step, over all ranks and accumulation; at most 262,144."""
     g_batch_multiple: PositiveInt = 1

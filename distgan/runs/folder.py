@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from distgan.core.errors import UserError
-from distgan.core.files import naming
+from distgan.core.files import naming, write_text
 
 NUMBER = "0|[1-9][0-9]*"
 
@@ -127,6 +127,11 @@ def read_records(path: Path) -> Iterator[dict[str, Any]]:
 def append_record(path: Path, record: dict[str, Any]) -> None:
     with naming(path), path.open("a", encoding="utf-8") as log:
         log.write(json.dumps(record, allow_nan=False) + "\n")
+
+
+def amend_last_record(path: Path, record: dict[str, Any]) -> None:
+    records = [*list(read_records(path))[:-1], record]
+    write_text(path, "".join(json.dumps(each, allow_nan=False) + "\n" for each in records))
 
 
 def newest_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -34,7 +34,7 @@ def rewind(folder: RunFolder, step: int, keep_later: bool) -> Path | None:
     """Take out what the run wrote after `step`. With `keep_later` it moves to the folder returned."""
     refuge = folder.abandoned / str(max(numbered(folder.abandoned), default=0) + 1) if keep_later else None
     ledger = Ledger(folder)
-    remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}")
+    remove_partials(folder.root, f"{folder.status.name}|{folder.config.name}|{folder.attempts.name}")
     remove_partials(folder.frozen, ".*")
     for parent in (folder.checkpoints, folder.snapshots, folder.averages, folder.samples):
         remove_partials(parent, rf"({NUMBER})(\.png|\.safetensors)?")

@@ -9,6 +9,7 @@ from typing import Any
 
 from distgan.config.data import READING_KEYS
 from distgan.config.loading import (
+    AUTO,
     Origin,
     Overrides,
     dotted,
@@ -37,7 +38,7 @@ FREE = (
     *("checkpoint.", "snapshot.", "log.", "eval."),
     *(f"data.{key}" for key in (*READING_KEYS, "size", "channels", "classes", "condition", "label")),
     *("run.dir", "run.precision", "run.execution", "run.deterministic", "run.hang_minutes"),
-    *("train.steps", "train.micro_batch", "train.recompute", "train.max_loss"),
+    *("train.steps", "train.minutes", "train.micro_batch", "train.recompute", "train.max_loss"),
 )
 # `RECIPE`, and the code of plug-ins, may change after a rollback or a divergence. All others make another run.
 EDITED = "the code of "
@@ -66,7 +67,8 @@ def find_origin(config: str | Path, overrides: Overrides = ()) -> Origin:
     """Of a config that `load_for_run` has accepted."""
     keys = dotted(overrides) if isinstance(overrides, Mapping) else (word.partition("=")[0] for word in overrides)
     file, typed = read_config(str(config)), frozenset(map(setting_of, keys))
-    return Origin(_stored_preset(Path(config)) or file.preset, typed | set(map(setting_of, file.own)), typed)
+    given = _stored_origin(Path(config)).get("given", map(setting_of, file.own))
+    return Origin(_stored_preset(Path(config)) or file.preset, typed | set(given), typed)
 
 
 def run_folder_of(settings: Settings) -> RunFolder:
@@ -97,11 +99,16 @@ def recorded_settings(settings: Settings) -> dict[str, Any]:
     return without_credentials_in({key: value for key, value in flatten(settings).items() if key not in LOCATIONS})
 
 
-def write_config(settings: Settings, origin: Origin) -> None:
-    """A config.yaml that the user wrote or edited stays, under another name."""
+def write_config(settings: Settings, origin: Origin, settled: bool = True) -> None:
+    """A config.yaml that the user wrote or edited stays, under another name.
+
+    Until the run has settled what it chooses itself, the file also says which of its values the user gave.
+    """
     folder = run_folder_of(settings)
-    preset = origin.preset or _stored_preset(folder.config)
-    text = f"{CONFIG_HEADER}{to_yaml(settings)}{ORIGIN_MARK}{json.dumps({'preset': preset})}\n"
+    mark: dict[str, Any] = {"preset": origin.preset or _stored_preset(folder.config)}
+    if not settled:
+        mark["given"] = sorted(origin.given - ({"train.steps"} if origin.goes_by_time(settings) else set()))
+    text = f"{CONFIG_HEADER}{to_yaml(settings)}{ORIGIN_MARK}{json.dumps(mark)}\n"
     if not (folder.config.exists() and folder.config.read_bytes() == text.encode()):
         Ledger(folder).write_text(folder.config, text)
 
@@ -181,20 +188,36 @@ def _inherit(settings: Settings, origin: Origin, before: dict[str, Any], folder:
             before = before | {key: stored[key] for key in (*LOCATIONS, *whole)}
     same_recipe = origin.preset == _stored_preset(folder.config)
     unsaid = differences(before, flatten(settings)).keys() - origin.given - {"run.dir"}
-    kept = sorted(key for key in unsaid if same_recipe or key.startswith(FREE))
-    if kept:
-        notify(f"The run keeps its {', '.join(kept)}, which this command does not set.")
-    return with_values(settings, {key: before[key] for key in kept})
+    kept = {key: before[key] for key in sorted(unsaid) if same_recipe or key.startswith(FREE)}
+    settings = with_values(settings, kept)
+    timed = _timed_values(settings, before, folder) if origin.goes_by_time(settings) else {}
+    if (news := [key for key in kept if key not in timed]) and origin.preset != AUTO:
+        notify(f"The run keeps its {', '.join(news)}, which this command does not set.")
+    return with_values(settings, timed)
+
+
+def _timed_values(settings: Settings, before: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
+    """What an earlier start made of its minutes. Other minutes take as many more or fewer steps."""
+    if not folder.checkpoint_folders():
+        return {}
+    if not before.get("train.minutes"):
+        raise UserError(f"The run in {folder.root} counts steps, not minutes. To train it longer, raise train.steps.")
+    steps = round(before["train.steps"] * settings.train.minutes / before["train.minutes"])
+    return {"train.steps": max(steps, *folder.checkpoint_folders()), "optim.decay_start": before["optim.decay_start"]}
 
 
 def _is_resolved(config: Path) -> bool:
     return config.is_file() and config.read_bytes().startswith(CONFIG_HEADER.encode())
 
 
-def _stored_preset(config: Path) -> str | None:
+def _stored_origin(config: Path) -> dict[str, Any]:
     lines = config.read_bytes().splitlines() if _is_resolved(config) else []
     mark = ORIGIN_MARK.encode()
-    return next((json.loads(line.removeprefix(mark))["preset"] for line in lines if line.startswith(mark)), None)
+    return next((json.loads(line.removeprefix(mark)) for line in lines if line.startswith(mark)), {})
+
+
+def _stored_preset(config: Path) -> str | None:
+    return _stored_origin(config).get("preset")
 
 
 def _refuse_foreign_files(folder: RunFolder, settings: Settings) -> None:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from distgan.config.metrics import ALL, METRICS
+from distgan.core.errors import UserError, notify
 from distgan.runs.folder import RunFolder, read_object
 
 Result = dict[str, Any]
@@ -43,11 +44,40 @@ def rank(result: Result, scores: Mapping[str, Any]) -> tuple[str, float]:
 
 def best_scored_steps(folder: RunFolder) -> set[int]:
     """For each way of scoring, the best snapshot by the first metric that was asked for."""
-    best: dict[str, tuple[float, int]] = {}
+    return {ranking[0].step for ranking in _rankings(folder)}
+
+
+def best_snapshot(run: str) -> str:
+    """What `--best` means. Of several ways of scoring, the one that compares the most snapshots decides."""
+    folder = RunFolder(run)
+    if not (snapshots := folder.snapshot_folders()):
+        raise UserError(f"--best chooses among the snapshots of a run, and '{run}' has none. Name a run.dir.")
+    if ranking := max(_rankings(folder), key=lambda each: (len(each), each[0].step), default=None):
+        _, step, metric, score = ranking[0]
+        news = f"Of {len(ranking)} scored snapshot(s), step {step} is the best, with {metric} {score:.4g}."
+    else:
+        step = max(snapshots)
+        news = f"No snapshot has a score, so --best takes the newest, of step {step}. `eval --all-snapshots` ranks all."
+    notify(news)
+    return str(snapshots[step])
+
+
+class _Scored(NamedTuple):
+    loss: float
+    step: int
+    metric: str
+    score: float
+
+
+def _rankings(folder: RunFolder) -> list[list[_Scored]]:
+    """The snapshots of each way of scoring, best first."""
+    ways: dict[str, list[_Scored]] = {}
     for step in folder.snapshot_folders():
-        for way, loss in (rank(result, result) for result in results_at(folder, step)):
-            best[way] = min((loss, step), best.get(way, (loss, step)))
-    return {step for loss, step in best.values() if loss < math.inf}
+        for result in results_at(folder, step):
+            (way, loss), metric = rank(result, result), deciding_metric(result.get("asked", ()))
+            if loss < math.inf:
+                ways.setdefault(way, []).append(_Scored(loss, step, metric, result[metric]))
+    return list(map(sorted, ways.values()))
 
 
 def scores_of(result: Result, metric: str) -> dict[str, float]:

@@ -25,9 +25,10 @@ from distgan.core.pretrained import alignment_checksum
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
 from distgan.models.families import TRUNKS, Trait
+from distgan.objectives.schedules import describe_burn_in
 from distgan.runs import resuming
 from distgan.runs.claim import Claim
-from distgan.runs.folder import append_record
+from distgan.runs.folder import amend_last_record, append_record
 from distgan.runs.history import note_failure, rewind
 from distgan.runtime.launch_flags import with_launch_flags
 from distgan.runtime.ranks import Runtime
@@ -35,6 +36,7 @@ from distgan.runtime.trackers import check_trackers_installed
 from distgan.training.fine_tuning import source_fingerprint
 from distgan.training.inputs import needs_pixels
 from distgan.training.outputs.telemetry import Telemetry
+from distgan.training.pace import UNTIL_TIMED
 from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start, with_first_normalisation
 from distgan.training.supervision.health import Diverged
@@ -59,6 +61,10 @@ class Attempt:
         self.dataset = replace(self.dataset, spec=self.dataset.spec.model_copy(update={"latents": latents}))
         runtime.on_main(self._review)
         self.step = self.start.position.step
+        self.untimed = self.settings if origin.goes_by_time(self.settings) and not self.step else None
+        """The settings as they were given, while the number of steps is still to be found from the minutes."""
+        if self.untimed:
+            self.settings = with_values(self.settings, UNTIL_TIMED)
         self.state = "finished" if self.start.finished else "running"
         self.reason: str | None = None
         self.record: dict[str, Any] = {}
@@ -106,6 +112,12 @@ class Attempt:
         if self.runtime.is_main:
             self.telemetry.bar.update()
 
+    def settle(self, values: dict[str, Any]) -> None:
+        """Go on with what timing has found, as if it had been given."""
+        self.settings, self._asked = with_values(self.settings, values), with_values(self._asked, values)
+        self.untimed = None
+        self.runtime.on_main(self._record_steps)
+
     def end(self, reason: str | None) -> None:
         """Early, if there is a reason. The status is written at once, since a kill may follow."""
         self.state, self.reason = "preempted" if reason else "finished", reason
@@ -138,11 +150,27 @@ class Attempt:
         held.enter_context(self.claim.hold())
         if refuge := rewind(self.folder, self.step, keep_later=self.start.turns_back):
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
-        resuming.write_config(self._asked, self._origin)
+        resuming.write_config(self._asked, self._origin, settled=not self.untimed)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
-        self.telemetry = Telemetry(self.settings, self.folder, self.step)
+        steps = None if self.untimed else self.settings.train.steps
+        self.telemetry = Telemetry(self._asked, self.folder, self.step, steps)
         held.callback(self._close)
+
+    def _record_steps(self) -> None:
+        train = self.settings.train
+        self.claim.check()
+        resuming.write_config(self._asked, self._origin)
+        self.record["settings"] = self._recorded_settings()
+        amend_last_record(self.folder.attempts, self.record)
+        self.telemetry.expect(train.steps)
+        notify(f"train.minutes={train.minutes:g} makes train.steps={train.steps} here.")
+        if self.settings.burn_in.images:
+            notify(describe_burn_in(self.settings))
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        recorded = resuming.recorded_settings(self._asked)
+        return {key: value for key, value in recorded.items() if not (self.untimed and key in UNTIL_TIMED)}
 
     def _close(self) -> None:
         if self.state == "running":  # a failure; the run can go on from its last checkpoint
@@ -190,7 +218,7 @@ class Attempt:
             "code": self._code,
             "teacher": alignment_checksum(loss.alignment_network) if aligned else None,
             "source": source_fingerprint(self.settings) if not self.step else None,
-            "settings": resuming.recorded_settings(self._asked),
+            "settings": self._recorded_settings(),
         }
 
 

@@ -16,14 +16,20 @@ from distgan.training.outputs.schedule import due_after
 from distgan.training.outputs.scores import MakeEvaluator
 from distgan.training.outputs.telemetry import Meter
 from distgan.training.outputs.writer import Callback, Outputs
+from distgan.training.pace import Pace
 from distgan.training.supervision.health import Diverged, check_metrics
 from distgan.training.supervision.preemption import SharedFlags, StopRequests, agreed_stop, compiler_may_be_killed
 from distgan.training.supervision.watchdog import Watchdog, supervised
 from distgan.training.trainer import Trainer
 
 
-def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, callbacks: Sequence[Callback]) -> str:
-    """Start or resume the run in `run.dir`. Returns "finished" or "preempted", or raises `Diverged`."""
+def train(
+    settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, callbacks: Sequence[Callback], began: float
+) -> str:
+    """Start or resume the run in `run.dir`. Returns "finished" or "preempted", or raises `Diverged`.
+
+    `train.minutes` counts from `began`, by `time.monotonic`.
+    """
     started = time.monotonic()
     with supervised(settings.run.hang_minutes) as (runtime, watchdog):
         with no_requeue_on(UserError, "refused"):  # nothing is written before all of this has passed
@@ -52,7 +58,9 @@ def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, cal
             watchdog.folder = attempt.folder
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
             with Outputs(attempt, trainer, evaluator, watchdog, requests, callbacks, grids) as outputs:
-                finished = _take_steps(attempt, trainer, outputs, requests, watchdog, started)
+                meter = Meter(attempt.start.position.seconds, started, settings.train)
+                pace = Pace(attempt.untimed, began, meter, runtime) if attempt.untimed else None
+                finished = _take_steps(attempt, trainer, outputs, requests, watchdog, meter, pace)
                 outputs.settle()
                 attempt.end(None if finished else agreed_stop(requests, runtime))
                 outputs.snapshot()  # so that a stopped run can be sampled as it is
@@ -60,11 +68,17 @@ def train(settings: Settings, origin: Origin, make_evaluator: MakeEvaluator, cal
 
 
 def _take_steps(
-    attempt: Attempt, trainer: Trainer, outputs: Outputs, requests: StopRequests, watchdog: Watchdog, started: float
+    attempt: Attempt,
+    trainer: Trainer,
+    outputs: Outputs,
+    requests: StopRequests,
+    watchdog: Watchdog,
+    meter: Meter,
+    pace: Pace | None,
 ) -> bool:
     """Until the last step or a request to stop. Returns whether nothing is left to do."""
     settings, runtime, resumed = attempt.settings, attempt.runtime, attempt.start.position
-    flags, meter = SharedFlags(runtime), Meter(resumed.seconds, started, settings.train)
+    flags, compiles = SharedFlags(runtime), trainer.choices["execution"] != "eager"
     with attempt.open_stream() as stream:
         with meter.paused():
             outputs.catch_up(resumed)
@@ -74,19 +88,27 @@ def _take_steps(
             watchdog.enter("waiting for data", trainer.step + 1, unhurried=trainer.step == resumed.step)
             images, conditions, *pixels = next(stream)
             watchdog.enter("training", trainer.step + 1, unhurried=trainer.warming_up)
-            with compiler_may_be_killed(requests, trainer.warming_up and trainer.choices["execution"] != "eager"):
+            compiling = compiles and trainer.warming_up
+            with compiler_may_be_killed(requests, compiling):
                 trainer.advance(images, conditions, *pixels)
             attempt.count_step()
+            if pace:
+                pace.count_step(warming_up=compiling or trainer.step == 1)
 
-            stop, save = flags.any_rank(requests.pending(), outputs.asks_for_checkpoint())
+            wants_save = pace.has_timed_enough if pace else outputs.asks_for_checkpoint()
+            stop, save = flags.any_rank(requests.pending(), wants_save)
             due = due_after(trainer.step, settings)
+            if pace and (stop or save or due.checkpoint) and pace.can_tell(urgent=stop):
+                _settle_steps(pace, attempt, trainer, outputs, meter, may_wait=not stop)
+                pace, settings = None, attempt.settings
+                due = due_after(trainer.step, settings)
             if not (stop or save or any(due)):
                 continue
             metrics = trainer.take_metrics(reset=due.fresh_means)
             check_metrics(metrics, settings.train.max_loss)
             outputs.observe(images, conditions)
             line = {"step": trainer.step} | metrics | meter.read(stream, runtime) if due.line else None
-            if stop or save or due.checkpoint:
+            if (stop or save or due.checkpoint) and not pace:  # a checkpoint belongs to a run of known length
                 outputs.checkpoint(Position(trainer.step, stream.position, meter.seconds, line))
             if stop and due.score:
                 return False  # there may be no time for it; the next attempt catches up
@@ -94,6 +116,17 @@ def _take_steps(
                 outputs.publish(due, line)
             stop = stop or (due.score and bool(agreed_stop(requests, runtime)))
     return trainer.step == settings.train.steps
+
+
+def _settle_steps(
+    pace: Pace, attempt: Attempt, trainer: Trainer, outputs: Outputs, meter: Meter, may_wait: bool
+) -> None:
+    step_seconds = pace.seconds_of_a_step()
+    with meter.paused():
+        costs = outputs.costs(step_seconds, may_wait)
+    attempt.settle(attempt.runtime.on_main(lambda: pace.settle(trainer.step, costs)))
+    trainer.settings = attempt.settings
+    outputs.tell_disk_need()
 
 
 def _restore_trainer(attempt: Attempt, settings: Settings, steered: bool = False) -> Trainer:

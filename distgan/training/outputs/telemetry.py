@@ -63,8 +63,8 @@ class Meter:
 class Telemetry:
     """metrics.jsonl, status.json, the trackers and the progress bar. For the main rank."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, step: int) -> None:
-        self._folder, self._steps = folder, settings.train.steps
+    def __init__(self, settings: Settings, folder: RunFolder, step: int, steps: int | None) -> None:
+        self._folder, self._steps = folder, steps
         self.notes: dict[str, Any] = {}
         """What status.json holds beside the state and the step."""
         self._set_status("running", step)
@@ -77,6 +77,9 @@ class Telemetry:
         self._waits: list[tuple[float, float]] = []
         self.data_advice = ""
         """Said once, when the wait is high."""
+
+    def expect(self, steps: int) -> None:
+        self._steps = self.bar.total = steps
 
     def log(self, line: dict[str, float]) -> None:
         step = int(line["step"])
@@ -109,7 +112,7 @@ class Telemetry:
         if self.bar.disable and line["seconds"] - self._printed > PRINT_SECONDS:
             self._printed = line["seconds"]
             with suppress(OSError):
-                print(f"step {line['step']}/{self._steps}: {text}", file=sys.stderr, flush=True)
+                print(f"step {line['step']}/{self._steps or '?'}: {text}", file=sys.stderr, flush=True)
 
     def _advise(self, line: dict[str, float]) -> None:
         """Once, when every line of a stretch shows a high wait."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from distgan.conditions import kind_of
+from distgan.config.settings import Settings
 from distgan.core.errors import notify
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import Stream
@@ -30,6 +32,7 @@ from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.saving import BackgroundSaver
 from distgan.training.outputs.schedule import Due, due_after
 from distgan.training.outputs.scores import Evaluator, Scoreboard
+from distgan.training.pace import Costs
 from distgan.training.supervision.health import CollapseAlarm, check_tensors
 from distgan.training.supervision.preemption import StopRequests, abandoned_on_request
 from distgan.training.supervision.watchdog import Watchdog
@@ -55,9 +58,13 @@ class Outputs:
     ) -> None:
         self._requests, self._callbacks, self._decoded_grids = requests, callbacks, decoded_grids
         self._attempt, self._trainer, self._evaluator, self._watchdog = attempt, trainer, evaluator, watchdog
-        self._settings, self._folder = attempt.settings, attempt.folder
+        self._folder = attempt.folder
+        self._seconds: dict[str, float] = {}
+        self._scores: dict[int, dict[str, float]] = {}
         self._is_main, self._on_main = attempt.runtime.is_main, attempt.runtime.on_main
         self._on_main(self._prepare)
+        if not attempt.untimed:
+            self.tell_disk_need()
 
     def __enter__(self) -> "Outputs":
         return self
@@ -80,7 +87,19 @@ class Outputs:
 
     def snapshot(self) -> None:
         self._begin("taking a snapshot")
+        began = time.monotonic()
         self._on_main(self._write_snapshot)
+        self._seconds["snapshot"] = time.monotonic() - began
+
+    def costs(self, step: float, may_try: bool) -> Costs:
+        """What has not been timed yet is done now, if there is time for that."""
+        if may_try and not self._seconds.keys() >= ({"score"} if self._evaluator else {"snapshot"}):
+            self.snapshot()
+            self._score()
+        return Costs(step, **self._seconds)
+
+    def tell_disk_need(self) -> None:
+        self._on_main(lambda: notify(describe_disk_need(self._settings, self._folder, *self._sizes)))
 
     def publish(self, due: Due, line: dict[str, float] | None) -> None:
         if due.snapshot:
@@ -90,13 +109,7 @@ class Outputs:
             self._on_main(self._write_averages)
         if line is None:
             return
-        scores = None
-        if due.score and self._evaluator:
-            self._begin("scoring")
-            with abandoned_on_request(self._requests, self._attempt.runtime):
-                if self._is_main:
-                    notify(f"step {self._trainer.step}: scoring {self._settings.eval.count:,} samples")
-                scores = self._evaluator(self._folder.snapshot(self._trainer.step))
+        scores = self._score() if due.score else None
         if self._callbacks:
             self._begin("in a callback")
         self._on_main(lambda: self._write_line(line, scores))
@@ -113,6 +126,21 @@ class Outputs:
         self._begin("saving")
         self._on_main(self._settle)
 
+    @property
+    def _settings(self) -> Settings:
+        return self._attempt.settings
+
+    def _score(self) -> dict[str, float] | None:
+        step, began = self._trainer.step, time.monotonic()
+        if self._evaluator and step not in self._scores:
+            self._begin("scoring")
+            with abandoned_on_request(self._requests, self._attempt.runtime):
+                if self._is_main:
+                    notify(f"step {step}: scoring {self._settings.eval.count:,} samples")
+                self._scores = {step: self._evaluator(self._folder.snapshot(step))}
+            self._seconds["score"] = time.monotonic() - began
+        return self._scores.get(step)
+
     def _begin(self, doing: str) -> None:
         self._watchdog.enter(doing, self._trainer.step, unhurried=True)
 
@@ -127,13 +155,12 @@ class Outputs:
         images = trainer.spec.in_pixels()
         grid_bytes = math.prod(overview_shape(images.size)) * images.size**2 * images.channels
         self._stores_averages = any(kept_averages(self._settings).values())
-        sizes = (
+        self._sizes = (
             size_of(state),
             snapshot_bytes,
             grid_bytes,
             size_of(averages_of(trainer)) if self._stores_averages else 0,
         )
-        notify(describe_disk_need(self._settings, self._folder, *sizes))
 
     def _snapshot_networks(self, averaged: nn.Module) -> list[nn.Module]:
         trainable = [self._trainer.generator, self._trainer.discriminator]

@@ -89,7 +89,7 @@ def best_execution(train: TrainSettings, traffic: int, device: torch.device) -> 
     if device.type not in WORTH_COMPILING_SECONDS:
         return "eager"
     seconds = max(traffic / BYTES_PER_SECOND[device.type], (train.d_steps + 1) * SECONDS_PER_UPDATE)
-    if seconds * train.steps < WORTH_COMPILING_SECONDS[device.type]:
+    if (60 * train.minutes if train.minutes else seconds * train.steps) < WORTH_COMPILING_SECONDS[device.type]:
         return "eager"
     return "graph" if device.type == "cuda" else "compiled"
 

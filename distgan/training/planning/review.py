@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from distgan.config.data import DataSpec
-from distgan.config.loading import Origin, read_config
+from distgan.config.loading import AUTO, Origin, read_config
 from distgan.config.settings import Settings
-from distgan.core.errors import VERDICT_FILE, notify
+from distgan.core.errors import VERDICT_FILE, UserError, notify
 from distgan.data.loading.reader import is_compressed
 from distgan.data.shards.shardset import ShardSet
 from distgan.effects import idle_in_so_few_steps, idle_settings, object_to, refuse_in_latents
@@ -25,6 +25,8 @@ def review_settings(
     """`earlier` is the record of the run's last start."""
     if spec.latents:
         refuse_in_latents(settings, spec.latents)
+    if {"train.steps", "train.minutes"} <= origin.typed and settings.train.minutes and origin.preset != AUTO:
+        raise UserError("train.steps and train.minutes both say how long to train. Give one of them.")
     idle, missed = idle_settings(settings), _missed_attention(settings, model_spec(settings, spec))
     here = idle_in_so_few_steps(settings) | idle_settings(settings, spec) | (_idle_reading(shards) if shards else {})
     here = {key: need for key, need in here.items() if key not in idle}
@@ -37,7 +39,7 @@ def review_settings(
         notify(f"warning: {key} is lost at this image size: it needs {missed[key]}.")
     if settings.train.init_from and not earlier:
         _name_other_recipe(origin.preset, settings.generator.architecture)
-    if settings.burn_in.images:
+    if settings.burn_in.images and not origin.goes_by_time(settings):
         notify(describe_burn_in(settings))
 
 
