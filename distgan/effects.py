@@ -127,6 +127,7 @@ def _discriminator(settings: Settings, spec: DataSpec | None) -> Iterator[_Rule]
         yield from _own(d, "discriminator")
         return
     yield "pool_to_4", spec is None or 32 <= spec.size < 64, "images of 32 to 63 pixels"
+    yield "backbone_size", d.backbone, "a discriminator.backbone"
     yield "head_width", not own_condition(settings.generator.architecture), "data with labels"
     biased = d.head != "projection" or not TRUNKS.has(d.architecture, Trait.BOTTLENECKS)
     yield "head_bias", biased, "a head with an unconditional term, which R3GAN's projection lacks"
@@ -164,6 +165,7 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
             ("penalty_sigma", loss.penalty == "difference", "loss.penalty=difference"),
             ("penalty_at", augment.policy, "an augment.policy"),
             ("penalty_every penalty penalty_sigma penalty_at", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
+            ("sketch", not own_condition(g.architecture), "a generator that makes images from noise alone"),
             ("consistency", makes_drafts, "generator.architecture=transformer, with a depth of 2 or more"),
             ("alignment", has_tokens, "discriminator.architecture=transformer"),
             ("alignment_network", has_tokens and loss.alignment, "loss.alignment above 0, and a `transformer` as D"),

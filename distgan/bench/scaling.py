@@ -11,7 +11,6 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 
-from distgan.bench.arithmetic import step_flops
 from distgan.bench.inputs import assumed_spec, pair_trainer
 from distgan.bench.stages import Timing
 from distgan.config.batches import BatchPlan, plan_batches
@@ -23,6 +22,7 @@ from distgan.data.loading.stream import blank_images
 from distgan.runtime.groups import free_groups_at_exit
 from distgan.runtime.ranks import Runtime
 from distgan.training.inputs import blank_pixels
+from distgan.training.planning.arithmetic import step_flops
 from distgan.training.supervision.preemption import SharedFlags
 
 # Assumptions, not measurements: nodes of eight H100s with NVLink.

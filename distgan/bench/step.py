@@ -8,9 +8,8 @@ from pathlib import Path
 
 import torch
 
-from distgan.bench.arithmetic import step_flops
 from distgan.bench.inputs import assumed_spec, write_random_set, write_random_vae
-from distgan.bench.stages import DISTGAN, Timing, seconds_of
+from distgan.bench.stages import DISTGAN, Timing
 from distgan.config.loading import to_yaml, with_values
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError
@@ -20,10 +19,11 @@ from distgan.data.packing.latents import pack_latents
 from distgan.data.packing.pack import pack
 from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder, read_records
-from distgan.runtime.precision import HALF_DTYPES
 from distgan.runtime.ranks import start_runtime
-from distgan.runtime.tuning import tune_device, wait_for_device
+from distgan.runtime.speed import matrix_rate
+from distgan.runtime.tuning import wait_for_device
 from distgan.training.inputs import needs_pixels
+from distgan.training.planning.arithmetic import step_flops
 from distgan.training.trainer import Trainer
 
 WARM_UP_STEPS = 4
@@ -53,7 +53,7 @@ def measure(settings: Settings, scratch: Path, large: bool) -> Iterator[Timing]:
         {
             "seconds": seconds,
             "TFLOP": work / 1e12,
-            "share of the limit": work / seconds / best_matrix_rate(choices["precision"]),
+            "share of the limit": work / seconds / matrix_rate(start_runtime().device, choices["precision"], tries=32),
             "data wait": statistics.median(line["data_wait"] for line in again[2:]),
             "seconds to first step": first[0]["waited"],
             "on a resume": again[0]["waited"] - (again[0]["step"] - run.last_attempt()["step"] - 1) * seconds,
@@ -95,21 +95,6 @@ def write_trace(settings: Settings, scratch: Path, path: Path) -> None:
                 trainer.advance(*next(stream))
             wait_for_device(runtime.device)
     profile.export_chrome_trace(str(path))
-
-
-def best_matrix_rate(precision: str) -> float:
-    """FLOP/s of the fastest of several large square products."""
-    device = start_runtime().device
-    tune_device(device)
-    side = 8192 if device.type == "cuda" else 2048
-    matrix = torch.randn(side, side, device=device).to(HALF_DTYPES.get(precision, torch.float32))
-
-    def multiply() -> None:
-        for _ in range(4):
-            torch.mm(matrix, matrix.T)
-        wait_for_device(device)
-
-    return 8 * side**3 / min(seconds_of(multiply) for _ in range(8))
 
 
 def _with_data(settings: Settings, scratch: Path) -> Settings:

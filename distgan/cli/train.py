@@ -23,7 +23,7 @@ def train(
     config: Config,
     overrides: Overrides = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the settings, parameter counts and batch split; write nothing.")
+        bool, typer.Option("--dry-run", help="Print the settings, parameters, batch split and time; write nothing.")
     ] = False,
 ) -> None:
     """Train a GAN. The same command again resumes."""
@@ -50,11 +50,13 @@ def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.conditions import kind_of
     from distgan.config.data import assumed_spec
     from distgan.config.loading import to_yaml
+    from distgan.config.plugin_code import plugin_names
     from distgan.data.loading.dataset import preview_dataset
     from distgan.runs.resuming import earlier_start, run_folder_of, settings_for_folder
     from distgan.runtime.launch_flags import with_launch_flags
     from distgan.runtime.ranks import start_runtime
     from distgan.training.networks import describe
+    from distgan.training.planning.duration import describe_duration
     from distgan.training.planning.review import review_settings
 
     earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}
@@ -73,5 +75,7 @@ def _describe(settings: Settings, origin: Origin) -> None:
     if latents := spec.latents:
         summary += f"latents: {latents.size}×{latents.size} with {latents.channels} channels\n"
     summary += describe(settings, spec, runtime.world_size)
+    if found or not plugin_names(settings):  # a user's networks may not fit the assumed data
+        summary += "\n" + describe_duration(settings, spec, runtime, origin.goes_by_time(settings))
     if runtime.is_main:  # comments, so that the output is itself a config
         print(to_yaml(settings) + "".join(f"\n# {line}" for line in summary.splitlines()))

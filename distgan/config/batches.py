@@ -35,6 +35,8 @@ class BatchPlan:
 
 def plan_batches(train: TrainSettings, world_size: int) -> BatchPlan:
     batch = train.batch_size
+    if train.reuse_fakes and (train.g_batch_multiple > 1 or train.g_reals == "own"):
+        raise UserError("With train.reuse_fakes, G has no batch of its own to enlarge or to draw. Set it to false.")
     group = min(train.bn_group or batch, batch)
     if batch % world_size:
         raise UserError(

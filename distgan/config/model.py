@@ -9,7 +9,7 @@ from distgan.config.base import Section
 
 class NetworkSettings(Section):
     architecture: str = "resnet"
-    """`resnet` (SNGAN, BigGAN), `deep`, `superres`, `r3gan`, `r3gan2`, `transformer`, or yours as `file.py:Name`."""
+    """`resnet` (SNGAN, BigGAN), `deep`, `light`, `superres`, `r3gan`, `r3gan2`, `transformer`, or `file.py:Name`."""
     width: int = Field(64, ge=1, le=2048)
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
@@ -62,6 +62,10 @@ class DiscriminatorSettings(NetworkSettings):
     """The first block's hidden width is the image's channel count, as with BigGAN-PyTorch's `--D_thin`."""
     rectified_shortcut: bool = False
     """The shortcut also passes the block's first ReLU, as in StudioGAN."""
+    backbone: str | None = None
+    """A frozen timm network whose maps a `light` D judges too: a name on the Hugging Face Hub, or a folder."""
+    backbone_size: int | None = Field(None, ge=32, le=1024)
+    """The side at which it sees the images. By default their own, but from 64 to 256."""
     head: str = "projection"
     """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or `file.py:Name`."""
     head_bias: bool = True

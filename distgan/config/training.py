@@ -28,6 +28,8 @@ class TrainSettings(Section):
     """D steps for each G step."""
     g_reals: Literal["shared", "own"] = "shared"
     """Where G's step needs real images, they are those of D's last step, or a batch of its own as in R3GAN."""
+    reuse_fakes: bool = False
+    """G learns from the fakes of D's last step, which saves a pass of G, and one of a frozen backbone."""
     bn_group: PositiveInt | None = None
     """Samples that share BN statistics, across ranks if need be. By default, and at most, the whole batch."""
     micro_batch: PositiveInt | None = None
@@ -109,6 +111,8 @@ class LossSettings(Section):
     """The step from which it applies."""
     orthogonal: NonNegativeFloat = 0
     """Weight of orthogonal regularisation on G; BigGAN's is 1e-4."""
+    sketch: NonNegativeFloat = 0
+    """Weight of a fading pull of G's thumbnails to ones that z picks from the data's. It keeps early samples varied."""
     consistency: NonNegativeFloat = 0
     """Weight of the distance of a `transformer` G's drafts from its image; CAT's is 0.1."""
     alignment: NonNegativeFloat = 0

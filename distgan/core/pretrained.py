@@ -10,8 +10,9 @@ from distgan.core.files import sha256_of, weights_cache
 from distgan.core.hub import REPOSITORY
 from distgan.core.waits import waiting_for
 
-DINOV2_FILES = ("config.json", "model.safetensors")
+MODEL_FILES = ("config.json", "model.safetensors")
 ALIGNMENT_MODEL = "facebook/dinov2-base"
+BACKBONE_MODEL = "timm/mobilenetv3_small_100.lamb_in1k"
 
 
 def model_folder(model: str, files: Sequence[str], remedy: str) -> Path:
@@ -54,11 +55,19 @@ def dinov2_folder(model: str, needed_by: str, default: str, named_by: str, way_o
     """`named_by` is the setting or variable that takes another model than the `default`."""
     if importlib.util.find_spec("transformers") is None:
         raise UserError(f"{needed_by} needs an optional part: pip install 'distgan[dinov2]'.{way_out}")
-    remedy = (
+    return model_folder(model, MODEL_FILES, _by_hand(model, default, named_by, way_out))
+
+
+def _by_hand(model: str, default: str, named_by: str, way_out: str) -> str:
+    return (
         f"On a machine with internet, run `hf download {model if is_hub_name(model) else default} --local-dir FOLDER`, "
         f"copy the folder here, and set {named_by} to its path.{way_out}"
     )
-    return model_folder(model, DINOV2_FILES, remedy)
+
+
+def backbone_folder(model: str) -> Path:
+    way_out = " Or train without it: discriminator.backbone=null."
+    return model_folder(model, MODEL_FILES, _by_hand(model, BACKBONE_MODEL, "discriminator.backbone", way_out))
 
 
 def alignment_folder(model: str) -> Path:
@@ -68,4 +77,4 @@ def alignment_folder(model: str) -> Path:
 
 def alignment_checksum(model: str) -> str:
     """Of the weights, wherever they lie."""
-    return sha256_of(alignment_folder(model) / DINOV2_FILES[1])
+    return sha256_of(alignment_folder(model) / MODEL_FILES[1])

@@ -10,6 +10,7 @@ from distgan.conditions.base import Kind
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings
 from distgan.core.errors import UserError
+from distgan.models.backbone import Backbone
 from distgan.models.conditioning import ConditionEncoder
 from distgan.models.generator import last_draft
 from distgan.runtime.groups import BatchGroup
@@ -41,6 +42,8 @@ class Trunk(nn.Module):
     """Channels that leave the last stage."""
     projection: "ClassVar[type[Head] | None]" = None
     """The family's own form of the head `projection`, if it has one."""
+    backbone: Backbone
+    """If it has this frozen network, what that makes of the images goes to each stage, as a second argument."""
     takes_drafts = False
     """The first stage also takes all of a generator's drafts, (N, K, C, H, W), and not only the last."""
 
@@ -98,6 +101,7 @@ class Discriminator(nn.Module):
         joined = head.joined_channels(settings, spec)
         self.joins_labels = joined > 0
         self.trunk = trunk(settings, spec, joined * (head.visits == "input"), joined * (head.visits == "middle"))
+        self.has_backbone = isinstance(getattr(self.trunk, "backbone", None), Backbone)
         self.head = head(settings, spec, self.trunk)
         self.visited_stage = {"input": 0, "middle": len(self.trunk.stages) // 2, None: None}[head.visits]
 
@@ -106,10 +110,14 @@ class Discriminator(nn.Module):
         images = images.flatten(1).view(images.shape)  # so that their gradient is contiguous, as a penalty may assume
         return self.judge(images, labels).logits
 
-    def judge(self, images: Tensor, labels: Tensor) -> Verdict:
+    def frozen_features(self, images: Tensor) -> Tensor | None:
+        """No update changes them, so one pass can serve several calls of `judge`."""
+        return self.trunk.backbone(last_draft(images)) if self.has_backbone else None
+
+    def judge(self, images: Tensor, labels: Tensor, frozen: Tensor | None = None) -> Verdict:
         """The logits, and what the head's own loss needs."""
         y = self.encode(labels)
-        features, term, tokens = self._through_trunk(images, y)
+        features, term, tokens = self._through_trunk(images, y, frozen)
         with full_precision(features):
             if features.ndim == 2:
                 logits, extra, *_ = self.head(features, y)
@@ -125,13 +133,16 @@ class Discriminator(nn.Module):
         features = self._through_trunk(images, None if labels is None else self.encode(labels))[0]
         return features if features.ndim == 2 else features[:, -1]
 
-    def _through_trunk(self, images: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    def _through_trunk(
+        self, images: Tensor, y: Tensor | None, frozen: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         x, term = images, None
+        frozen = self.frozen_features(images) if frozen is None else frozen
         if not self.trunk.takes_drafts:
             x = last_draft(images).contiguous(memory_format=torch.channels_last)
         for index, stage in enumerate(self.trunk.stages):
             if index == self.visited_stage and y is not None:
                 x, term = self.head.visit(x, y)
-            x = stage(x)
+            x = stage(x) if frozen is None else stage(x, frozen)
         with full_precision(x):
             return self.trunk.pool(x), term, self.trunk.tokens(x)

@@ -71,9 +71,9 @@ def is_built_in(network: nn.Module) -> bool:
     return isinstance(network, Discriminator) and all(name.startswith(known) for name in modules)
 
 
-def verdict(discriminator: nn.Module, images: Tensor, labels: Tensor) -> Verdict:
+def verdict(discriminator: nn.Module, images: Tensor, labels: Tensor, frozen: Tensor | None = None) -> Verdict:
     if isinstance(discriminator, Discriminator):
-        return discriminator.judge(images, labels)
+        return discriminator.judge(images, labels, frozen)
     return Verdict(widen(discriminator(last_draft(images), labels)))
 
 

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +51,7 @@ class Objective:
         adversarial = resolve("loss.adversarial", settings.loss.adversarial, LOSSES)
         self.adversarial: AdversarialLoss = adversarial() if isinstance(adversarial, type) else adversarial
         self.augment = Augmentation(settings.augment, settings.train.batch_size).to(device)
-        self.d_terms, self.g_terms = build_terms(settings, bare(generator), discriminator)
+        self.d_terms, self.g_terms = build_terms(settings, generator, discriminator)
         for term in self.terms.values():
             term.to(device)
         through = settings.loss.penalty_at == "original"
@@ -66,13 +66,25 @@ class Objective:
     def own_terms(self) -> list[str]:
         return [*self.settings.loss.d_terms, *self.settings.loss.g_terms]
 
+    @property
+    def _first(self) -> Any:
+        return each_of(self.discriminator)[0]
+
     def generate(self, z: Tensor, labels: Tensor, group: BatchGroup) -> Tensor:
         return self._laid_out(self.generator.drafts(z, labels, group))
 
-    def d_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
-        """Several discriminators, and several logits of one, count by their mean."""
+    def frozen_features(self, batch: Labelled, draws: Tensor) -> Tensor | None:
+        """Of the first discriminator's backbone, which alone can have one."""
+        if not (isinstance(self._first, Discriminator) and self._first.has_backbone):
+            return None
+        return self._first.frozen_features(self.augmented(batch, draws).images)
+
+    def d_loss(self, real: Labelled, fake: Labelled, draws: Tensor, frozen: Tensor | None = None) -> Judged:
+        """Several discriminators, and several logits of one, count by their mean. `frozen` belongs to the fakes."""
         both = self.augmented(*_joined(real, fake, draws))
-        on_fake, on_real = zip(*(_halves(each, both) for each in each_of(self.discriminator)), strict=True)
+        if frozen is not None:
+            frozen = torch.cat([frozen, self._first.frozen_features(both.images[len(frozen) :])])
+        on_fake, on_real = zip(*(_halves(each, both, frozen) for each in each_of(self.discriminator)), strict=True)
         return self._d_judged(list(on_real), list(on_fake), {})
 
     def penalised_d_loss(
@@ -113,8 +125,8 @@ class Objective:
         slopes = [(there.logits - here.logits).reshape(len(noise), -1) / loss.penalty_sigma for there, here in pairs]
         return [here for _, here in pairs], torch.stack([each.square().mean(1) for each in slopes])
 
-    def g_loss(self, real: Labelled, fake: Labelled, draws: Tensor) -> Judged:
-        on_fake = self._verdicts(fake, draws[:, 0])
+    def g_loss(self, real: Labelled, fake: Labelled, draws: Tensor, frozen: Tensor | None = None) -> Judged:
+        on_fake = self._verdicts(fake, draws[:, 0], frozen)
         with torch.no_grad():
             on_real = self._verdicts(real, draws[:, 1]) if self.adversarial.paired else []
         fakes = [each.logits.flatten() for each in on_fake]
@@ -181,9 +193,9 @@ class Objective:
         pictures = real if pixels is None else pixels.permute(0, 3, 1, 2) / 127.5 - 1
         return self.augment.moved(pictures, draws[:, 1], real.shape[-1])
 
-    def _verdicts(self, batch: Labelled, draws: Tensor) -> list[Verdict]:
+    def _verdicts(self, batch: Labelled, draws: Tensor, frozen: Tensor | None = None) -> list[Verdict]:
         seen = self.augmented(batch, draws)
-        return [verdict(each, *seen) for each in each_of(self.discriminator)]
+        return [verdict(each, *seen, frozen) for each in each_of(self.discriminator)]
 
     verdicts = _verdicts  # compiled by itself under this name, and as a part of `g_loss` under the other
 
@@ -239,13 +251,13 @@ def _joined(real: Labelled, fake: Labelled, draws: Tensor) -> tuple[Labelled, Te
     return Labelled(*map(torch.cat, pairs)), draws.transpose(0, 1).flatten(0, 1)
 
 
-def _halves(discriminator: nn.Module, both: Labelled) -> tuple[Verdict, Verdict]:
+def _halves(discriminator: nn.Module, both: Labelled, frozen: Tensor | None = None) -> tuple[Verdict, Verdict]:
     """On the fakes and on the real images. A plain module may have batch norm, which must see the two apart."""
     if not isinstance(discriminator, Discriminator):
         fake, real = zip(both.images.chunk(2), both.labels.chunk(2), strict=True)
         on_real = verdict(discriminator, *real)
         return verdict(discriminator, *fake), on_real
-    return _split(discriminator.judge(*both))
+    return _split(discriminator.judge(*both, frozen))
 
 
 def _split(on_both: Verdict) -> tuple[Verdict, Verdict]:

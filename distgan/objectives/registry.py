@@ -11,9 +11,11 @@ from distgan.core.errors import UserError
 from distgan.models.discriminator import Discriminator, Head
 from distgan.models.families.transformer.discriminator import TransformerTrunk
 from distgan.models.families.transformer.generator import TransformerGenerator
-from distgan.models.plain import each_of
+from distgan.models.generator import Generator
+from distgan.models.plain import bare, each_of
 from distgan.objectives.regularisers import GradientPenalty, HeadLoss, LeCam, Orthogonal
 from distgan.objectives.schedules import gamma_factor
+from distgan.objectives.sketch import Sketch
 from distgan.objectives.supervision import Alignment, Consistency
 from distgan.objectives.terms import FunctionTerm, Statistics, Term
 
@@ -23,7 +25,7 @@ _LOGGED = re.compile(
 )
 
 
-def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Module) -> tuple[dict[str, Term], ...]:
+def build_terms(settings: Settings, generator: Generator, discriminator: nn.Module) -> tuple[dict[str, Term], ...]:
     """Those of D's loss and those of G's, by the names that they have in the log."""
     loss, discriminators = settings.loss, each_of(discriminator)
     first = discriminators[0]
@@ -34,6 +36,7 @@ def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Modu
 
     trunk = getattr(first, "trunk", None)
     makes_drafts = isinstance(generator, TransformerGenerator) and len(generator.outputs) > 1
+    takes_plain_z = not generator.encode.kind.spatial
     built_in: dict[str, dict[str, object]] = {
         "d": {
             "d_head": head_has_loss and HeadLoss(of_generator=False),
@@ -44,7 +47,8 @@ def build_terms(settings: Settings, generator: nn.Module, discriminator: nn.Modu
         },
         "g": {
             "g_head": head_has_loss and HeadLoss(of_generator=True),
-            "orthogonal": loss.orthogonal and Orthogonal(loss.orthogonal, generator),
+            "orthogonal": loss.orthogonal and Orthogonal(loss.orthogonal, bare(generator)),
+            "sketch": loss.sketch and takes_plain_z and Sketch(settings, generator.spec, generator.z_dim),
             "consistency": loss.consistency and makes_drafts and Consistency(loss.consistency),
         },
     }

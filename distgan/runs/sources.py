@@ -13,7 +13,7 @@ Values = dict[str, Any]
 
 RECIPE = (
     *("optim.", "loss.", "augment.", "burn_in."),
-    *("train.d_steps", "train.g_", "train.ema_", "train.fake_"),
+    *("train.d_steps", "train.g_", "train.ema_", "train.fake_", "train.reuse_fakes"),
 )
 G_WARMUP = 100
 _SWAPPED = (*RECIPE, "train.bn_group", "generator.", "discriminator.")

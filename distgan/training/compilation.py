@@ -36,13 +36,13 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
     def or_eagerly(what: str, fast: Callable, eager: Callable, give_up: Callable[[], object]) -> Callable:
         from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
-        def call(*arguments: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
             try:
-                return fast(*arguments)
+                return fast(*arguments, **options)
             except (TorchDynamoException, FailOnRecompileLimitHit) as error:
                 reason = _reason(error)
             give_up()
-            result = eager(*arguments)  # a plain mistake in the code shows here, as itself
+            result = eager(*arguments, **options)  # a plain mistake in the code shows here, as itself
             if runtime.is_main and what not in said:
                 notify(f"{what} cannot be compiled, and runs eagerly: {reason}")
             said.add(what)
@@ -50,7 +50,7 @@ def compile_step(step: Step, runtime: Runtime, compiler: Callable | None = None)
 
         return call
 
-    for name in ("generate", "d_loss", "g_loss", "verdicts", "differences"):
+    for name in ("generate", "frozen_features", "d_loss", "g_loss", "verdicts", "differences"):
         eager = getattr(objective, name)
         fast = compiler(eager)
         if plugin_names(objective.settings):

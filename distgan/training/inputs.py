@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
@@ -90,7 +91,10 @@ class InputMaker:
         settings, train, device = self.settings, self.settings.train, self.runtime.device
         self.random.manual_seed(stream_seed(settings.run.seed, "noise") + step)
         for_d = self._fakes(train.d_steps, train.batch_size)
-        for_g = self._fakes(1, train.batch_size * train.g_batch_multiple)
+        if train.reuse_fakes:
+            for_g = tree_map_only(Tensor, lambda each: each[-1:], for_d)
+        else:
+            for_g = self._fakes(1, train.batch_size * train.g_batch_multiple)
         batch = (train.real_batches, train.batch_size)
         flips = self._uniform(*batch) < 0.5 if settings.augment.flip else None
         dither = self._uniform(*batch, *images.shape[2:]) if settings.augment.dequantise else None

@@ -9,7 +9,9 @@ from distgan.config.plugin_code import plugin_names
 from distgan.config.python_objects import provided
 from distgan.config.settings import Settings
 from distgan.core.errors import UserError, no_requeue_on, notify
+from distgan.objectives.sketch import Sketch
 from distgan.training.attempt import Attempt
+from distgan.training.first_look import fit_sketch
 from distgan.training.outputs.checkpoint import Position, read_tensors
 from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.schedule import due_after
@@ -137,4 +139,6 @@ def _restore_trainer(attempt: Attempt, settings: Settings, steered: bool = False
         trainer.load_state(attempt.runtime.together(lambda: read_tensors(checkpoint)), start.position.step)
         if attempt.runtime.is_main and not start.finished:
             notify(f"Resuming {attempt.folder.root} at step {trainer.step}.")
+    if isinstance(sketch := trainer.objective.terms.get("sketch"), Sketch) and not sketch.axes.any():
+        fit_sketch(sketch, dataset, attempt.runtime)
     return trainer

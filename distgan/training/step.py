@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from distgan.conditions import kind_of
 from distgan.config.batches import BatchPlan
@@ -55,6 +56,8 @@ class Step:
         self.step, self.due = step, self.due_terms(step)
         self.g.prepare()
         d_steps = self.train.d_steps
+        if self.train.reuse_fakes and d_steps == self.plan.passes == 1:  # otherwise the same fakes are made twice
+            return self._on_one_batch_of_fakes(inputs)
         # G does not change between D's updates, so one forward pass makes all their fakes, if it keeps to BN groups.
         at_once = self.plan.passes == 1 and not isinstance(self.objective.generator, PlainGenerator)
         fakes = self._fakes_for_d(inputs, range(d_steps), self.parts[0]) if at_once else []
@@ -81,10 +84,27 @@ class Step:
                 self._pass(self.g, self.objective.g_loss, real, fake, draws, part)
         self._update_g(inputs.average_weights)
 
-    def _d_loss(self, inputs: StepInputs, update: int, part: slice) -> Callable[..., Judged]:
+    def _on_one_batch_of_fakes(self, inputs: StepInputs) -> None:
+        part, draws = self.parts[0], inputs.for_g.augmentation[0].contiguous()
+        fake, real = self._fakes_for_g(inputs, part), self._real(inputs.reals, 0, part)
+        with self.autocast():
+            frozen = self.objective.frozen_features(fake.batch, draws[:, 0])
+        cut_off, frozen_cut_off = tree_map_only(Tensor, Tensor.detach, (fake, frozen))
+        pixels = None if inputs.reals.pixels is None else inputs.reals.pixels[0]
+        self.d.prepare()
+        self._pass(self.d, self._d_loss(inputs, 0, part, frozen_cut_off), real, cut_off, draws, part, pixels)
+        self._update_d(self.d.reduce())
+        with self.d.held():
+            g_loss = functools.partial(self.objective.g_loss, frozen=frozen)
+            self._pass(self.g, g_loss, self._real_for_g(inputs.reals, part), fake, draws, part)
+        self._update_g(inputs.average_weights)
+
+    def _d_loss(
+        self, inputs: StepInputs, update: int, part: slice, frozen: Tensor | None = None
+    ) -> Callable[..., Judged]:
         terms = (term for name, term in self.d.terms.items() if name in self.due)
         if not (sides := {term.on_real for term in terms if isinstance(term, GradientPenalty)}):
-            return self.objective.d_loss
+            return functools.partial(self.objective.d_loss, frozen=frozen)
         noise = None if inputs.penalty_noise is None else inputs.penalty_noise[update, part]
         return functools.partial(self.objective.penalised_d_loss, sides, noise)
 

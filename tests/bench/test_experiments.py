@@ -9,10 +9,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from distgan.bench import experiments
-from distgan.bench.arithmetic import step_flops
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.launch.status import read_runs
+from distgan.training.planning.arithmetic import step_flops
 from tests.data.making import numbered, write_tar
 from tests.helpers import distgan, refusal
 from tests.networks import make_trainer, spec_of

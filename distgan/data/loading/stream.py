@@ -197,6 +197,11 @@ def blank_images(spec: DataSpec, *leading: int) -> Tensor:
     return torch.zeros(*leading, spec.size, spec.size, spec.channels, dtype=torch.uint8)
 
 
+def pictures_of(images: Tensor) -> Tensor:
+    """A batch of a stream's as NCHW in the networks' range. Of latents, the means of the unmirrored images."""
+    return (images[:, 0].chunk(2, -1)[0] if images.is_floating_point() else images / 127.5 - 1).permute(0, 3, 1, 2)
+
+
 def _order(dataset: Dataset, balanced: bool, seed: int) -> Shuffled | Balanced:
     if balanced:
         return Balanced(np.concatenate([block["condition"].copy() for block in dataset.shards.records()]), seed)

@@ -66,6 +66,7 @@ GENERATORS = Registry(
         f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts",
         traits=_DOUBLING,
     ),
+    light=Family("families.light:LightGenerator", f"{_WEIGHTS} multipliers bn_eps embedding"),
     superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, condition=Condition(kind="image")),
     transformer=Family(
         "families.transformer.generator:TransformerGenerator", f"{_WEIGHTS} embedding depth patch", traits=_TOKENS
@@ -76,6 +77,7 @@ GENERATORS = Registry(
 TRUNKS = Registry(
     resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4", traits=_DOUBLING),
     deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts", traits=_DOUBLING),
+    light=Family("families.light:LightTrunk", f"{_WEIGHTS} backbone backbone_size"),
     superres=Family("families.superres:SuperResolutionTrunk", f"{_RESIDUAL_TRUNK} wide thin_first"),
     transformer=Family(
         "families.transformer.discriminator:TransformerTrunk", f"{_WEIGHTS} depth patch", traits=_TOKENS

@@ -12,6 +12,7 @@ from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.core.errors import UserError
 from distgan.data.loading.prior import ConditionPrior
+from distgan.data.loading.stream import pictures_of
 from distgan.models.generator import Generator
 from distgan.sampling.generation import noise
 
@@ -61,9 +62,7 @@ class CollapseAlarm:
     def observe(self, images: Tensor, conditions: Tensor) -> None:
         """Take in one item of the stream."""
         images, conditions = images.flatten(0, 1)[: self.OBSERVED], conditions.flatten(0, 1)[: self.OBSERVED]
-        # Of latents, the means of the unmirrored images. Samples are compared there too, as decoding is slow.
-        images = images[:, 0].chunk(2, -1)[0] if images.is_floating_point() else images / 127.5 - 1
-        real = self._thumbnails(images.permute(0, 3, 1, 2))
+        real = self._thumbnails(pictures_of(images))  # latents are compared as they are, since decoding is slow
         groups = conditions.cpu() if self._kind.has_classes else torch.zeros(len(real), dtype=torch.int64)
         self._counts.index_add_(0, groups, real.new_ones(len(real)))
         self._sums.index_add_(0, groups, real)
