@@ -4,4 +4,4 @@ discriminator: {architecture: light, width: 32, backbone: timm/mobilenetv3_small
 train: {steps: 10000, batch_size: 8, fake_conditions: copied, reuse_fakes: true, ema_widths: [0.1, 0.05]}
 optim: {g_lr: 1.5e-3, d_lr: 2.0e-3, betas: [0, 0.99], schedule: linear, decay_start: 5000}
 loss: {sketch: 40}
-augment: {flip: true, policy: [translation]}
+augment: {policy: [translation]}

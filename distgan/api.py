@@ -5,20 +5,21 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from distgan.auto.start import budget_of, with_recipe
 from distgan.config.data import DataSpec
-from distgan.config.loading import Origin, Overrides, dotted, load_settings, parse_overrides
+from distgan.config.loading import AUTO, Origin, Overrides, dotted, load_settings, parse_overrides, with_values
 from distgan.config.plugin_code import PLUGIN_KEYS, plugin_names
 from distgan.config.python_objects import provide, provided
 from distgan.config.settings import Settings
 from distgan.config.training import MAX_WIDTH, MIN_WIDTH
-from distgan.core.errors import UserError
+from distgan.core.errors import UserError, no_requeue_on, notify
 from distgan.data.packing.objects import as_shards
 from distgan.models.decoded import EncodingDiscriminator
 from distgan.models.normalisation import BatchNorm
@@ -26,6 +27,7 @@ from distgan.models.plain import bare
 from distgan.runs.claim import ending_with_launcher
 from distgan.runs.folder import RunFolder, read_records
 from distgan.runs.resuming import find_origin, load_for_run, run_folder_of
+from distgan.runs.scores import best_snapshot
 from distgan.runtime.randomness import random_state_kept
 from distgan.runtime.ranks import Runtime, start_runtime
 from distgan.snapshots.snapshot import check_new_folder, load_snapshot, open_snapshot
@@ -95,20 +97,34 @@ def train(
         values.setdefault("train.bn_group", asked.train.bn_group or 1)  # so that any micro-batch will do
     if not asked.run.dir:
         values["run.dir"] = f"runs/{Path(config).stem}"
-        asked = load_for_run(config, values)
-    callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
-    folder, runtime = run_folder_of(asked), start_runtime(training=True)
-    if data is not None:
-        with ending_with_launcher():
-            values["data.path"] = runtime.on_main(lambda: as_shards(data, asked.data, folder.data))
     asked = load_for_run(config, values)
-    with random_state_kept(runtime.device), _handed_back(asked):
-        return Run(folder.root, run_training(asked, find_origin(config, values), began, callbacks))
+    callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+    with random_state_kept(start_runtime(training=True).device), _handed_back(asked):
+        return Run(run_folder_of(asked).root, run_training(asked, find_origin(config, values), began, data, callbacks))
 
 
-def run_training(settings: Settings, origin: Origin, began: float, callbacks: Sequence[Callback] = ()) -> str:
-    """What `train` and `distgan train` share."""
-    return loop.train(settings, origin, _monitor, callbacks, began)
+def run_training(
+    settings: Settings, origin: Origin, began: float, data: Any = None, callbacks: Sequence[Callback] = ()
+) -> str:
+    """What `train` and `distgan train` share. `data` is packed if need be, and takes the place of `data.path`."""
+    folder, is_auto = run_folder_of(settings), origin.preset == AUTO
+    data = settings.data.path if data is None and is_auto else data
+    if data is None and not is_auto:
+        return loop.train(settings, origin, _monitor, callbacks, began)
+    runtime = start_runtime(training=True)
+    with ending_with_launcher(), no_requeue_on(UserError, "refused"):
+        budget = budget_of(settings, origin, runtime)
+        if data is not None:
+            largest = budget.largest_size if budget else None
+            path = runtime.on_main(lambda: as_shards(data, settings.data, folder.data, largest))
+            settings = with_values(settings, {"data.path": path})
+            origin = replace(origin, given=origin.given | {"data.path"})
+        if budget:
+            settings = runtime.on_main(lambda: with_recipe(settings, origin, budget))
+    state = loop.train(settings, origin, _monitor, callbacks, began)
+    if is_auto and state == "finished":
+        runtime.on_main(lambda: _show_results(folder))
+    return state
 
 
 def load_generator(path: Place, generator: nn.Module | None = None, truncation: float | None = None) -> nn.Module:
@@ -203,6 +219,13 @@ def _handed_back(settings: Settings) -> Iterator[None]:
                 value.data, value.grad = value.data.clone(memory_format=torch.contiguous_format), None
         if "torch._inductor.compile_fx" in sys.modules:  # it keeps at most 8 versions of a function
             torch.compiler.reset()
+
+
+def _show_results(folder: RunFolder) -> None:
+    from distgan.report.page import write_report
+
+    best, report = Path(best_snapshot(str(folder.root))), write_report([folder.root], None, False)
+    notify(f"Look at {folder.grid(int(best.name))} and {report}. `distgan sample {folder.root} --best` makes more.")
 
 
 def _monitor(settings: Settings, runtime: Runtime) -> Evaluator:

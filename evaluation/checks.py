@@ -138,6 +138,11 @@ def _commas(values: Sequence[float]) -> str:
     return ",".join(f"{value:g}" for value in values)
 
 
+def teachers_among_judges(generated: Input, extractors: Extractors) -> dict[str, str]:
+    teachers = generated.snapshot.teachers if generated.snapshot else {}
+    return {teacher: judge for teacher, judge in teachers.items() if judge in extractors.hashes}
+
+
 def origin_notes(generated: Input, real: Input, extractors: Extractors) -> list[str]:
     notes = []
     for opened in (generated, real):
@@ -152,6 +157,9 @@ def origin_notes(generated: Input, real: Input, extractors: Extractors) -> list[
                 f"The statistics '{opened.name}' are from another release, which read colour profiles and some "
                 "kinds of TIFF differently. Compute them again if their images had those."
             )
+    for teacher, judge in teachers_among_judges(generated, extractors).items():
+        flattered, other = ("FD-DINOv2", "fid") if judge == "dinov2" else ("Inception's scores", "fd_dinov2")
+        notes.append(f"The model learned from {teacher}, which can flatter {flattered}. Judge it by {other} too.")
     if real.snapshot:
         notes.append(f"'{real.name}' is a model, so the reference is its samples, not real images.")
     if extractors.inception and not extractors.inception.is_standard:

@@ -15,6 +15,7 @@ from distgan.data.sources.items import digest
 from distgan.evaluation.checks import (
     duplicate_notes,
     refuse_idle_options,
+    teachers_among_judges,
 )
 from distgan.evaluation.extractors.networks import Extractors
 from distgan.evaluation.inputs.image_sets import StoredImages
@@ -121,6 +122,8 @@ class Scorer:
         )
         if (picked := picked_truncation(generator)) is not None:
             method["truncation"] = picked
+        if teachers := teachers_among_judges(generated, self.extractors):
+            method["teachers"] = teachers
         if generated.snapshot:
             identity = self.identity(generated.fingerprint)
             method |= {"step": generated.snapshot.step, "identity": identity, "method": self._options_digest()}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from distgan.config.batches import plan_batches
-from distgan.config.loading import load_settings
+from distgan.config.loading import AUTO, load_settings
 from distgan.config.plugin_code import plugin_names
 from distgan.config.python_objects import PYTHON
 from distgan.config.settings import Settings
@@ -31,7 +31,7 @@ class Submission:
             raise UserError(
                 f"{self.root} holds a single run. A sweep needs a run.dir of its own, with a folder for each run."
             )
-        self._origin = resuming.find_origin(config, [*overrides, *sweep])
+        self.origin = resuming.find_origin(config, [*overrides, *sweep])
         self.folders = [RunFolder(self.root / name) for name in members]
         self.runs: list[Settings] = []
         self.todo: list[int] = []  # the indices of those that have steps left
@@ -39,7 +39,7 @@ class Submission:
             words = [*overrides, *values, f"run.dir={folder.root}"]
             settings, status = resuming.load_for_run(config, words), folder.read_status()
             try:
-                settings = resuming.settings_for_folder(settings, self._origin)
+                settings = resuming.settings_for_folder(settings, self.origin)
                 if (status.get("state"), status.get("step")) != ("finished", settings.train.steps):
                     self.todo.append(len(self.runs))
             except resuming.RepeatsDivergence:
@@ -84,14 +84,15 @@ class Submission:
                 raise UserError(f"{key}={name}: there is no {source}. Paths start at the folder that you submit from.")
         idle = {key: need for key, need in idle_in_all(self.runs).items() if not (scores and key.startswith("eval."))}
         for settings, folder in zip(self.runs, self.folders, strict=True):
-            object_to(idle, settings, self._origin, resuming.earlier_start(folder).get("settings", {}))
+            object_to(idle, settings, self.origin, resuming.earlier_start(folder).get("settings", {}))
             # Runs differ in what is swept, and the others would repeat the first one's warnings.
-            idle = {key: need for key, need in idle.items() if key in self._origin.typed}
+            idle = {key: need for key, need in idle.items() if key in self.origin.typed}
 
     def queue_training(self, script: str) -> slurm.Queued:
         for index in self.todo:
             settings, begun = self.runs[index], bool(self.folders[index].checkpoint_folders())
-            resuming.write_config(settings, self._origin, settled=begun or not self._origin.goes_by_time(settings))
+            is_open = self.origin.goes_by_time(settings) or self.origin.preset == AUTO
+            resuming.write_config(settings, self.origin, settled=begun or not is_open)
         queued = self._queue("train", script)
         for index in self.todo:
             own = queued._replace(id=f"{queued.id}_{index}") if self.is_sweep else queued

@@ -62,3 +62,10 @@ def demo_shards(tmp_path_factory):
     write_photos(folder / "photos")
     pack(str(folder / "photos"), folder / "shards", 32)
     return folder / "shards"
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    from tests.backbones import write_backbone
+
+    return write_backbone(tmp_path_factory.mktemp("backbone") / "frozen")

@@ -1,6 +1,7 @@
 """`distgan submit`, which loads no torch, and `distgan doctor`, which checks the nodes."""
 
 import os
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,10 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from distgan.cli.train import Config, Overrides
+from distgan.config.loading import AUTO
 from distgan.core.errors import UserError, notify
 from distgan.core.files import cache_root
-from distgan.core.pretrained import alignment_folder
+from distgan.core.pretrained import BACKBONE_MODEL, alignment_folder, backbone_folder
 from distgan.runs.folder import RunFolder
 
 Check = StrEnum("Check", "versions devices precision compiler storage weights slurm ranks")
@@ -72,6 +74,11 @@ def submit(
         check_weights_present(way.model_copy(update={"every": 1}) if scoring else way)
     for teacher in {each.loss.alignment_network for each in plan.runs if each.loss.alignment and training}:
         alignment_folder(teacher)
+    for backbone in {each.discriminator.backbone for each in plan.runs if each.discriminator.backbone and training}:
+        backbone_folder(backbone)
+    if training and plan.origin.preset == AUTO:
+        with suppress(UserError):  # the job then says that it does without
+            backbone_folder(BACKBONE_MODEL)
 
     if not (training or scoring):
         notify(f"{plan.root} has no steps left. Raise train.steps to go on.")

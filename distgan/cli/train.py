@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -47,11 +48,13 @@ def train(
 
 
 def _describe(settings: Settings, origin: Origin) -> None:
+    from distgan.auto.start import budget_of, with_recipe
     from distgan.conditions import kind_of
     from distgan.config.data import assumed_spec
-    from distgan.config.loading import to_yaml
+    from distgan.config.loading import AUTO, to_yaml
     from distgan.config.plugin_code import plugin_names
-    from distgan.data.loading.dataset import preview_dataset
+    from distgan.data.loading.dataset import Preview, preview_dataset
+    from distgan.data.packing.objects import preview_unpacked
     from distgan.runs.resuming import earlier_start, run_folder_of, settings_for_folder
     from distgan.runtime.launch_flags import with_launch_flags
     from distgan.runtime.ranks import start_runtime
@@ -59,17 +62,24 @@ def _describe(settings: Settings, origin: Origin) -> None:
     from distgan.training.planning.duration import describe_duration
     from distgan.training.planning.review import review_settings
 
-    earlier = earlier_start(run_folder_of(settings)) if settings.run.dir else {}
+    earlier, runtime = earlier_start(run_folder_of(settings)) if settings.run.dir else {}, start_runtime(training=True)
+    budget, unpacked = budget_of(settings, origin, runtime), None
+    if budget and settings.data.path:
+        unpacked = preview_unpacked(settings.data.path, settings.data, budget.largest_size)
+    elif origin.preset == AUTO:  # a folder has been packed by now, and the run knows where
+        origin = replace(origin, given=origin.given - {"data.path"})
     if settings.run.dir and (settings.data.path or earlier or run_folder_of(settings).last_attempt()):
         settings = settings_for_folder(settings, origin)
     settings = with_launch_flags(settings)
-    data, runtime = settings.data, start_runtime(training=True)
-    if found := data.path and preview_dataset(data):
-        spec, source = found[1], f"The data has {found[0]:,} images"
+    data = settings.data
+    if found := unpacked or (data.path and preview_dataset(data)):
+        spec, source = found.spec, f"The data has {found.images:,} images"
     else:
         spec = assumed_spec(data, classes=10)
         why = "`distgan inspect` has not read these shards yet" if data.path else "No data.path is set"
         source = f"{why}, so this assumes images"
+    if budget:
+        settings = runtime.on_main(lambda: with_recipe(settings, origin, budget, found or Preview(5000, spec)))
     runtime.on_main(lambda: review_settings(settings, spec, origin, earlier))
     summary = f"{source} of {spec.size}×{spec.size} with {spec.channels} channels and {kind_of(spec.condition)}.\n"
     if latents := spec.latents:

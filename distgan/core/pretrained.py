@@ -31,6 +31,11 @@ def is_hub_name(model: str) -> bool:
     return bool(re.fullmatch(REPOSITORY, model, re.ASCII))
 
 
+def public_name(model: str) -> str:
+    """Where a folder lies is the user's own matter."""
+    return Path(model).name if Path(model).is_absolute() else model
+
+
 @waiting_for("outside")
 def _from_hub(model: str, files: Sequence[str], remedy: str) -> Path:
     """Downloads go to distgan's cache, which a job can see; the Hub's own comes last."""

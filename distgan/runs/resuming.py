@@ -91,6 +91,8 @@ def with_absolute_paths(settings: Settings) -> Settings:
         paths["eval.reference"] = settings.eval.reference
     if os.path.isdir(settings.loss.alignment_network):
         paths["loss.alignment_network"] = settings.loss.alignment_network
+    if os.path.isdir(settings.discriminator.backbone or ""):
+        paths["discriminator.backbone"] = settings.discriminator.backbone
     absolute = {key: os.path.abspath(os.path.expanduser(path)) for key, path in paths.items() if path}
     return with_values(settings, absolute)
 

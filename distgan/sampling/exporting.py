@@ -67,7 +67,9 @@ def _export_snapshot(model: str, out: Path, truncation: float | None) -> str:
     snapshot = _load(model, truncation, decoded=False)
     prior = kind_of(snapshot.spec.condition).publishable(snapshot.prior)
     parts = (snapshot.generator, snapshot.settings, snapshot.spec, prior, snapshot.step)
-    save_snapshot(out.resolve(), *parts, origin=snapshot.origin, truncations=snapshot.truncations)
+    save_snapshot(
+        out.resolve(), *parts, origin=snapshot.origin, truncations=snapshot.truncations, teachers=snapshot.teachers
+    )
     return f"Wrote {out}: a snapshot of the generator that holds no training image's labels"
 
 

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from distgan.config.base import Section
@@ -20,6 +20,7 @@ from distgan.config.python_objects import PYTHON, object_digest, provided
 from distgan.core.credentials import without_credentials_in
 from distgan.core.errors import UserError, notify
 from distgan.core.files import atomic, check_writable
+from distgan.core.pretrained import public_name
 from distgan.data.loading.prior import ConditionPrior
 from distgan.models.build import build_generator
 from distgan.models.decoded import with_decoder
@@ -50,6 +51,8 @@ class SnapshotConfig(Section):
     origin: str | None = None
     truncation: float | None = None
     """Of a generator with statistics for each truncation, the one that it uses unless asked for another."""
+    teachers: dict[str, str] = Field(default_factory=dict, exclude_if=lambda value: not value)
+    """The pretrained networks that it learned from, each with the extractor whose scores that can flatter."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Snapshot:
     networks: tuple[Network, ...]
     origin: str | None = None
     truncations: dict[str, Tensor] | None = None
+    teachers: dict[str, str] = field(default_factory=dict)
 
 
 def check_new_folder(out: Path) -> None:
@@ -109,6 +113,7 @@ def save_snapshot(
     raw_generator: nn.Module | None = None,
     origin: str | None = None,
     truncations: dict[str, Tensor] | None = None,
+    teachers: dict[str, str] | None = None,
 ) -> None:
     """Write a whole snapshot or none, to a new or empty folder."""
     offered: dict[Network, nn.Module | None] = {
@@ -126,6 +131,7 @@ def save_snapshot(
         generator=_publishable(generator_settings),
         discriminator=discriminator_settings and _publishable(discriminator_settings),
         origin=origin,
+        teachers=teachers or {},
         truncation=picked_truncation(generator),
     )
     with atomic(folder) as partial:
@@ -204,6 +210,7 @@ def load_snapshot(
         networks=config.networks,
         origin=config.origin,
         truncations=truncations,
+        teachers=config.teachers,
     )
 
 
@@ -251,6 +258,8 @@ def _publishable(settings: Any) -> Any:
     names: dict[str, Any] = {
         key: Path(getattr(settings, key)).name for key in ("architecture", "head") if hasattr(settings, key)
     }
+    if getattr(settings, "backbone", None):
+        names["backbone"] = public_name(settings.backbone)
     if getattr(settings, "others", None):
         names["others"] = tuple(Path(name).name for name in settings.others)
     return settings.model_copy(update=names | {"options": without_credentials_in(settings.options)})

@@ -24,7 +24,6 @@ from distgan.core.errors import UserError, first_line, forbid_requeue, notify
 from distgan.core.pretrained import alignment_checksum
 from distgan.data.loading.dataset import open_dataset
 from distgan.data.loading.stream import Stream
-from distgan.models.families import TRUNKS, Trait
 from distgan.objectives.schedules import describe_burn_in
 from distgan.runs import resuming
 from distgan.runs.claim import Claim
@@ -41,6 +40,7 @@ from distgan.training.planning.review import review_settings
 from distgan.training.resume import describe_data, find_start, with_first_normalisation
 from distgan.training.supervision.health import Diverged
 from distgan.training.supervision.preemption import Interrupted
+from distgan.training.teachers import aligns, teachers_of
 
 
 class Attempt:
@@ -200,8 +200,6 @@ class Attempt:
 
     def _describe(self, choices: dict[str, Any]) -> dict[str, Any]:
         packages = {name: metadata.version(name) for name in ("distgan", "accelerate")}
-        loss = self.settings.loss
-        aligned = loss.alignment and TRUNKS.has(self.settings.discriminator.architecture, Trait.TOKENS)
         return {
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "step": self.step,
@@ -216,7 +214,8 @@ class Attempt:
             "latents": self.dataset.spec.model_dump(mode="json").get("latents"),
             "choices": choices,
             "code": self._code,
-            "teacher": alignment_checksum(loss.alignment_network) if aligned else None,
+            "teacher": alignment_checksum(self.settings.loss.alignment_network) if aligns(self.settings) else None,
+            "teachers": teachers_of(self.settings, resuming.earlier_start(self.folder) if self.step else {}),
             "source": source_fingerprint(self.settings) if not self.step else None,
             "settings": self._recorded_settings(),
         }

@@ -20,7 +20,7 @@ from distgan.core.errors import UserError, first_line
 
 # What a result and a line of the training log hold beside the scores.
 _TAKEN = """all arithmetic asked best_step classes closest count d_loss device earlier g_loss generated identity method
-metrics notes protocol real_count reference scoring seconds seed size step truncation user_metrics version"""
+metrics notes protocol real_count reference scoring seconds seed size step teachers truncation user_metrics version"""
 
 
 class Features(Tensor):

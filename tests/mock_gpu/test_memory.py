@@ -40,7 +40,7 @@ def no_workspaces_of_other_tests():
 @pytest.mark.parametrize(
     "preset, more",
     [
-        *((preset, "run.seed=0") for preset in preset_names() if preset != "latent-imagenet256"),
+        *((preset, "run.seed=0") for preset in preset_names() if preset not in ("latent-imagenet256", "light", "auto")),
         *((preset, "loss.r1=1") for preset in ("sngan-cifar10", "biggan-deep-imagenet128", "superres-imagenet128")),
     ],
 )
@@ -48,6 +48,10 @@ def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, more):
     settings = load_settings(preset)
     batch = min(settings.train.batch_size, 2**16 // (settings.data.size or 32))  # more passes only take longer
     assert_estimated(preset, more, f"train.batch_size={batch}")
+
+
+def test_it_covers_a_frozen_backbone(backbone):
+    assert_estimated("light", f"discriminator.backbone={backbone}", "train.batch_size=256")
 
 
 def test_it_covers_the_transformer_and_its_teacher(aligned):  # noqa: F811

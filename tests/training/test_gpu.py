@@ -49,6 +49,16 @@ def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
     assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
 
 
+def test_the_light_step_is_that_of_the_cpu(backbone):
+    recipe = f"discriminator.backbone={backbone}", "optim.eps=1e-4"
+    with float64():
+        cpu, cuda = make_trainer(*recipe, config="light"), on_gpu(*recipe, config="light")
+        inputs = cpu.make_inputs(0, *batch_for(cpu))
+        cpu.core(inputs, 0)
+        cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)
+    assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 2e-3), ("bf16", 0.3)])  # a CPU's bf16 gives 0.13
 def test_the_compiled_gradients_are_those_of_the_cpu(precision, limit, monkeypatch):
     monkeypatch.setattr("distgan.models.layers.WIDE", 64)  # so that both forms of resampling take part

@@ -37,8 +37,8 @@ def timed(shards, run):
     return ["train", *words, "train.minutes=1"]
 
 
-def by_the_clock(*words, ranks=1, prelude=""):
-    command = Command(*words, ranks=ranks, prelude=CLOCK + prelude)
+def by_the_clock(*words, prelude="", **options):
+    command = Command(*words, prelude=CLOCK + prelude, **options)
     command.wait()
     return command.output
 

@@ -1,7 +1,9 @@
 """The training set: shards, as the settings ask for them."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +23,12 @@ from distgan.data.shards.shardset import ShardSet
 from distgan.data.sources.items import digest
 
 
+class Preview(NamedTuple):
+    images: int
+    spec: DataSpec
+    class_counts: Sequence[int] = ()
+
+
 @dataclass(frozen=True)
 class Dataset:
     shards: ShardSet
@@ -28,6 +36,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.shards.manifest.count
+
+    @property
+    def preview(self) -> Preview:
+        return Preview(len(self), self.spec, self.shards.manifest.class_counts)
 
     @property
     def streamed(self) -> ShardSet:
@@ -56,10 +68,10 @@ def open_dataset(settings: DataSettings, quiet: bool = False) -> Dataset:
     return _checked(open_shards(given(settings.path), LabelChoice.of(settings), Cache.of(settings)), settings, quiet)
 
 
-def preview_dataset(settings: DataSettings) -> tuple[int, DataSpec] | None:
-    """The count and the spec, with nothing written and no shard downloaded. None if that cannot tell them."""
+def preview_dataset(settings: DataSettings) -> Preview | None:
+    """With nothing written and no shard downloaded. None if that cannot tell."""
     shards = peek_at_shards(given(settings.path), LabelChoice.of(settings), Cache.of(settings))
-    return (shards.manifest.count, _checked(shards, settings, quiet=False).spec) if shards else None
+    return _checked(shards, settings, quiet=False).preview if shards else None
 
 
 def _checked(shards: ShardSet, settings: DataSettings, quiet: bool) -> Dataset:

@@ -1,8 +1,11 @@
 """Whatever `distgan.train` is given as `data`, as shards."""
 
+import itertools
 import os
 import re
 import shutil
+import statistics
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from distgan.config.data import DataSettings
+from distgan.config.data import DataSettings, DataSpec
 from distgan.core.errors import UserError, notify
 from distgan.core.files import locked
 from distgan.data.images.decoding import size_of
 from distgan.data.labels.columns import LabelChoice
 from distgan.data.layouts.tar_names import are_numbered
+from distgan.data.loading.dataset import Preview
 from distgan.data.objects.containers import reading_alone
 from distgan.data.objects.source import ObjectSource
 from distgan.data.packing.pack import SIZES, pack_source
@@ -26,7 +30,7 @@ from distgan.data.sources.items import Source, digest, is_image, is_litter
 from distgan.data.sources.registry import open_source
 from distgan.data.sources.trees import MOST_STRAYS
 
-_WORTH_WORKERS = 200
+_WORTH_WORKERS = _LOOKED_AT = 200
 _SETTINGS = {
     "--condition ": "data.condition=",
     "--columns ": "data.label=",
@@ -39,12 +43,16 @@ _RANDOM = (
 )
 
 
-def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
-    """The value for `data.path`. What is not shards is packed below `folder`, once for each content and options."""
+def as_shards(data: Any, settings: DataSettings, folder: Path, largest: int | None = None) -> str:
+    """The value for `data.path`. What is not shards is packed below `folder`, once for each content and options.
+
+    Without `data.size` the images must share one, unless the `largest` that will do is given.
+    """
     with _in_terms_of_settings():
         if not isinstance(data, str | os.PathLike):
             with reading_alone():
-                return str(_pack_object(ObjectSource(data, LabelChoice.of(settings)), settings, folder.absolute()))
+                objects = ObjectSource(data, LabelChoice.of(settings))
+                return str(_pack_object(objects, settings, folder.absolute(), largest))
         path = os.fspath(data)
         if _is_shards(path):
             return path
@@ -53,8 +61,20 @@ def as_shards(data: Any, settings: DataSettings, folder: Path) -> str:
         source = open_source(path, choice=LabelChoice.of(settings), strict=True)
         out = folder.absolute() / _name(source.fingerprint(), settings)
         if not (out / MANIFEST).exists():
-            _pack(source, settings, out)
+            _pack(source, settings, out, largest)
         return str(out)
+
+
+def preview_unpacked(path: str, settings: DataSettings, largest: int) -> Preview | None:
+    """What `as_shards` would make, but taken to be in colour. None for shards."""
+    if _is_shards(path):
+        return None
+    with _in_terms_of_settings():
+        source = open_source(path, choice=LabelChoice.of(settings), strict=True)
+        size = settings.size or _usual_size(source, largest)
+        counts = Counter(item.condition if isinstance(item.condition, int) else 0 for item in source.items())
+    spec = DataSpec(size=size, channels=settings.channels or 3, condition=source.condition)
+    return Preview(counts.total(), spec, list(counts.values()))
 
 
 def _is_shards(path: str) -> bool:
@@ -70,7 +90,7 @@ def _is_shards(path: str) -> bool:
     return (is_pattern(path) and not path.endswith(".parquet")) or is_shard(path) or local.name == MANIFEST
 
 
-def _pack_object(source: ObjectSource, settings: DataSettings, folder: Path) -> Path:
+def _pack_object(source: ObjectSource, settings: DataSettings, folder: Path, largest: int | None) -> Path:
     """Randomness that no seed governs leaves only the labels and their counts to know a set by."""
     first_read = source.fingerprint()
     out, unrepeatable = (folder / _name(mark, settings) for mark in (first_read, source.outline))
@@ -85,7 +105,7 @@ def _pack_object(source: ObjectSource, settings: DataSettings, folder: Path) -> 
     work = folder / ".unfinished"
     with locked(folder / ".lock"):
         shutil.rmtree(work, ignore_errors=True)  # a second reading may have another order, so none is continued
-        _pack(source, settings, work)
+        _pack(source, settings, work, largest)
         out = out if source.fingerprint() == first_read else unrepeatable
         if not out.exists():
             work.rename(out)
@@ -98,20 +118,31 @@ def _name(fingerprint: str, settings: DataSettings) -> str:
     return digest([fingerprint, settings.size, settings.channels, settings.skip_damaged])[:16]
 
 
-def _pack(source: Source, settings: DataSettings, out: Path) -> None:
+def _pack(source: Source, settings: DataSettings, out: Path, largest: int | None) -> None:
     workers = 0 if source.count and source.count < _WORTH_WORKERS else settings.workers
-    size = settings.size or _shared_size(source)
+    size = settings.size or (_usual_size(source, largest) if largest else _shared_size(source))
     options = PackOptions(size, settings.channels, workers=workers, skip_damaged=settings.skip_damaged)
     manifest, remarks = pack_source(source, out, options)
     notify(account(manifest, source, "Packed `data`", remarks))
 
 
-def _shared_size(source: Source) -> int:
-    sizes: dict[tuple[int, ...], str] = {}
+def _sizes(source: Source) -> Iterator[tuple[tuple[int, ...], str]]:
     for item in source.items():
         with suppress(Exception):  # packing names the damaged images
             payload = item.read()
-            sizes.setdefault(payload.shape[:2] if isinstance(payload, np.ndarray) else size_of(payload), item.name)
+            yield payload.shape[:2] if isinstance(payload, np.ndarray) else size_of(payload), item.name
+
+
+def _usual_size(source: Source, largest: int) -> int:
+    """So that most images are shrunk, and none is enlarged without need."""
+    sides = [min(size) for size, _ in itertools.islice(_sizes(source), _LOOKED_AT)]
+    return max(SIZES[0], min(statistics.median_low(sides or [largest]), largest))
+
+
+def _shared_size(source: Source) -> int:
+    sizes: dict[tuple[int, ...], str] = {}
+    for size, name in _sizes(source):
+        sizes.setdefault(size, name)
         if len(sizes) > 1:
             break
     height, width = next(iter(sizes), (SIZES[0], SIZES[0]))

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -50,18 +51,20 @@ class LightGenerator(Generator):
         count = doublings(spec.size)
         self.widths = [settings.width * each for each in stretch(settings.multipliers or G_MULTIPLIERS, count)]
         self.first_side = first_side(spec.size, count)
-        self.embedding = Embedding(self.encode.width, settings.embedding or 1, settings, spectral=False)
-        self.embedding.deviation = 1.0
+        self.embedding, code_width = None, self.encode.width + self.z_dim
+        if settings.embedding and self.encode.kind.conditional:
+            self.embedding = Embedding(self.encode.width, settings.embedding, settings, spectral=False)
+            self.embedding.deviation, code_width = 1.0, settings.embedding + self.z_dim
         self.stem = Linear(self.z_dim, self.widths[0] * self.first_side**2, settings, bias=False)
-        code_width = (settings.embedding or 1) + self.z_dim
         self.stages = nn.ModuleList(
             Stage([Doubling(inputs, outputs, code_width, settings, last=index == count - 1)])
             for index, (inputs, outputs) in enumerate(pairwise([*self.widths, spec.channels]))
         )
 
     def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
-        projections = [each for (block,) in self.stages for each in (block.norm.gain, block.norm.bias)]
-        parts = project_together(projections, torch.cat([self.embedding(y), z], 1))
+        norms: list[Any] = [each for each in self.modules() if isinstance(each, ConditionalBatchNorm)]
+        projections = [each for norm in norms for each in (norm.gain, norm.bias)]
+        parts = project_together(projections, torch.cat([self.embedding(y) if self.embedding else y, z], 1))
         x = self.stem(z).unflatten(1, (self.first_side, self.first_side, -1)).permute(0, 3, 1, 2)
         for stage, gain, bias in zip(self.stages, parts[::2], parts[1::2], strict=True):
             x = stage(x, (1 + gain, bias), group)

@@ -78,7 +78,9 @@ class StoredAverages:
         stored = part_of(tensors, "conditions")
         conditions: Conditions = stored["images"] if "images" in stored else ConditionPrior.from_tensors(stored)
         refit(model.generator, load_settings(self.run.config), conditions, self.runtime)
-        save_snapshot(folder, model.generator, model.settings, model.spec, model.prior, self.step)
+        save_snapshot(
+            folder, model.generator, model.settings, model.spec, model.prior, self.step, teachers=model.teachers
+        )
 
     def _mixed(self, width: float) -> dict[str, Tensor]:
         found, error = mixture(self.profiles, (self.step, width))

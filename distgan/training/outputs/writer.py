@@ -210,7 +210,8 @@ class Outputs:
             self._write_grid(generator)
         more = (trainer.discriminator, settings.discriminator, trainer.generator) if settings.snapshot.trainable else ()
         with self._ledger.writing(self._folder.snapshot(step)) as folder:
-            save_snapshot(folder, generator, settings.generator, trainer.spec, self._shared_prior, step, *more)
+            save = partial(save_snapshot, teachers=self._attempt.record["teachers"])
+            save(folder, generator, settings.generator, trainer.spec, self._shared_prior, step, *more)
         prune(self._folder.snapshot_folders(), settings.snapshot, self._scoreboard.best_steps(), self._ledger)
         self._report_collapse(self._alarm.collapsed(generator))
 

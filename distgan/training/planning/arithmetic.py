@@ -39,9 +39,12 @@ def step_flops(settings: Settings, data: DataSpec) -> float:
         real = Labelled(torch.zeros(train.batch_size, spec.channels, spec.size, spec.size), labels)
         draws = torch.zeros(train.batch_size, 2, 0)
     objective = Objective(generator, discriminator, with_values(settings, _LEFT_OUT), meta)
+    of_g = set(generator.parameters())
+    trained = [value for value in (*of_g, *discriminator.parameters()) if value.requires_grad]
 
     def update(loss_of: Callable[..., Judged], of_generator: bool) -> int:
-        generator.requires_grad_(of_generator), discriminator.requires_grad_(not of_generator)
+        for value in trained:
+            value.requires_grad_(value in of_g if of_generator else value not in of_g)
         with _Counter() as counter:
             fakes = objective.generate(z, labels, BatchGroup(len(z), 1))
             loss_of(real, Labelled(fakes, labels), draws).loss.backward()

@@ -1,0 +1,1 @@
+"""`distgan train auto`: a recipe from the data, the devices and the time."""
