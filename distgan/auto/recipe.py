@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from distgan.config.data import DataSpec
 from distgan.config.loading import read_config
 from distgan.core.pretrained import BACKBONE_MODEL
+from distgan.models.families.light import backbone_side
 
 # Budgets are FLOP at the devices' best matrix rate.
 TUNED_BUDGET = 1e14  # ten minutes on two cores
@@ -15,7 +16,7 @@ LARGEST_SIZES = {0: 32, 3e13: 64, 4e14: 128, 1e16: 256}
 R3GAN2_BUDGET, R3GAN2_FEWEST_IMAGES, R3GAN2_LARGEST_SIDE = 1e19, 20_000, 32  # enough for CIFAR-10's burn-in
 BUDGET_OF_A_PIXEL = 5e5  # that one training image of the tuned recipe takes
 LEAST_STEP_SECONDS = 0.005
-EPOCHS_WITHOUT_OVERFITTING = 50
+EPOCHS_UNAUGMENTED, EPOCHS_WITH_SHIFTS = 3, 50
 UNEVEN_RATIO, FEWEST_TO_REPEAT = 10, 20
 SCORED_IMAGES_A_SECOND = {"cuda": 1500.0}
 INCEPTION_BUDGET = 2.3e10
@@ -82,24 +83,29 @@ def _short_recipe(case: Situation) -> Iterator[Choice]:
         yield _backbone(case, doublings)
     ranks, growth = case.budget.ranks, 2 ** (doublings / 2)
     g, d = (8 * round(base.values[f"{side}.width"] * growth / 8) for side in ("generator", "discriminator"))
-    batch = min(base.values["train.batch_size"] << doublings, 64)
+    batch = min(base.values["train.batch_size"] << doublings + (case.spec.size <= 32), 64)
     batch = ranks * max(-(-batch // ranks), 32 if case.budget.device == "cuda" else 4)  # less leaves a device idle
     values = {"generator.width": g, "discriminator.width": d, "train.batch_size": batch}
     if not case.spec.latents and (further := case.spec.size.bit_length() - 7) > 0:
         values["generator.width"] = g = max(g >> further, 8)  # larger maps get fewer channels
         values["generator.multipliers"] = [1 << stage for stage in reversed(range(4 + further))]
     yield Choice(f"widths {g} and {d}, and a batch of {batch}: to fit the time", values)
-    epochs = _images_seen(case) / growth**2 / case.images
-    if epochs > EPOCHS_WITHOUT_OVERFITTING and not case.spec.latents:
-        reason = f"all of DiffAugment: D will see each image about {float(f'{epochs:.1g}'):,.0f} times"
-        yield Choice(reason, {"augment.policy": ["color", "translation", "cutout"]})
+    if not case.spec.latents:
+        yield _augmentation(epochs=_images_seen(case) / growth**2 / case.images)
+
+
+def _augmentation(epochs: float) -> Choice:
+    policy, name = ["color", "translation", "cutout"], "all of DiffAugment"
+    if epochs <= EPOCHS_WITH_SHIFTS:
+        policy, name = (["translation"], "random shifts") if epochs > EPOCHS_UNAUGMENTED else ([], "no augmentation")
+    return Choice(f"{name}: D will see each image about {float(f'{epochs:.1g}'):,g} times", {"augment.policy": policy})
 
 
 def _backbone(case: Situation, doublings: int) -> Choice:
     if not case.has_backbone():
         reason = f"a D on pixels alone, which learns more slowly: {BACKBONE_MODEL} cannot be downloaded"
         return Choice(reason, {"discriminator.backbone": None})
-    side = min(64 << doublings // 2, 256)
+    side = min(backbone_side(case.spec.size) << doublings // 2, 128 + 32 * doublings)
     reason = f"heads on the frozen {BACKBONE_MODEL} at {side} pixels: it knows shapes and textures already"
     return Choice(reason, {"discriminator.backbone_size": side})
 

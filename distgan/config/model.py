@@ -65,7 +65,7 @@ class DiscriminatorSettings(NetworkSettings):
     backbone: str | None = None
     """A frozen timm network whose maps a `light` D judges too: a name on the Hugging Face Hub, or a folder."""
     backbone_size: int | None = Field(None, ge=32, le=1024)
-    """The side at which it sees the images. By default their own, but from 64 to 256."""
+    """The side at which it sees the images. By default twice their own, but from 96 to 256."""
     head: str = "projection"
     """`projection`, `concat-input`, `concat-hidden`, `acgan`, `reacgan`, `adcgan`, `none`, or `file.py:Name`."""
     head_bias: bool = True

@@ -24,7 +24,6 @@ SLOPE = 0.2
 G_MULTIPLIERS = (8, 4, 2, 1)
 JUDGED_SIDE = 8
 """Heads shrink larger maps to about this side, and give a logit for each place."""
-BACKBONE_SIDES = (64, 256)
 
 
 class Doubling(nn.Module):
@@ -144,8 +143,7 @@ class LightTrunk(Trunk):
         if settings.backbone and spec.latents:
             raise UserError("A backbone looks at pixels, and this data has latents. Set discriminator.backbone=null.")
         if settings.backbone:
-            least, most = BACKBONE_SIDES
-            self.backbone = Backbone(settings.backbone, settings.backbone_size or min(max(spec.size, least), most))
+            self.backbone = Backbone(settings.backbone, settings.backbone_size or backbone_side(spec.size))
         self.stages = nn.ModuleList([Branches(settings, spec, self.backbone.shapes if settings.backbone else [])])
         self.width = self.middle_width = sum(map(math.prod, self.branches.shapes))
 
@@ -155,6 +153,11 @@ class LightTrunk(Trunk):
 
     def pool(self, x: Tensor) -> Tensor:
         return widen(x)
+
+
+def backbone_side(size: int) -> int:
+    """A backbone has learned at about 224 pixels, and tells far more of a small image once that is enlarged."""
+    return min(max(2 * size, 96), 256)
 
 
 def _halvings(side: int) -> int:
