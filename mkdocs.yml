@@ -7,6 +7,7 @@ validation: {anchors: warn, omitted_files: warn}
 nav:
   - Overview: index.md
   - A first run: first-run.md
+  - A model in a stated time: auto.md
   - Your own data: data.md
   - Data from Python: data-from-python.md
   - Labels: labels.md

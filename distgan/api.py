@@ -38,6 +38,7 @@ from distgan.training.averaging.stored import StoredAverages
 from distgan.training.outputs.scores import Evaluator
 from distgan.training.outputs.writer import Callback
 from distgan.training.stored_networks import stored_discriminator
+from distgan.training.supervision.watchdog import meet_ranks
 
 Place = str | os.PathLike[str]
 
@@ -111,8 +112,8 @@ def run_training(
     data = settings.data.path if data is None and is_auto else data
     if data is None and not is_auto:
         return loop.train(settings, origin, _monitor, callbacks, began)
-    runtime = start_runtime(training=True)
     with ending_with_launcher(), no_requeue_on(UserError, "refused"):
+        runtime = meet_ranks(settings.run.hang_minutes)
         budget = budget_of(settings, origin, runtime)
         if data is not None:
             largest = budget.largest_size if budget else None

@@ -10,23 +10,22 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.pretrained import BACKBONE_MODEL, backbone_folder
 from distgan.data.loading.dataset import Preview, open_dataset
-from distgan.runs.resuming import run_folder_of, with_absolute_paths
-from distgan.runtime.precision import choose_precision
+from distgan.runs.folder import RunFolder
+from distgan.runs.resuming import earlier_start, run_folder_of, with_absolute_paths
 from distgan.runtime.ranks import Runtime
-from distgan.runtime.speed import matrix_rate
+from distgan.runtime.speed import planning_rate
 
 
 def budget_of(settings: Settings, origin: Origin, runtime: Runtime) -> Budget | None:
     """Collective. None unless there is a recipe to choose: a run that has begun keeps its own."""
     if origin.preset != AUTO or origin.given >= setting_fields().keys():
         return None
-    if settings.run.dir and runtime.on_main(run_folder_of(settings).last_attempt):
+    if settings.run.dir and runtime.on_main(lambda: _has_recipe(run_folder_of(settings))):
         return None
     if settings.train.init_from or not settings.train.minutes:
         raise UserError("`auto` chooses new networks for train.minutes. To fine-tune, name a preset such as light.")
-    device, precision = runtime.device, choose_precision(settings.run.precision, runtime.device)
-    rate = min(runtime.gather(matrix_rate(device, precision)))
-    return Budget(60 * settings.train.minutes, rate, device.type, runtime.world_size)
+    rate = min(runtime.gather(planning_rate(runtime.device, settings.run.precision)))
+    return Budget(60 * settings.train.minutes, rate, runtime.device.type, runtime.world_size)
 
 
 def with_recipe(settings: Settings, origin: Origin, budget: Budget, data: Preview | None = None) -> Settings:
@@ -49,6 +48,12 @@ def with_recipe(settings: Settings, origin: Origin, budget: Budget, data: Previe
         share = values.get("optim.decay_start", 0) / values["train.steps"]
         values |= {"train.minutes": None, "optim.decay_start": round(share * settings.train.steps)}
     return with_values(settings, {key: value for key, value in values.items() if key not in origin.given})
+
+
+def _has_recipe(folder: RunFolder) -> bool:
+    """One that diverged before it wrote anything does not pass its recipe on."""
+    diverged = folder.read_status().get("state") == "diverged"
+    return bool(earlier_start(folder) if diverged else folder.last_attempt())
 
 
 def _inception() -> None:

@@ -4,8 +4,13 @@ import timeit
 
 import torch
 
-from distgan.runtime.precision import HALF_DTYPES
+from distgan.runtime.precision import HALF_DTYPES, choose_precision
 from distgan.runtime.tuning import wait_for_device
+
+
+def planning_rate(device: torch.device, asked: str) -> float:
+    """A CPU's is that of float32: bf16 multiplies its rate on large products, but gains far less in a step."""
+    return matrix_rate(device, choose_precision(asked, device) if device.type == "cuda" else "fp32")
 
 
 def matrix_rate(device: torch.device, precision: str, tries: int = 3) -> float:

@@ -128,7 +128,8 @@ class Attempt:
             forbid_requeue("finished")
             notify(f"The run in {self.folder.root} has finished, at step {self.step}.")
         elif self.runtime.is_main:
-            how = f"Saved at step {self.step} and stopped" if self.step else "Stopped before the first checkpoint"
+            saved = self.step and not self.untimed
+            how = f"Saved at step {self.step} and stopped" if saved else "Stopped before the first checkpoint"
             notify(f"{how}, after {self.reason}. The same command goes on.")
         return self.state
 

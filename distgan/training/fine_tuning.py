@@ -40,6 +40,11 @@ def take_over_weights(generator: Generator, discriminator: nn.Module, settings: 
         )
     g_weights, d_weights = stored_weights(model, source)
     transfer = _Transfer(model, before, spec, stream_seed(settings.run.seed, "fine-tuning"))
+    if transfer.changes_shape and settings.generator.architecture == "light":
+        raise UserError(
+            f"`light` networks keep their shape. Set data.size={source.config.data.size} "
+            f"data.channels={source.config.data.channels}, as '{model}' has."
+        )
     anew = [f"G's {name}" for name in transfer.copy(bare(generator), g_weights, settings.generator)]
     if d_weights is not None:
         anew += [f"D's {name}" for name in transfer.copy(discriminator, d_weights, settings.discriminator)]

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+from distgan import load_discriminator, load_generator
 from distgan.config.loading import load_settings
 from distgan.core.errors import UserError
 from distgan.models.backbone import Backbone, as_maps
@@ -15,7 +16,7 @@ from distgan.models.build import build_discriminator, build_generator
 from distgan.objectives.sketch import SPREAD, Sketch
 from tests.backbones import write_backbone
 from tests.cluster.runs import assert_same_outcome
-from tests.helpers import distgan
+from tests.helpers import distgan, refusal
 from tests.networks import advanced, float64, make_trainer, spec_of
 
 
@@ -98,3 +99,16 @@ def test_a_run_resumes_exactly_and_its_scores_name_the_teacher(backbone, shards,
     result = json.loads(distgan(*scoring, env={"DISTGAN_INCEPTION_WEIGHTS": inception_weights}).stdout)
     assert result["teachers"] == {"frozen": "inception"}
     assert any("can flatter" in note for note in result["notes"])
+
+
+def test_a_run_can_be_fine_tuned_exported_and_loaded(backbone, shards, tmp_path):
+    words = ["light", f"data.path={shards}", "train.steps=2", "log.trackers=[]"]
+    distgan("train", *words, f"run.dir={tmp_path / 'a'}", f"discriminator.backbone={backbone}", "generator.width=4")
+    words += [f"run.dir={tmp_path / 'b'}", f"train.init_from={tmp_path / 'a'}"]
+    assert "keep their shape" in refusal("train", *words, "data.size=16")
+    assert "anew: nothing" in distgan("train", *words).stderr
+    distgan("export", tmp_path / "b", tmp_path / "g.pt2")
+    z, labels = torch.randn(2, 64), torch.arange(2)
+    images = load_generator(tmp_path / "b")(z, labels)
+    assert_close(torch.export.load(tmp_path / "g.pt2").module()(z, labels), images, rtol=0, atol=1e-4)
+    assert load_discriminator(tmp_path / "b")(images, labels).isfinite().all()

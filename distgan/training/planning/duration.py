@@ -10,9 +10,8 @@ from distgan.config.plugin_code import plugin_names
 from distgan.config.settings import Settings
 from distgan.data.loading.prior import ConditionPrior
 from distgan.data.loading.stream import blank_images
-from distgan.runtime.precision import choose_precision
 from distgan.runtime.ranks import Runtime
-from distgan.runtime.speed import matrix_rate
+from distgan.runtime.speed import planning_rate
 from distgan.runtime.tuning import wait_for_device
 from distgan.training.inputs import blank_pixels
 from distgan.training.planning.arithmetic import step_flops
@@ -37,7 +36,7 @@ def describe_duration(settings: Settings, spec: DataSpec, runtime: Runtime, by_t
 
 
 def _counted_step(settings: Settings, spec: DataSpec, runtime: Runtime) -> float:
-    rate = matrix_rate(runtime.device, choose_precision(settings.run.precision, runtime.device))
+    rate = planning_rate(runtime.device, settings.run.precision)
     return step_flops(settings, spec) / (SHARE_OF_THE_LIMIT * rate * runtime.world_size)
 
 

@@ -148,9 +148,7 @@ class Watchdog:
         os._exit(1)
 
 
-@contextmanager
-def supervised(minutes: float) -> Iterator[tuple[Runtime, Watchdog]]:
-    """Meet the other ranks and watch for hangs. Afterwards the process is as it was, but for its process group."""
+def meet_ranks(minutes: float) -> Runtime:
     patience = max(minutes, MEETING_MINUTES)
 
     def give_up() -> None:
@@ -161,10 +159,17 @@ def supervised(minutes: float) -> Iterator[tuple[Runtime, Watchdog]]:
         )
         os._exit(1)
 
+    with repeating(patience * 60, give_up):  # ranks that cannot reach each other would wait for good
+        runtime = start_runtime(training=True)
+        runtime.barrier()
+    return runtime
+
+
+@contextmanager
+def supervised(minutes: float) -> Iterator[tuple[Runtime, Watchdog]]:
+    """Meet the other ranks and watch for hangs. Afterwards the process is as it was, but for its process group."""
     with ending_with_launcher(), tuning_undone():
-        with repeating(patience * 60, give_up):  # ranks that cannot reach each other would wait for good
-            runtime = start_runtime(training=True)
-            runtime.barrier()
+        runtime = meet_ranks(minutes)
         watchdog = Watchdog(runtime, minutes)
         with watchdog.watching():
             yield runtime, watchdog
