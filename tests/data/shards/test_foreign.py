@@ -198,7 +198,7 @@ def test_runs_of_the_first_release_still_know_their_shards(tmp_path, stored):
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
 def test_a_preview_of_local_shards_writes_nothing(tmp_path, name):
     path = shard(tmp_path / name, range(4), "w:gz" if "gz" in name else "w", cls=lambda n: b"%d" % (n % 2))
-    count, spec = preview_dataset(DataSettings(path=str(path)))
+    count, spec, _ = preview_dataset(DataSettings(path=str(path)))
     assert (count, spec.size, spec.condition.names) == (4, 8, ("0", "1"))
     assert list(tmp_path.iterdir()) == [path]
 
@@ -211,7 +211,7 @@ def test_a_preview_downloads_no_shard(tmp_path, packed):
         assert preview_dataset(other) is None
         assert server.log == ["manifest.json"] and not (tmp_path / "cache").exists()
         spec = open_dataset(other).spec
-        assert preview_dataset(other) == (4, spec)
+        assert preview_dataset(other)[:2] == (4, spec)
 
 
 def test_damaged_images_are_named_at_the_start(tmp_path):
