@@ -104,7 +104,7 @@ class Step:
     ) -> Callable[..., Judged]:
         terms = (term for name, term in self.d.terms.items() if name in self.due)
         if not (sides := {term.on_real for term in terms if isinstance(term, GradientPenalty)}):
-            return functools.partial(self.objective.d_loss, frozen=frozen)
+            return self.objective.d_loss if frozen is None else functools.partial(self.objective.d_loss, frozen=frozen)
         noise = None if inputs.penalty_noise is None else inputs.penalty_noise[update, part]
         return functools.partial(self.objective.penalised_d_loss, sides, noise)
 
