@@ -166,6 +166,7 @@ def _recipe(settings: Settings, kind: Kind | None) -> dict[str, list[_Rule]]:
             ("penalty_at", augment.policy, "an augment.policy"),
             ("penalty_every penalty penalty_sigma penalty_at", loss.r1 or loss.r2, "loss.r1 or loss.r2 above 0"),
             ("sketch", not own_condition(g.architecture), "a generator that makes images from noise alone"),
+            ("reconstruction", own_condition(g.architecture), "a generator for super-resolution"),
             ("consistency", makes_drafts, "generator.architecture=transformer, with a depth of 2 or more"),
             ("alignment", has_tokens, "discriminator.architecture=transformer"),
             ("alignment_network", has_tokens and loss.alignment, "loss.alignment above 0, and a `transformer` as D"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.loading import read_config
 from distgan.core.pretrained import BACKBONE_MODEL
@@ -16,7 +17,7 @@ LARGEST_SIZES = {0: 32, 3e13: 64, 4e14: 128, 1e16: 256}
 R3GAN2_BUDGET, R3GAN2_FEWEST_IMAGES, R3GAN2_LARGEST_SIDE = 1e19, 20_000, 32  # enough for CIFAR-10's burn-in
 BUDGET_OF_A_PIXEL = 5e5  # that one training image of the tuned recipe takes
 LEAST_STEP_SECONDS = 0.005
-EPOCHS_UNAUGMENTED, EPOCHS_WITH_SHIFTS = 3, 50
+EPOCHS_WITH_SHIFTS = 50
 UNEVEN_RATIO, FEWEST_TO_REPEAT = 10, 20
 SCORED_IMAGES_A_SECOND = {"cuda": 1500.0}
 INCEPTION_BUDGET = 2.3e10
@@ -44,11 +45,16 @@ class Budget:
 class Situation:
     images: int
     spec: DataSpec
+    """With the condition that G takes."""
     class_counts: Sequence[int]
     budget: Budget
     has_backbone: Callable[[], bool]
     """These two may download, so they are asked only where the answer matters."""
     has_inception: Callable[[], bool]
+
+    @property
+    def enlarges(self) -> bool:
+        return kind_of(self.spec.condition).spatial
 
 
 class Choice(NamedTuple):
@@ -58,7 +64,8 @@ class Choice(NamedTuple):
 
 def choose_recipe(case: Situation) -> list[Choice]:
     side, flop = case.spec.for_networks().size, case.budget.flop
-    if flop >= R3GAN2_BUDGET and case.images >= R3GAN2_FEWEST_IMAGES and side <= R3GAN2_LARGEST_SIDE:
+    is_ample = flop >= R3GAN2_BUDGET and case.images >= R3GAN2_FEWEST_IMAGES
+    if is_ample and side <= R3GAN2_LARGEST_SIDE and not case.enlarges:
         name = "r3gan2-imagenet256" if case.spec.latents else "r3gan2-cifar10"
         choices = [_preset(name, "there are images and time enough for this published recipe")]
     else:
@@ -79,25 +86,27 @@ def _short_recipe(case: Situation) -> Iterator[Choice]:
     if case.spec.latents:
         yield (base := _preset("small-latents", "the data has latents, in which a small BigGAN learns fast"))
     else:
-        yield (base := _preset("light", "it learns most from few steps"))
+        yield (base := _preset("light-superres" if case.enlarges else "light", "it learns most from few steps"))
         yield _backbone(case, doublings)
     ranks, growth = case.budget.ranks, 2 ** (doublings / 2)
     g, d = (8 * round(base.values[f"{side}.width"] * growth / 8) for side in ("generator", "discriminator"))
     batch = min(base.values["train.batch_size"] << doublings + (case.spec.size <= 32), 64)
     batch = ranks * max(-(-batch // ranks), 32 if case.budget.device == "cuda" else 4)  # less leaves a device idle
     values = {"generator.width": g, "discriminator.width": d, "train.batch_size": batch}
-    if not case.spec.latents and (further := case.spec.size.bit_length() - 7) > 0:
-        values["generator.width"] = g = max(g >> further, 8)  # larger maps get fewer channels
+    from_noise, further = not (case.spec.latents or case.enlarges), max(case.spec.size.bit_length() - 7, -1)
+    if from_noise and further:  # the first map keeps its channels, and each doubling halves them
+        values["generator.width"] = g = max(round(g / 2**further), 8)
         values["generator.multipliers"] = [1 << stage for stage in reversed(range(4 + further))]
     yield Choice(f"widths {g} and {d}, and a batch of {batch}: to fit the time", values)
-    if not case.spec.latents:
+    if from_noise:
         yield _augmentation(epochs=_images_seen(case) / growth**2 / case.images)
 
 
 def _augmentation(epochs: float) -> Choice:
+    """With a backbone, shifts pay even within one epoch."""
     policy, name = ["color", "translation", "cutout"], "all of DiffAugment"
     if epochs <= EPOCHS_WITH_SHIFTS:
-        policy, name = (["translation"], "random shifts") if epochs > EPOCHS_UNAUGMENTED else ([], "no augmentation")
+        policy, name = ["translation"], "random shifts"
     return Choice(f"{name}: D will see each image about {float(f'{epochs:.1g}'):,g} times", {"augment.policy": policy})
 
 
@@ -123,8 +132,9 @@ def _scores(case: Situation, batch: int) -> Choice:
     every = max(100, int(float(f"{steps / SCORES:.1g}")))
     rate = SCORED_IMAGES_A_SECOND.get(budget.device, budget.rate / INCEPTION_BUDGET) * budget.ranks
     count = min(int(SHARE_FOR_SCORES * budget.seconds * rate / (SCORES + 3)) // 100 * 100, MOST_SAMPLES)
+    count = min(count, case.images) if case.enlarges else count
     if count < FEWEST_SAMPLES or (case.spec.latents and budget.device != "cuda"):
-        why = "they would take too much of the time"
+        why = "they would be too rough, or take too much of the time"
     elif not case.has_inception():
         why = "Inception cannot be downloaded"
     else:

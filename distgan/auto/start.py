@@ -10,6 +10,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.pretrained import BACKBONE_MODEL, backbone_folder
 from distgan.data.loading.dataset import Preview, open_dataset
+from distgan.models.families import model_spec
 from distgan.runs.folder import RunFolder
 from distgan.runs.resuming import earlier_start, run_folder_of, with_absolute_paths
 from distgan.runtime.ranks import Runtime
@@ -31,12 +32,15 @@ def budget_of(settings: Settings, origin: Origin, runtime: Runtime) -> Budget | 
 def with_recipe(settings: Settings, origin: Origin, budget: Budget, data: Preview | None = None) -> Settings:
     """It says what it chooses, and why. `data` is by default that of `data.path`."""
     count, spec, class_counts = data or open_dataset(with_absolute_paths(settings).data, quiet=True).preview
+    spec = spec.model_copy(update={"condition": model_spec(settings, spec).condition})
     kind = kind_of(spec.condition)
     own_d = bool({"discriminator.architecture", "discriminator.backbone"} & origin.given)
     has_backbone = (lambda: True) if own_d else _succeeds(lambda: backbone_folder(BACKBONE_MODEL))
     case = Situation(count, spec, class_counts if kind.has_classes else (), budget, has_backbone, _succeeds(_inception))
+    length = f"{budget.seconds / 60:g} minutes"
+    length = length if origin.goes_by_time(settings) else f"{settings.train.steps:,} steps of a recipe for {length}"
     notify(
-        f"auto: {count:,} images of {spec.size}×{spec.size} with {kind}, for {budget.seconds / 60:g} minutes on "
+        f"auto: {count:,} images of {spec.size}×{spec.size} with {kind}, for {length} on "
         f"{budget.ranks} × {budget.device} of {budget.rate / 1e9:,.0f} GFLOP/s. It chooses"
     )
     values: dict[str, Any] = {}

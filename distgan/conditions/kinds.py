@@ -207,6 +207,12 @@ def shrink(images: Tensor) -> Tensor:
     return interpolate(images, scale_factor=1 / FACTOR, mode="bilinear", antialias=True)
 
 
+def bicubic(small: Tensor) -> Tensor:
+    from torch.nn.functional import interpolate
+
+    return interpolate(small, scale_factor=FACTOR, mode="bicubic")
+
+
 class SmallImage(Kind):
     """The condition of super-resolution: the image at a quarter of its side."""
 

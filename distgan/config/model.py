@@ -9,7 +9,7 @@ from distgan.config.base import Section
 
 class NetworkSettings(Section):
     architecture: str = "resnet"
-    """`resnet` (SNGAN, BigGAN), `deep`, `light`, `superres`, `r3gan`, `r3gan2`, `transformer`, or `file.py:Name`."""
+    """`resnet`, `deep`, `light`, `superres`, `light_superres` (G), `r3gan`, `r3gan2`, `transformer`, `file.py:Name`."""
     width: int = Field(64, ge=1, le=2048)
     """Channels for a multiplier of 1; at most 2,048."""
     multipliers: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
@@ -17,7 +17,7 @@ class NetworkSettings(Section):
     base_size: int | None = Field(None, ge=4, le=1024)
     """The side that these settings describe. Another adds or drops stages at the image's end. Fine-tuning sets it."""
     depth: PositiveInt = 2
-    """Blocks in each stage of `deep`, `r3gan` and `r3gan2`, or in all of a `transformer`."""
+    """Blocks in each stage of `deep`, `r3gan` and `r3gan2`, or in all of a `transformer` or `light_superres`."""
     group_width: PositiveInt | Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = 16
     """Channels in a group of R3GAN's 3×3 convolutions: one number, or one for each stage as with `multipliers`."""
     patch: PositiveInt | None = Field(None, le=64)

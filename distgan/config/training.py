@@ -113,6 +113,8 @@ class LossSettings(Section):
     """Weight of orthogonal regularisation on G; BigGAN's is 1e-4."""
     sketch: NonNegativeFloat = 0
     """Weight of a fading pull of G's thumbnails to ones that z picks from the data's. It keeps early samples varied."""
+    reconstruction: NonNegativeFloat = 0
+    """In super-resolution, the weight of an enlargement's mean squared distance from its original."""
     consistency: NonNegativeFloat = 0
     """Weight of the distance of a `transformer` G's drafts from its image; CAT's is 0.1."""
     alignment: NonNegativeFloat = 0

@@ -56,7 +56,9 @@ class Projection(Unconditional):
     def variant(cls, kind: Kind, trunk: type[Trunk]) -> type[Head]:
         if cls is not Projection:
             return cls
-        return SpatialProjection if kind.spatial else trunk.projection or (cls if kind.names else Unconditional)
+        if kind.spatial and not (trunk.projection and "image" in trunk.projection.kinds):
+            return SpatialProjection
+        return trunk.projection or (cls if kind.names else Unconditional)
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
         return Verdict(_projected(self.embedding(y), features, self.realness(features)))

@@ -67,6 +67,10 @@ class Objective:
         return [*self.settings.loss.d_terms, *self.settings.loss.g_terms]
 
     @property
+    def g_reads_reals(self) -> bool:
+        return bool(self.adversarial.paired or self.own_terms or any(t.reads_reals for t in self.g_terms.values()))
+
+    @property
     def _first(self) -> Any:
         return each_of(self.discriminator)[0]
 

@@ -16,7 +16,7 @@ from distgan.models.plain import bare, each_of
 from distgan.objectives.regularisers import GradientPenalty, HeadLoss, LeCam, Orthogonal
 from distgan.objectives.schedules import gamma_factor
 from distgan.objectives.sketch import Sketch
-from distgan.objectives.supervision import Alignment, Consistency
+from distgan.objectives.supervision import Alignment, Consistency, Reconstruction
 from distgan.objectives.terms import FunctionTerm, Statistics, Term
 
 _LOGGED = re.compile(
@@ -36,7 +36,7 @@ def build_terms(settings: Settings, generator: Generator, discriminator: nn.Modu
 
     trunk = getattr(first, "trunk", None)
     makes_drafts = isinstance(generator, TransformerGenerator) and len(generator.outputs) > 1
-    takes_plain_z = not generator.encode.kind.spatial
+    enlarges = generator.encode.kind.spatial
     built_in: dict[str, dict[str, object]] = {
         "d": {
             "d_head": head_has_loss and HeadLoss(of_generator=False),
@@ -48,7 +48,8 @@ def build_terms(settings: Settings, generator: Generator, discriminator: nn.Modu
         "g": {
             "g_head": head_has_loss and HeadLoss(of_generator=True),
             "orthogonal": loss.orthogonal and Orthogonal(loss.orthogonal, bare(generator)),
-            "sketch": loss.sketch and takes_plain_z and Sketch(settings, generator.spec, generator.z_dim),
+            "sketch": loss.sketch and not enlarges and Sketch(settings, generator.spec, generator.z_dim),
+            "reconstruction": loss.reconstruction and enlarges and Reconstruction(loss.reconstruction),
             "consistency": loss.consistency and makes_drafts and Consistency(loss.consistency),
         },
     }

@@ -1,4 +1,4 @@
-"""The transformer's two terms: CAT's consistency of G's drafts, and GAT's alignment of D's tokens with DINOv2's."""
+"""Terms with a target: an enlargement's original, CAT's finished image for its drafts, and GAT's frozen DINOv2."""
 
 import math
 
@@ -14,6 +14,17 @@ from distgan.models.families.transformer.layers import hidden_width
 from distgan.models.layers import area_resize
 from distgan.objectives.terms import Pass, Term
 from distgan.runtime.precision import widen
+
+
+class Reconstruction(Term):
+    reads_reals = True
+
+    def __init__(self, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, p: Pass) -> Tensor:
+        return self.weight * F.mse_loss(p.fake, p.real)
 
 
 class Consistency(Term):

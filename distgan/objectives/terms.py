@@ -85,6 +85,8 @@ class Term(nn.Module):
     """It calls `torch.autograd.grad`. So it is never compiled, and gets a backward pass of its own to save memory."""
     of_weights = False
     """It reads no images, so once serves for all passes of an update."""
+    reads_reals = False
+    """G's pass has real images only if one of its terms says this. A term of your own always gets them."""
 
     def forward(self, p: Pass) -> Tensor:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from distgan.conditions import kind_of
-from distgan.conditions.kinds import FACTOR, shrink
+from distgan.conditions.kinds import FACTOR, bicubic, shrink
 from distgan.core.errors import UserError
 from distgan.data.images import survey
 from distgan.data.images.fitting import with_channels
@@ -75,7 +75,7 @@ def enlarge_files(model: str, source: Path, out: Path, seed: int, noises: int, d
     snapshot = load_snapshot(model, device)
     spec = snapshot.spec
     if not kind_of(spec.condition).spatial:
-        raise UserError(f"'{model}' is no super-resolution model. Train one from the preset superres-imagenet128.")
+        raise UserError(f"'{model}' is no super-resolution model. Train one from the preset light-superres.")
     items = [Item(str(path), 0, functools.partial(read_file, str(path))) for path in jobs.values()]
     reading = survey.Reading.of(items, spec.intensity_range, spec.bands)
     if objection := survey.objection(survey.table(map(reading.examine, items)), lambda n: items[n].name, reading):
@@ -96,7 +96,7 @@ def save_comparison_grid(generator: Generator, images: Tensor, path: Path) -> No
     small = shrink(_to_float(real))
     rows = [
         ("input", _to_pixels(F.interpolate(small, scale_factor=FACTOR))),
-        ("bicubic", _to_pixels(F.interpolate(small, scale_factor=FACTOR, mode="bicubic"))),
+        ("bicubic", _to_pixels(bicubic(small))),
         ("generated", np.stack([enlarge(generator, pixels) for pixels in _to_pixels(small)])),
         ("real", real),
     ]

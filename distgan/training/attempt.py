@@ -51,9 +51,9 @@ class Attempt:
 
     def __init__(self, settings: Settings, origin: Origin, runtime: Runtime) -> None:
         self.runtime, self._origin = runtime, origin
-        self._asked = runtime.on_main(lambda: self._wait_for_folder(settings))
-        self.settings = with_launch_flags(self._asked)  # like the number of ranks, these hold for one start
-        self._asked = with_values(self._asked, {"optim.clip": self.settings.optim.clip})  # but this is mathematics
+        self.asked = runtime.on_main(lambda: self._wait_for_folder(settings))
+        self.settings = with_launch_flags(self.asked)  # like the number of ranks, these hold for one start
+        self.asked = with_values(self.asked, {"optim.clip": self.settings.optim.clip})  # but this is mathematics
         self.folder, self._code = resuming.run_folder_of(self.settings), code_digests(self.settings)
         self.dataset = runtime.together(lambda: open_dataset(self.settings.data))
         self.start = runtime.on_main(lambda: find_start(self.settings, self.folder, self.dataset))
@@ -61,8 +61,8 @@ class Attempt:
         self.dataset = replace(self.dataset, spec=self.dataset.spec.model_copy(update={"latents": latents}))
         runtime.on_main(self._review)
         self.step = self.start.position.step
-        self.untimed = self.settings if origin.goes_by_time(self.settings) and not self.step else None
-        """The settings as they were given, while the number of steps is still to be found from the minutes."""
+        self.untimed = origin.goes_by_time(self.settings) and not self.step
+        """The number of steps is still to be found from the minutes."""
         if self.untimed:
             self.settings = with_values(self.settings, UNTIL_TIMED)
         self.state = "finished" if self.start.finished else "running"
@@ -114,8 +114,8 @@ class Attempt:
 
     def settle(self, values: dict[str, Any]) -> None:
         """Go on with what timing has found, as if it had been given."""
-        self.settings, self._asked = with_values(self.settings, values), with_values(self._asked, values)
-        self.untimed = None
+        self.settings, self.asked = with_values(self.settings, values), with_values(self.asked, values)
+        self.untimed = False
         self.runtime.on_main(self._record_steps)
 
     def end(self, reason: str | None) -> None:
@@ -141,9 +141,9 @@ class Attempt:
         return settings
 
     def _review(self) -> None:
-        earlier = resuming.earlier_start(self.folder)
+        earlier = self._earlier = resuming.earlier_start(self.folder)
         review_settings(self.settings, self.dataset.spec, self._origin, earlier, self.dataset.shards)
-        changes = resuming.differences(earlier.get("settings", {}), resuming.recorded_settings(self._asked))
+        changes = resuming.differences(earlier.get("settings", {}), resuming.recorded_settings(self.asked))
         if self.start.finished and (ignored := sorted(changes.keys() - {"run.dir"})):
             notify(f"warning: no step is left, so the run ignores {', '.join(ignored)}. Raise train.steps too.")
 
@@ -151,17 +151,17 @@ class Attempt:
         held.enter_context(self.claim.hold())
         if refuge := rewind(self.folder, self.step, keep_later=self.start.turns_back):
             notify(f"What the run had beyond step {self.step} is now in {refuge}.")
-        resuming.write_config(self._asked, self._origin, settled=not self.untimed)
+        resuming.write_config(self.asked, self._origin, settled=not self.untimed)
         self.record = self._describe(choices)
         append_record(self.folder.attempts, self.record)
         steps = None if self.untimed else self.settings.train.steps
-        self.telemetry = Telemetry(self._asked, self.folder, self.step, steps)
+        self.telemetry = Telemetry(self.asked, self.folder, self.step, steps)
         held.callback(self._close)
 
     def _record_steps(self) -> None:
         train = self.settings.train
         self.claim.check()
-        resuming.write_config(self._asked, self._origin)
+        resuming.write_config(self.asked, self._origin)
         self.record["settings"] = self._recorded_settings()
         amend_last_record(self.folder.attempts, self.record)
         self.telemetry.expect(train.steps)
@@ -170,7 +170,7 @@ class Attempt:
             notify(describe_burn_in(self.settings))
 
     def _recorded_settings(self) -> dict[str, Any]:
-        recorded = resuming.recorded_settings(self._asked)
+        recorded = resuming.recorded_settings(self.asked)
         return {key: value for key, value in recorded.items() if not (self.untimed and key in UNTIL_TIMED)}
 
     def _close(self) -> None:
@@ -216,7 +216,7 @@ class Attempt:
             "choices": choices,
             "code": self._code,
             "teacher": alignment_checksum(self.settings.loss.alignment_network) if aligns(self.settings) else None,
-            "teachers": teachers_of(self.settings, resuming.earlier_start(self.folder) if self.step else {}),
+            "teachers": teachers_of(self.settings, self._earlier if self.step else {}),
             "source": source_fingerprint(self.settings) if not self.step else None,
             "settings": self._recorded_settings(),
         }

@@ -13,7 +13,7 @@ from distgan.config.settings import Settings
 from distgan.core.errors import UserError, notify
 from distgan.core.files import sha256_of
 from distgan.models.build import build_generator
-from distgan.models.families import GENERATORS, Trait
+from distgan.models.families import GENERATORS, TRUNKS, Trait
 from distgan.models.families.resizing import ENTRY, EXIT, resampled, roles, start_as_identity
 from distgan.models.generator import Generator
 from distgan.models.layers import Embedding
@@ -40,9 +40,10 @@ def take_over_weights(generator: Generator, discriminator: nn.Module, settings: 
         )
     g_weights, d_weights = stored_weights(model, source)
     transfer = _Transfer(model, before, spec, stream_seed(settings.run.seed, "fine-tuning"))
-    if transfer.changes_shape and settings.generator.architecture == "light":
+    networks = (GENERATORS, settings.generator.architecture), (TRUNKS, settings.discriminator.architecture)
+    if transfer.changes_shape and (fixed := [name for table, name in networks if table.has(name, Trait.ONE_SHAPE)]):
         raise UserError(
-            f"`light` networks keep their shape. Set data.size={source.config.data.size} "
+            f"`{fixed[0]}` networks keep their shape. Set data.size={source.config.data.size} "
             f"data.channels={source.config.data.channels}, as '{model}' has."
         )
     anew = [f"G's {name}" for name in transfer.copy(bare(generator), g_weights, settings.generator)]

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from distgan.config.batches import plan_batches
 from distgan.config.loading import Origin, with_values
 from distgan.config.plugin_code import plugin_names
@@ -12,7 +14,7 @@ from distgan.core.errors import UserError, no_requeue_on, notify
 from distgan.objectives.sketch import Sketch
 from distgan.training.attempt import Attempt
 from distgan.training.first_look import fit_sketch
-from distgan.training.outputs.checkpoint import Position, read_tensors
+from distgan.training.outputs.checkpoint import Position, part_of, read_tensors
 from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.schedule import due_after
 from distgan.training.outputs.scores import MakeEvaluator
@@ -61,7 +63,7 @@ def train(
             watchdog.enter("opening the stream", trainer.step, unhurried=True)
             with Outputs(attempt, trainer, evaluator, watchdog, requests, callbacks, grids) as outputs:
                 meter = Meter(attempt.start.position.seconds, started, settings.train)
-                pace = Pace(attempt.untimed, began, meter, runtime) if attempt.untimed else None
+                pace = Pace(attempt.asked, began, meter, runtime)
                 finished = _take_steps(attempt, trainer, outputs, requests, watchdog, meter, pace)
                 outputs.settle()
                 attempt.end(None if finished else agreed_stop(requests, runtime))
@@ -76,7 +78,7 @@ def _take_steps(
     requests: StopRequests,
     watchdog: Watchdog,
     meter: Meter,
-    pace: Pace | None,
+    pace: Pace,
 ) -> bool:
     """Until the last step or a request to stop. Returns whether nothing is left to do."""
     settings, runtime, resumed = attempt.settings, attempt.runtime, attempt.start.position
@@ -94,15 +96,15 @@ def _take_steps(
             with compiler_may_be_killed(requests, compiling):
                 trainer.advance(images, conditions, *pixels)
             attempt.count_step()
-            if pace:
+            if attempt.untimed:
                 pace.count_step(warming_up=compiling or trainer.step == 1)
 
-            wants_save = pace.has_timed_enough if pace else outputs.asks_for_checkpoint()
+            wants_save = pace.has_timed_enough if attempt.untimed else outputs.asks_for_checkpoint()
             stop, save = flags.any_rank(requests.pending(), wants_save)
             due = due_after(trainer.step, settings)
-            if pace and (stop or save or due.checkpoint) and pace.can_tell(urgent=stop):
+            if attempt.untimed and (stop or save or due.checkpoint) and pace.can_tell(urgent=stop):
                 _settle_steps(pace, attempt, trainer, outputs, meter, may_wait=not stop)
-                pace, settings = None, attempt.settings
+                settings = attempt.settings
                 due = due_after(trainer.step, settings)
             if not (stop or save or any(due)):
                 continue
@@ -110,7 +112,7 @@ def _take_steps(
             check_metrics(metrics, settings.train.max_loss)
             outputs.observe(images, conditions)
             line = {"step": trainer.step} | metrics | meter.read(stream, runtime) if due.line else None
-            if (stop or save or due.checkpoint) and not pace:  # a checkpoint belongs to a run of known length
+            if (stop or save or due.checkpoint) and not attempt.untimed:  # a checkpoint needs a known length
                 outputs.checkpoint(Position(trainer.step, stream.position, meter.seconds, line))
             if stop and due.score:
                 return False  # there may be no time for it; the next attempt catches up
@@ -135,10 +137,12 @@ def _restore_trainer(attempt: Attempt, settings: Settings, steered: bool = False
     dataset, start = attempt.dataset, attempt.start
     prior = dataset.condition_prior(settings.data.balanced)
     trainer = Trainer(settings, dataset.spec, prior, attempt.runtime, start.choices, steered)
+    stored: dict[str, Tensor] = {}
     if checkpoint := start.checkpoint:
-        trainer.load_state(attempt.runtime.together(lambda: read_tensors(checkpoint)), start.position.step)
+        stored = attempt.runtime.together(lambda: read_tensors(checkpoint))
+        trainer.load_state(stored, start.position.step)
         if attempt.runtime.is_main and not start.finished:
             notify(f"Resuming {attempt.folder.root} at step {trainer.step}.")
-    if isinstance(sketch := trainer.objective.terms.get("sketch"), Sketch) and not sketch.axes.any():
+    if isinstance(sketch := trainer.objective.terms.get("sketch"), Sketch) and not part_of(stored, "terms.sketch"):
         fit_sketch(sketch, dataset, attempt.runtime)
     return trainer

@@ -189,7 +189,7 @@ class Step:
 
     def _real_for_g(self, reals: Reals, part: slice) -> Labelled:
         """The step's last batch; an empty batch where nothing would read them."""
-        if self.objective.adversarial.paired or self.objective.own_terms:
+        if self.objective.g_reads_reals:
             return Labelled(*map(self._repeated, self._real(reals, -1, part)))
         return Labelled(reals.images[-1, :0], reals.conditions[-1, :0])
 

@@ -9,6 +9,7 @@ from distgan.auto.recipe import Budget, Situation, choose_recipe
 from distgan.config.batches import plan_batches
 from distgan.config.loading import flatten, load_settings, with_values
 from distgan.config.settings import Settings
+from distgan.data.packing.objects import preview_unpacked
 from distgan.effects import idle_settings, refuse_in_latents
 from distgan.runs.folder import RunFolder
 from tests.cluster.runs import assert_same_outcome, contents, signal_at
@@ -32,6 +33,7 @@ def test_every_recipe_can_be_trained_and_has_nothing_idle():
     budgets = [LAPTOP, H100, Budget(6, 1e10, "cpu", 3), Budget(1e5, 7e14, "cuda", 64), Budget(3e4, 1e12, "mps", 1)]
     latents = spec_for(load_settings("small-latents"))
     specs = [spec_of(size=8), spec_of("none", 32, 1), spec_of("vector", 100), spec_of(size=1024), latents]
+    specs.append(spec_of("image", 32))
     defaults = flatten(Settings())
     for budget, spec, count, online in itertools.product(budgets, specs, (3, 10**6), (False, True)):
         settings, _ = chosen(budget, spec, (count,), online)
@@ -50,6 +52,7 @@ def test_the_recipe_follows_the_budget_and_the_data():
     day = Budget(86400, 7e14, "cuda", 1)
     assert chosen(day, spec_of(size=32), (5000,) * 10)[0].generator.architecture == "r3gan2"
     assert chosen(day, spec_of(size=32), (500,) * 10)[0].generator.architecture == "light"
+    assert chosen(day, spec_of("image", 32), (50000,))[0].generator.architecture == "light_superres"
     assert [chosen(counts=(5000, rare))[0].data.balanced for rare in (2, 50, 1000)] == [False, True, False]
 
 
@@ -77,6 +80,22 @@ def test_from_a_folder_to_a_report_with_a_stop_on_the_way(photos, tmp_path):
     distgan("train", run.config, f"run.dir={tmp_path / 'b'}")
     assert_same_outcome(tmp_path / "b", run.root)
     assert "time: about" in distgan(*words, "--dry-run").stdout
+
+
+def test_it_enlarges_if_the_generator_does(photos, backbone, tmp_path):
+    words = [f"data.path={photos}", f"run.dir={tmp_path / 'a'}", f"discriminator.backbone={backbone}", "data.size=32"]
+    said = distgan("train", "auto", *words, "generator.architecture=light_superres", "train.steps=2").stderr
+    assert "with a smaller image, for 2 steps" in said and "`light-superres`" in said
+    distgan("enlarge", tmp_path / "a", photos / "ant/1.png", "--out", tmp_path / "large.png")
+    assert Image.open(tmp_path / "large.png").size == (52, 48)
+
+
+def test_the_size_is_that_of_most_images_and_not_of_the_first(tmp_path):
+    for name, count, side in (("a", 210, 10), ("b", 300, 20)):
+        (tmp_path / name).mkdir()
+        for index in range(count):
+            Image.new("RGB", (side, side)).save(tmp_path / name / f"{index}.png")
+    assert preview_unpacked(str(tmp_path), Settings().data, 64).spec.size == 20
 
 
 def test_a_dry_run_packs_nothing_and_tells_the_time(photos, backbone, tmp_path):

@@ -10,6 +10,8 @@ from distgan.training.planning import choices
 from tests.mock_gpu.device import full_size, peak_of
 from tests.training.test_transformer import aligned  # noqa: F401
 
+LIGHT = ("light", "light-superres")
+
 
 class Tokens(Generator):
     """Nearly all that it saves has three dimensions."""
@@ -40,7 +42,7 @@ def no_workspaces_of_other_tests():
 @pytest.mark.parametrize(
     "preset, more",
     [
-        *((preset, "run.seed=0") for preset in preset_names() if preset not in ("latent-imagenet256", "light", "auto")),
+        *((name, "run.seed=0") for name in preset_names() if name not in ("latent-imagenet256", "auto", *LIGHT)),
         *((preset, "loss.r1=1") for preset in ("sngan-cifar10", "biggan-deep-imagenet128", "superres-imagenet128")),
     ],
 )
@@ -50,8 +52,9 @@ def test_the_estimate_is_never_low_and_at_most_a_fifth_high(preset, more):
     assert_estimated(preset, more, f"train.batch_size={batch}")
 
 
-def test_it_covers_a_frozen_backbone(backbone):
-    assert_estimated("light", f"discriminator.backbone={backbone}", "train.batch_size=256")
+@pytest.mark.parametrize("preset", LIGHT)
+def test_it_covers_a_frozen_backbone(preset, backbone):
+    assert_estimated(preset, f"discriminator.backbone={backbone}", "train.batch_size=256")
 
 
 def test_it_covers_the_transformer_and_its_teacher(aligned):  # noqa: F811

@@ -20,6 +20,7 @@ MODELS = {
     "r3gan": {"architecture": "r3gan", "size": 8, "depth": 1},
     "r3gan2": {"architecture": "r3gan2", "size": 8, "depth": 1},
     "superres": {"architecture": "superres", "kind": "image", "size": 32},
+    "light_superres": {"architecture": "light_superres", "kind": "image", "size": 32},
 }
 
 
@@ -41,7 +42,7 @@ def test_an_export_gives_the_same_images_at_any_batch_size(tmp_path, name, suffi
     export_generator(str(snapshot.folder), out)
     exported = open_export(out)
     for batch in (1, 2, 7):
-        labels = torch.rand(batch, 3, 5, 3 + batch) if name == "superres" else snapshot.prior.draw(batch, None)
+        labels = torch.rand(batch, 3, 5, 3 + batch) if "superres" in name else snapshot.prior.draw(batch, None)
         z = torch.randn(batch, *snapshot.generator.noise_shape(labels))
         torch.testing.assert_close(exported(z, labels), snapshot.generator(z, labels).clamp(-1, 1), atol=1e-4, rtol=0)
     assert list(out.parent.iterdir()) == [out]

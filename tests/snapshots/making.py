@@ -32,7 +32,7 @@ def make_snapshot(folder, kind="class", names=ANIMALS, size=16, channels=3, weig
     conditions = torch.rand(32, channels, 4, 4) if kind == "image" else prior.draw(32, torch.Generator())
     take_standing_statistics(generator, [(torch.randn(32, *generator.noise_shape(conditions)), conditions)])
     for name, parameter in generator.named_parameters():
-        if name.endswith("gate"):
+        if name.endswith("gate") or (parameter.ndim == 4 and not parameter.any()):  # these start switched off
             parameter.data.fill_(0.5)
     save_snapshot(folder, generator, settings, spec, prior, step)
     return folder

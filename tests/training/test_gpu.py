@@ -49,10 +49,11 @@ def test_the_step_is_that_of_the_cpu(wide, monkeypatch):
     assert_close({name: value.cpu() for name, value in cuda.state().items()}, cpu.state(), rtol=0, atol=1e-6)
 
 
-def test_the_light_step_is_that_of_the_cpu(backbone):
-    recipe = f"discriminator.backbone={backbone}", "optim.eps=1e-4"
+@pytest.mark.parametrize("preset", ["light", "light-superres"])
+def test_the_light_step_is_that_of_the_cpu(preset, backbone):
+    recipe, options = (f"discriminator.backbone={backbone}", "optim.eps=1e-4"), {"spec": spec_of(size=32)}
     with float64():
-        cpu, cuda = make_trainer(*recipe, config="light"), on_gpu(*recipe, config="light")
+        cpu, cuda = make_trainer(*recipe, config=preset, **options), on_gpu(*recipe, config=preset, **options)
         inputs = cpu.make_inputs(0, *batch_for(cpu))
         cpu.core(inputs, 0)
         cuda.core(tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs), 0)

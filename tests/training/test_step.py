@@ -170,7 +170,7 @@ def test_every_preset_takes_a_step(preset, backbone):
     narrow = ("generator.width=4" if "deep" in preset else "generator.width=1", "discriminator.width=1")
     narrow = ("generator.width=4", "discriminator.width=4") if "r3gan" in preset else narrow
     narrow = SHRUNK if preset == "latent-imagenet256" else narrow
-    narrow += (f"discriminator.backbone={backbone}",) * (preset == "light")
+    narrow += (f"discriminator.backbone={backbone}",) * ("light" in preset)
     trainer = make_trainer(*narrow, "train.batch_size=2", "train.d_steps=1", config=preset, spec=spec)
     metrics = advanced(trainer).take_metrics()
     assert all(map(math.isfinite, metrics.values())) and metrics["g_grad_norm"] > 0

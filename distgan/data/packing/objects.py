@@ -126,8 +126,8 @@ def _pack(source: Source, settings: DataSettings, out: Path, largest: int | None
     notify(account(manifest, source, "Packed `data`", remarks))
 
 
-def _sizes(source: Source) -> Iterator[tuple[tuple[int, ...], str]]:
-    for item in source.items():
+def _sizes(source: Source, every: int = 1) -> Iterator[tuple[tuple[int, ...], str]]:
+    for item in itertools.islice(source.items(), 0, None, every):
         with suppress(Exception):  # packing names the damaged images
             payload = item.read()
             yield payload.shape[:2] if isinstance(payload, np.ndarray) else size_of(payload), item.name
@@ -135,7 +135,8 @@ def _sizes(source: Source) -> Iterator[tuple[tuple[int, ...], str]]:
 
 def _usual_size(source: Source, largest: int) -> int:
     """So that most images are shrunk, and none is enlarged without need."""
-    sides = [min(size) for size, _ in itertools.islice(_sizes(source), _LOOKED_AT)]
+    spread = _sizes(source, every=-(-(source.count or 1) // _LOOKED_AT))  # the first may all be of one class
+    sides = [min(size) for size, _ in itertools.islice(spread, _LOOKED_AT)]
     return max(SIZES[0], min(statistics.median_low(sides or [largest]), largest))
 
 

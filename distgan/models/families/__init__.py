@@ -17,6 +17,7 @@ class Trait(Enum):
     DOUBLES = "has a stage for each doubling of the side"
     TOKENS = "works on patches; its generator makes drafts"
     BOTTLENECKS = "is built as R3GAN is: one width by default, z before the condition, and a head without a bias"
+    ONE_SHAPE = "can be fine-tuned only at the size and channels that it was trained at"
 
 
 class Family(NamedTuple):
@@ -66,8 +67,11 @@ GENERATORS = Registry(
         f"{_BATCH_NORMED} {_ATTENDING} embedding depth learned_shortcuts",
         traits=_DOUBLING,
     ),
-    light=Family("families.light:LightGenerator", f"{_WEIGHTS} multipliers bn_eps embedding"),
+    light=Family("families.light:LightGenerator", f"{_WEIGHTS} multipliers bn_eps embedding", traits=[Trait.ONE_SHAPE]),
     superres=Family("families.superres:SuperResolutionGenerator", _BATCH_NORMED, condition=Condition(kind="image")),
+    light_superres=Family(
+        "families.superres:LightSuperResolutionGenerator", f"{_WEIGHTS} depth", condition=Condition(kind="image")
+    ),
     transformer=Family(
         "families.transformer.generator:TransformerGenerator", f"{_WEIGHTS} embedding depth patch", traits=_TOKENS
     ),
@@ -77,7 +81,7 @@ GENERATORS = Registry(
 TRUNKS = Registry(
     resnet=Family("families.resnet:ResNetTrunk", f"{_RESIDUAL_TRUNK} wide thin_first pool_to_4", traits=_DOUBLING),
     deep=Family("families.deep:DeepTrunk", f"{_RESIDUAL_TRUNK} pool_to_4 depth learned_shortcuts", traits=_DOUBLING),
-    light=Family("families.light:LightTrunk", f"{_WEIGHTS} backbone backbone_size"),
+    light=Family("families.light:LightTrunk", f"{_WEIGHTS} backbone backbone_size", traits=[Trait.ONE_SHAPE]),
     superres=Family("families.superres:SuperResolutionTrunk", f"{_RESIDUAL_TRUNK} wide thin_first"),
     transformer=Family(
         "families.transformer.discriminator:TransformerTrunk", f"{_WEIGHTS} depth patch", traits=_TOKENS

@@ -1,6 +1,7 @@
 """Networks that learn in minutes: one convolution for each doubling, and small heads on pixels and frozen features."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,13 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from distgan.conditions import kind_of
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
 from distgan.models.backbone import Backbone, as_maps, in_one_row
 from distgan.models.discriminator import Head, Trunk, Verdict
 from distgan.models.generator import Generator
-from distgan.models.layers import Conv, Conv2d, Embedding, Linear, project_together
+from distgan.models.layers import Conv, Conv2d, Embedding, Linear, area_resize, project_together
 from distgan.models.normalisation import ConditionalBatchNorm, Modulation
 from distgan.models.stages import Stage, centre, doublings, first_side, stretch
 from distgan.runtime.groups import BatchGroup
@@ -109,28 +111,40 @@ class Branches(nn.ModuleList):
 
 
 class PlaceProjection(Head):
-    """The projection at each place of each branch. Logits are repeated until all branches weigh the same."""
+    """The projection at each place of each branch. Logits are repeated until all branches weigh the same.
+
+    Where the condition is a small image, each place projects the colour that lies under it.
+    """
+
+    kinds = (*Head.kinds, "image")
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, trunk: "LightTrunk") -> None:
         super().__init__(settings, spec, trunk)
         self.shapes = trunk.branches.shapes
         self.widths = [width for width, _, _ in self.shapes]
-        self.embedding = Embedding(len(spec.condition.names) or 1, sum(self.widths), settings, spectral=False)
+        rows = spec.channels if kind_of(spec.condition).spatial else len(spec.condition.names) or 1
+        self.embedding = Embedding(rows, sum(self.widths), settings, spectral=False)
         self.embedding.deviation = 0.3
         self.realness = nn.Parameter(torch.randn(sum(self.widths)))
         self.bias = nn.Parameter(torch.zeros(len(self.shapes))) if settings.head_bias else None
 
     def forward(self, features: Tensor, y: Tensor) -> Verdict:
-        directions = (self.embedding(y) + self.realness).split(self.widths, 1)
         places = [side * side for _, side, _ in self.shapes]
         parts = features.split([count * width for count, width in zip(places, self.widths, strict=True)], 1)
         logits = []
-        for index, (part, direction) in enumerate(zip(parts, directions, strict=True)):
-            width = direction.shape[1]
-            own = (part.unflatten(1, (-1, width)) * direction[:, None]).sum(2) / width**0.5
+        for index, (part, direction) in enumerate(zip(parts, self._directions(y), strict=True)):
+            width = direction.shape[2]
+            own = (part.unflatten(1, (-1, width)) * direction).sum(2) / width**0.5
             own = own if self.bias is None else own + self.bias[index]
             logits.append(own.repeat(1, round(max(places) / places[index])))
         return Verdict(torch.cat(logits, 1))
+
+    def _directions(self, y: Tensor) -> Sequence[Tensor]:
+        """For each branch, (N, 1 or places, width)."""
+        if y.ndim == 2:
+            return (self.embedding(y) + self.realness)[:, None].split(self.widths, 2)
+        colours = (area_resize(y, (side, side)).flatten(2).mT for _, side, _ in self.shapes)
+        return [(self.embedding(each) + self.realness).split(self.widths, 2)[n] for n, each in enumerate(colours)]
 
 
 class LightTrunk(Trunk):
@@ -138,7 +152,7 @@ class LightTrunk(Trunk):
 
     def __init__(self, settings: DiscriminatorSettings, spec: DataSpec, at_input: int, at_middle: int) -> None:
         super().__init__(settings, spec, at_input, at_middle)
-        if at_input or at_middle or spec.condition.kind == "image":
+        if at_input or at_middle:
             raise UserError("A `light` discriminator joins nothing to its maps. Set discriminator.architecture=resnet.")
         if settings.backbone and spec.latents:
             raise UserError("A backbone looks at pixels, and this data has latents. Set discriminator.backbone=null.")

@@ -1,4 +1,4 @@
-"""The projection paper's super-resolution, where the condition is the image at a quarter of its side."""
+"""Super-resolution, where the condition is the image at a quarter of its side."""
 
 from functools import partial
 
@@ -6,24 +6,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from distgan.conditions.kinds import FACTOR
+from distgan.conditions.kinds import FACTOR, bicubic
 from distgan.config.data import DataSpec
 from distgan.config.model import DiscriminatorSettings, GeneratorSettings
 from distgan.core.errors import UserError
+from distgan.models.families.light import SLOPE
 from distgan.models.families.resnet import GeneratorBlock, ResNetTrunk, ToImage
 from distgan.models.generator import Generator
+from distgan.models.layers import Conv
 from distgan.models.normalisation import PlainBatchNorm
 from distgan.models.stages import Stage, stretch
 from distgan.runtime.groups import BatchGroup
 
+MOST_BLOCKS = 6
+NOISE_GAIN, DETAIL_GAIN = 0.1, 0.25
+
 
 class SuperResolutionGenerator(Generator):
-    """Fully convolutional. z is a map over the small image: a fifth joins the first doubling, the rest the second."""
+    """The projection paper's. z is a map over the small image: a fifth joins one doubling, the rest the next."""
 
     def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
         super().__init__(settings, spec)
-        if spec.size % FACTOR or spec.size < 32:
-            raise UserError(f"Super-resolution trains on sizes from 32 that {FACTOR} divides. Set data.size to one.")
+        _check_size(spec)
         small, middle, large = (settings.width * m for m in stretch(settings.multipliers or (4, 2, 1), 3))
         norm = partial(PlainBatchNorm, eps=settings.bn_eps)
 
@@ -56,3 +60,47 @@ class SuperResolutionTrunk(ResNetTrunk):
 
     def pool(self, x: Tensor) -> Tensor:
         return super().pool(x) / (x.shape[2] * x.shape[3]) ** 0.5
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, settings: GeneratorSettings) -> None:
+        super().__init__()
+        self.first, self.second = (Conv(width, width, 3, settings) for _ in range(2))
+        self.second.deviation = 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(F.leaky_relu(self.first(x), SLOPE))
+
+
+class LightSuperResolutionGenerator(Generator):
+    """It starts as bicubic and learns what that lacks, mostly at the small side. z is a map over the small image."""
+
+    bounded = False
+
+    def __init__(self, settings: GeneratorSettings, spec: DataSpec) -> None:
+        super().__init__(settings, spec)
+        _check_size(spec)
+        width = settings.width
+        if settings.depth > MOST_BLOCKS:
+            raise UserError(f"With a generator.depth above {MOST_BLOCKS}, the tiles of `enlarge` would leave seams.")
+        self.stem = Conv(spec.channels, width, 3, settings)
+        self.noise = Conv(self.z_dim, width, 1, settings, bias=False)
+        self.noise.deviation = NOISE_GAIN / self.z_dim**0.5
+        self.stages = nn.ModuleList([Stage([Residual(width, settings) for _ in range(settings.depth)])])
+        self.doubling = Conv(width, -(-width // 2), 3, settings, "up")
+        self.output = Conv(-(-width // 2), spec.channels, 3, settings, "up")
+        self.output.deviation = 0.0
+
+    def noise_shape(self, conditions: Tensor) -> tuple[int, ...]:
+        return (self.z_dim, *conditions.shape[2:])
+
+    def synthesise(self, z: Tensor, y: Tensor, group: BatchGroup | None) -> Tensor:
+        y, z = (each.contiguous(memory_format=torch.channels_last) for each in (y, z))
+        x = self.stages[0](self.stem(y) + self.noise(z))
+        x = F.leaky_relu(self.doubling(x), SLOPE)
+        return bicubic(y) + DETAIL_GAIN * self.output(x)
+
+
+def _check_size(spec: DataSpec) -> None:
+    if spec.size % FACTOR or spec.size < 32:
+        raise UserError(f"Super-resolution trains on sizes from 32 that {FACTOR} divides. Set data.size to one.")

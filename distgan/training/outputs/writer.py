@@ -7,19 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-import torch
 from torch import Tensor, nn
 
 from distgan.conditions import kind_of
 from distgan.config.settings import Settings
 from distgan.core.errors import notify
 from distgan.data.loading.prior import ConditionPrior
-from distgan.data.loading.stream import Stream
 from distgan.models.generator import Generator
 from distgan.runs.folder import newest_records
 from distgan.runs.ledger import Ledger
 from distgan.runs.retention import describe_disk_need, prune, size_of
-from distgan.runtime.ranks import Runtime
 from distgan.sampling.enlarging import save_comparison_grid
 from distgan.sampling.generation import NotFinite
 from distgan.sampling.grids import overview_shape, save_sample_grid
@@ -27,6 +24,7 @@ from distgan.snapshots.snapshot import save_snapshot
 from distgan.training.attempt import Attempt
 from distgan.training.averaging.profiles import kept_averages
 from distgan.training.averaging.stored import averages_of, write_averages
+from distgan.training.first_look import plain_stream
 from distgan.training.outputs.checkpoint import Position, write_checkpoint, write_frozen
 from distgan.training.outputs.decoded_grids import DecodedGrids
 from distgan.training.outputs.saving import BackgroundSaver
@@ -89,7 +87,8 @@ class Outputs:
         self._begin("taking a snapshot")
         began = time.monotonic()
         self._on_main(self._write_snapshot)
-        self._seconds["snapshot"] = time.monotonic() - began
+        # A call that finds the snapshot there takes no time.
+        self._seconds["snapshot"] = max(time.monotonic() - began, self._seconds.get("snapshot", 0))
 
     def costs(self, step: float, may_try: bool) -> Costs:
         """What has not been timed yet is done now, if there is time for that."""
@@ -232,8 +231,7 @@ class Outputs:
     @cached_property
     def _first_images(self) -> Tensor:
         """The same in every attempt, so that the pictures of super-resolution can be compared."""
-        plain = self._settings.data.model_copy(update={"resident": False, "workers": 0})
-        with Stream(self._attempt.dataset, plain, Runtime(torch.device("cpu")), seed=0, batch_size=8) as stream:
+        with plain_stream(self._attempt.dataset, self._settings.data, seed=0, batch_size=8) as stream:
             return next(stream)[0][0]
 
     def _report_collapse(self, names: list[str]) -> None:
