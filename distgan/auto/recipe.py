@@ -90,12 +90,12 @@ def _short_recipe(case: Situation) -> Iterator[Choice]:
         yield _backbone(case, doublings)
     ranks, growth = case.budget.ranks, 2 ** (doublings / 2)
     g, d = (8 * round(base.values[f"{side}.width"] * growth / 8) for side in ("generator", "discriminator"))
-    batch = min(base.values["train.batch_size"] << doublings + (case.spec.size <= 32), 64)
+    batch = min((base.values["train.batch_size"] + 4 * (case.spec.size <= 32)) << doublings, 64)
     batch = ranks * max(-(-batch // ranks), 32 if case.budget.device == "cuda" else 4)  # less leaves a device idle
     values = {"generator.width": g, "discriminator.width": d, "train.batch_size": batch}
     from_noise, further = not (case.spec.latents or case.enlarges), max(case.spec.size.bit_length() - 7, -1)
-    if from_noise and further:  # the first map keeps its channels, and each doubling halves them
-        values["generator.width"] = g = max(round(g / 2**further), 8)
+    if from_noise and further:  # larger maps get fewer channels
+        values["generator.width"] = g = 8 * max(round(g / 8 / 2 ** (further / 2)), 1)
         values["generator.multipliers"] = [1 << stage for stage in reversed(range(4 + further))]
     yield Choice(f"widths {g} and {d}, and a batch of {batch}: to fit the time", values)
     if from_noise:
