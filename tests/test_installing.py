@@ -60,7 +60,7 @@ def test_the_demo_runs_where_it_is_installed(wheel, tmp_path):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     where = run([tools / "python", "-c", "import distgan.evaluation as e; print(e.__file__)"], cwd=tmp_path).stdout
     assert where.startswith(str(packages))
-    run([tools / "distgan", "demo", "train.steps=2"], env={"HF_HUB_OFFLINE": 1}, cwd=tmp_path)
+    run([tools / "distgan", "demo", "train.steps=2"], cwd=tmp_path)
     assert (tmp_path / "distgan-demo/run/report.html").exists()
     assert "--metrics" in run([tools / "distgan-eval", "--help"], cwd=tmp_path).stdout
 

@@ -48,10 +48,10 @@ def _top(
 
 
 def demo(
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to `auto`.")] = None,
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to `tiny`.")] = None,
     out: Annotated[Path, typer.Option(help="Where to write.")] = Path("distgan-demo"),
 ) -> None:
-    """Train `auto` for two minutes on 4,000 Fashion-MNIST images. It also works without a network."""
+    """Pack, train, sample and report on 4,000 Fashion-MNIST images. Needs no network."""
     from distgan.demo.first_run import run_demo
 
     def command(words: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Pack, train and sample, with the commands that a user would type."""
+"""Pack, train, sample and report, with the commands that a user would type."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ from distgan.core.errors import UserError, notify
 from distgan.core.files import atomic
 from distgan.runs.folder import RunFolder
 
-MINUTES = 2
 _IMAGES = resources.files("distgan.demo") / "fashion-mnist.npz"
 
 
@@ -38,8 +37,9 @@ def run_demo(folder: Path, overrides: Sequence[str], command: Callable[[list[str
         write_photos(photos)
     for words in (
         ["pack", f"{photos}", f"{shards}", "--size", "32"],
-        ["train", "auto", f"data.path={shards}", f"run.dir={run}", f"train.minutes={MINUTES}", *overrides],
+        ["train", "tiny", f"data.path={shards}", f"run.dir={run}", *overrides],
         ["sample", f"{run}", "--out", f"{grid}"],
+        ["report", f"{run}"],
     ):
         notify(f"$ distgan {shlex.join(words)}")
         command(words)

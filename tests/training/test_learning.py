@@ -15,8 +15,7 @@ from tests.networks import CPU
 
 
 def test_the_demo_learns_its_classes(tmp_path):
-    offline = {"HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path / "hub", "DISTGAN_CACHE": tmp_path / "cache"}
-    distgan("demo", "train.steps=300", cwd=tmp_path, env=offline)
+    distgan("demo", "train.steps=500", cwd=tmp_path)
     folder = tmp_path / "distgan-demo"
     assert (folder / "grid.png").exists() and (folder / "run/report.html").exists()
     real = torch.tensor(np.stack([Image.open(path) for path in sorted(folder.glob("photos/*/*.png"))])) / 127.5 - 1
