@@ -48,6 +48,11 @@ def test_the_reconstruction_is_each_fake_s_distance_from_its_own_original():
     assert advanced(trainer).take_metrics()["reconstruction"] == pytest.approx(expected.item(), rel=1e-4)
 
 
+def test_the_light_generator_learns_under_spectral_norm_too():
+    trainer = advanced(light("generator.spectral_norm=true"), 2)
+    assert trainer.core.g.flat.isfinite().all() and trainer.core.g.gradient.any()
+
+
 def test_each_place_of_a_light_discriminator_projects_the_colour_under_it():
     discriminator = light(size=64).discriminator.eval()
     images, small = torch.randn(1, 3, 64, 64), torch.zeros(1, 3, 16, 16)

@@ -18,8 +18,8 @@ from distgan.models.normalisation import PlainBatchNorm
 from distgan.models.stages import Stage, stretch
 from distgan.runtime.groups import BatchGroup
 
-MOST_BLOCKS = 6
-NOISE_GAIN, DETAIL_GAIN = 0.1, 0.25
+MOST_BLOCKS = 6  # G then sees less than the margin of a tile of `enlarge`
+NOISE_GAIN, DETAIL_GAIN = 0.1, 0.25  # so that the first steps stay near bicubic
 
 
 class SuperResolutionGenerator(Generator):
@@ -66,7 +66,7 @@ class Residual(nn.Module):
     def __init__(self, width: int, settings: GeneratorSettings) -> None:
         super().__init__()
         self.first, self.second = (Conv(width, width, 3, settings) for _ in range(2))
-        self.second.deviation = 0.0
+        _start_at_zero(self.second)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(F.leaky_relu(self.first(x), SLOPE))
@@ -89,7 +89,7 @@ class LightSuperResolutionGenerator(Generator):
         self.stages = nn.ModuleList([Stage([Residual(width, settings) for _ in range(settings.depth)])])
         self.doubling = Conv(width, -(-width // 2), 3, settings, "up")
         self.output = Conv(-(-width // 2), spec.channels, 3, settings, "up")
-        self.output.deviation = 0.0
+        _start_at_zero(self.output)
 
     def noise_shape(self, conditions: Tensor) -> tuple[int, ...]:
         return (self.z_dim, *conditions.shape[2:])
@@ -99,6 +99,10 @@ class LightSuperResolutionGenerator(Generator):
         x = self.stages[0](self.stem(y) + self.noise(z))
         x = F.leaky_relu(self.doubling(x), SLOPE)
         return bicubic(y) + DETAIL_GAIN * self.output(x)
+
+
+def _start_at_zero(layer: Conv) -> None:
+    layer.deviation = 0.0 if layer.u is None else None  # spectral norm would divide by zero
 
 
 def _check_size(spec: DataSpec) -> None:
