@@ -144,7 +144,8 @@ class PlaceProjection(Head):
         if y.ndim == 2:
             return (self.embedding(y) + self.realness)[:, None].split(self.widths, 2)
         colours = (area_resize(y, (side, side)).flatten(2).mT for _, side, _ in self.shapes)
-        return [(self.embedding(each) + self.realness).split(self.widths, 2)[n] for n, each in enumerate(colours)]
+        tables, realness = self.embedding.kernel().split(self.widths, 1), self.realness.split(self.widths)
+        return [colour @ table + own for colour, table, own in zip(colours, tables, realness, strict=True)]
 
 
 class LightTrunk(Trunk):
